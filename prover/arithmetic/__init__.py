@@ -1,0 +1,1 @@
+"""Balls, exact products and verified norms. Knows no model."""

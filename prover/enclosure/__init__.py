@@ -1,0 +1,1 @@
+"""From a network and a point to rigorous values and local models."""

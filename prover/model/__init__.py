@@ -1,0 +1,1 @@
+"""Checkpoints, prompts and problem files, read as exact constants."""

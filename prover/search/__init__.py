@@ -1,0 +1,1 @@
+"""Floating-point search for centers. Never trusted."""

@@ -1,0 +1,1 @@
+"""From local models to verdicts. Knows no transformer."""

@@ -1,0 +1,1 @@
+"""The archive format of docs/format.md: typed records, reading and writing. No mathematics."""

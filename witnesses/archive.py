@@ -1,0 +1,142 @@
+"""The archive as a whole, and its container: a zip file of one manifest and the arrays that it names."""
+
+import hashlib
+import json
+import math
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from witnesses.atomic import replacing
+from witnesses.base import Digest, Record, Text
+from witnesses.claims import Chaos, Fate, LocalModel, Orbits
+from witnesses.numbers import MAX_WIDTH, Array, Exponent
+from witnesses.subjects import Subject
+
+VERSION: Literal[1] = 1
+MANIFEST = "manifest.json"
+MAX_BYTES = 2**29  # of the file, of its members unpacked, and of its arrays counted at each use
+MAX_MANIFEST_BYTES = 2**24
+MAX_MEMBERS = 2**16
+
+Claim = Orbits | Fate | Chaos
+
+
+class ArchiveError(ValueError):
+    """The file is not a well-formed archive."""
+
+
+class Archive(Record, frozen=True):
+    version: Literal[1]
+    subject: Subject
+    models: Annotated[list[LocalModel], msgspec.Meta(max_length=8192)]
+    claim: Claim
+    producer: Text
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+class _Reference(Record, frozen=True):
+    shape: Annotated[
+        list[Annotated[int, msgspec.Meta(ge=0, le=2**24)]], msgspec.Meta(min_length=1, max_length=3)
+    ]
+    exponent: Exponent
+    width: Annotated[int, msgspec.Meta(ge=1, le=MAX_WIDTH)]
+    sha256: Digest
+
+
+def encode(record: object) -> dict[str, bytes]:
+    """The members that hold a record: the manifest first, then each distinct array once."""
+    arrays: dict[str, bytes] = {}
+
+    def refer(array: Array) -> _Reference:
+        digest = hashlib.sha256(array.data).hexdigest()
+        arrays[f"arrays/{digest}"] = array.data
+        return _Reference(list(array.shape), array.exponent, array.width, digest)
+
+    return {MANIFEST: msgspec.json.encode(record, enc_hook=refer), **arrays}
+
+
+def decode(members: dict[str, bytes]) -> Archive:
+    """The archive that the members hold. Every member must be used."""
+    digests = {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
+    unused = set(members) - {MANIFEST}
+    budget = MAX_BYTES
+
+    def resolve(_: type, fields: Any) -> Array:
+        nonlocal budget
+        reference = msgspec.convert(fields, _Reference)
+        name = f"arrays/{reference.sha256}"
+        if digests.get(name) != reference.sha256:
+            raise ValueError(f"member {name} is missing or damaged")
+        budget -= math.prod(reference.shape) * reference.width
+        if budget < 0:
+            raise ValueError(f"the arrays exceed {MAX_BYTES} bytes")
+        unused.discard(name)
+        return Array(reference.shape, reference.exponent, reference.width, members[name])
+
+    if MANIFEST not in members:
+        raise ArchiveError(f"{MANIFEST} is missing")
+    try:
+        version = msgspec.json.decode(members[MANIFEST], type=_Version).version
+        if version != VERSION:
+            raise ValueError(f"format version {version} is unknown; this release reads version {VERSION}")
+        archive = msgspec.json.decode(members[MANIFEST], type=Archive, dec_hook=resolve)
+        json.loads(members[MANIFEST], object_pairs_hook=_refuse_repeated_keys)
+    except (ValueError, RecursionError) as error:
+        raise ArchiveError(f"{MANIFEST}: {error}") from error
+    if unused:
+        raise ArchiveError(f"member {min(unused)!r} is not part of the archive")
+    return archive
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, object]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("an object repeats a key")
+
+
+def read(path: str | os.PathLike[str]) -> Archive:
+    """Read and validate an archive. Raises OSError if the file cannot be opened, else ArchiveError."""
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size > MAX_BYTES:
+            raise ArchiveError(f"the file exceeds {MAX_BYTES} bytes")
+        try:
+            with zipfile.ZipFile(file) as container:
+                members = _unpack(container)
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+            raise ArchiveError(f"not a readable archive: {error}") from error
+    return decode(members)
+
+
+def _unpack(container: zipfile.ZipFile) -> dict[str, bytes]:
+    entries = container.infolist()
+    if len(entries) > MAX_MEMBERS or sum(entry.file_size for entry in entries) > MAX_BYTES:
+        raise ValueError(f"it holds more than {MAX_MEMBERS} members or {MAX_BYTES} bytes")
+    members = {}
+    for entry in entries:
+        if entry.filename in members:
+            raise ValueError(f"member {entry.filename!r} occurs twice")
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"member {entry.filename!r} is neither stored nor deflated")
+        if entry.filename == MANIFEST and entry.file_size > MAX_MANIFEST_BYTES:
+            raise ValueError(f"{MANIFEST} exceeds {MAX_MANIFEST_BYTES} bytes")
+        with container.open(entry) as member:
+            members[entry.filename] = member.read(entry.file_size)
+    return members
+
+
+def write(archive: Archive, path: str | os.PathLike[str]) -> None:
+    """Write an archive that `read` accepts, replacing `path` only once all of it is on disk."""
+    members = encode(archive)
+    decode(members)
+    with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as container:
+        for name, data in members.items():
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o644 << 16
+            container.writestr(entry, data, zipfile.ZIP_DEFLATED)

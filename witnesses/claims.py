@@ -1,0 +1,110 @@
+"""Records of local models and of the theorems about orbits that rest on them."""
+
+from typing import Annotated
+
+import msgspec
+
+from witnesses.base import MAX_STEPS, Index, Record, Steps, Text
+from witnesses.numbers import Array, Dyadic
+
+MAX_EXITS = 8
+
+Chain = Annotated[list[Index], Steps]
+Scalars = Annotated[list[Dyadic], Steps]
+
+
+class Token(Record, frozen=True):
+    id: Index
+    margin: Dyadic
+
+
+class LocalModel(Record, frozen=True):
+    """Lemma 6, with A = carry · I + (1 − carry) · shift + left · rightᵀ."""
+
+    center: Array
+    radius: Dyadic
+    value: Array
+    value_error: Dyadic
+    carry: Dyadic
+    shift: Index
+    left: Array
+    right: Array
+    jacobian_error: Dyadic
+    growth: Dyadic
+    token: Token | None
+
+
+class Norms(Record, frozen=True):
+    """Adapted norms around a cycle (Lemma 5)."""
+
+    rates: Scalars
+    ceiling: Dyadic
+    sweeps: Annotated[int, msgspec.Meta(ge=1, le=MAX_STEPS)]
+
+
+class Frame(Record, frozen=True):
+    """Exit directions, and the functionals that read the coordinates along them."""
+
+    exits: Array
+    readers: Array
+
+
+class Attracting(Record, frozen=True, tag_field="kind", tag="attracting"):
+    norms: Norms
+    size: Dyadic
+    contraction: Dyadic
+    radii: Scalars
+
+
+class Unstable(Record, frozen=True, tag_field="kind", tag="unstable"):
+    frames: Annotated[list[Frame], Steps]
+    norms: Norms
+    apertures: Scalars
+    multiplier_floor: Dyadic
+
+
+class Undecided(Record, frozen=True, tag_field="kind", tag="undecided"):
+    pass
+
+
+class Orbit(Record, frozen=True):
+    models: Chain
+    radius: Dyadic
+    offset: Dyadic
+    norms: Norms
+    multiplier_bound: Dyadic
+    stability: Attracting | Unstable | Undecided
+    text: Text | None
+
+
+class Orbits(Record, frozen=True, tag_field="kind", tag="orbits"):
+    orbits: Annotated[list[Orbit], msgspec.Meta(min_length=1, max_length=64)]
+
+
+class Fate(Record, frozen=True, tag_field="kind", tag="fate"):
+    orbit: Orbit
+    fixed_start: bool
+    models: Chain
+    rates: Scalars
+    phase: Index
+    text: Text | None
+    cycle_text: Text | None
+
+
+class HSet(Record, frozen=True):
+    """The half-width of a set along its exit direction, and its radius across it."""
+
+    exit: Dyadic
+    entry: Dyadic
+
+
+class Chaos(Record, frozen=True, tag_field="kind", tag="chaos"):
+    orbit: Orbit
+    orbit_sets: Annotated[list[HSet], Steps]
+    models: Chain
+    frames: Annotated[list[Frame], Steps]
+    sets: Annotated[list[HSet], Steps]
+    rates: Scalars
+    separator: Index
+    entropy: Dyadic
+    text: Text | None

@@ -1,0 +1,40 @@
+"""Exact numbers and untrusted text, made fit to print."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from fractions import Fraction
+
+
+def printable(text: str) -> str:
+    """The text with every control, formatting and line-breaking character escaped."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(text: str) -> str:
+    """The text in double quotes, on one line."""
+    return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def below(number: Fraction, digits: int = 8) -> float:
+    """A float that is at most `number`, both as stored and as Python prints it."""
+    return _directed(number, Context(digits, ROUND_FLOOR), -1)
+
+
+def above(number: Fraction, digits: int = 8) -> float:
+    """A float that is at least `number`, both as stored and as Python prints it."""
+    return _directed(number, Context(digits, ROUND_CEILING), 1)
+
+
+def _directed(number: Fraction, context: Context, side: int) -> float:
+    decimal = context.divide(Decimal(number.numerator), Decimal(number.denominator))
+    result = float(decimal)
+    while math.isfinite(result) and any(side * (Fraction(x) - number) < 0 for x in (result, repr(result))):
+        result = math.nextafter(result, side * math.inf)
+    return result if math.isfinite(result) or result * side > 0 else math.nextafter(result, 0)
+
+
+def box_radius_log2(radius: Fraction, dimension: int) -> int:
+    """The largest k such that the box of coordinate radius 2^k lies in the Euclidean ball of `radius`."""
+    square = radius * radius / dimension
+    power = square.numerator.bit_length() - square.denominator.bit_length()
+    return (power - (Fraction(2) ** power > square)) // 2

@@ -1,0 +1,70 @@
+"""Records that say which map a theorem is about."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from witnesses.base import Digest, Index, Record, Text
+from witnesses.numbers import Array, Dyadic
+
+MAX_PREFIX = 2048
+MAX_WINDOW = 16
+
+FileName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}\Z")]
+
+
+class Source(Record, frozen=True):
+    """A checkpoint or an adapter. The hashes identify it; the name only says where to look."""
+
+    place: Literal["hub", "folder"]
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=4096)]
+    revision: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40}\Z")] | None
+    files: Annotated[dict[FileName, Digest], msgspec.Meta(min_length=1, max_length=1024)]
+
+
+class Chat(Record, frozen=True, tag_field="kind", tag="chat"):
+    system: Text | None
+    user: Text
+
+
+class PlainText(Record, frozen=True, tag_field="kind", tag="text"):
+    text: Text
+
+
+class Steering(Record, frozen=True):
+    layer: Index
+    alpha: Dyadic
+    vector: Array
+
+
+class Blend(Record, frozen=True):
+    """The prefix holds (1 − weight) · its own embedding + weight · that of `token_id` at `position`."""
+
+    position: Index
+    token_id: Index
+    weight: Dyadic
+
+
+class LanguageModel(Record, frozen=True, tag_field="kind", tag="language-model"):
+    """The map of docs/map.md. `prompt` is None when only token ids were given."""
+
+    checkpoint: Source
+    adapter: Source | None
+    prompt: Chat | PlainText | None
+    token_ids: Annotated[list[Index], msgspec.Meta(min_length=1, max_length=MAX_PREFIX)]
+    temperature_scale: Literal["plain", "log10"]
+    temperature: Dyadic
+    steering: Annotated[list[Steering], msgspec.Meta(max_length=256)]
+    logit_bias: Array | None
+    memory: Dyadic
+    window: Annotated[int, msgspec.Meta(ge=1, le=MAX_WINDOW)]
+    blend: Blend | None
+
+
+class Custom(Record, frozen=True, tag_field="kind", tag="custom"):
+    """A user's own map. The theorem holds for every map that satisfies the saved local models."""
+
+    name: Text
+
+
+Subject = LanguageModel | Custom
