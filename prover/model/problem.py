@@ -1,0 +1,196 @@
+"""The problem file: which model, prompt and parameters define the map. See docs/problems.md."""
+
+import math
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from prover.errors import BadInput
+from prover.model.reading import in_words, read_text, reading, suggestion
+from witnesses.subjects import MAX_PREFIX, MAX_WINDOW
+
+MAX_LOG10_TEMPERATURE = 12
+MAX_STEERING = 256
+
+
+class Prompt(msgspec.Struct, frozen=True, kw_only=True):
+    """One of: a chat (`user`, with an optional `system`), a plain `text`, or `token_ids`."""
+
+    system: str | None = None
+    user: str | None = None
+    text: str | None = None
+    token_ids: list[int] | None = None
+
+
+class Steering(msgspec.Struct, frozen=True, kw_only=True):
+    """Adds alpha · vector to the residual stream after `layer`, counted from 0."""
+
+    vector: Path
+    layer: int
+    alpha: float
+
+
+class Blend(msgspec.Struct, frozen=True, kw_only=True):
+    """The prefix holds (1 − weight) · its own embedding + weight · that of `token_id` at `position`."""
+
+    position: int
+    token_id: int
+    weight: float
+
+
+class Problem(msgspec.Struct, frozen=True, kw_only=True):
+    """A feedback map, as a problem file gives it. Every path may be a string or a `Path`."""
+
+    model: str
+    revision: str | None = None
+    adapter: str | None = None
+    temperature: float | None = None
+    log10_temperature: float | None = None
+    prompt: Prompt
+    steering: list[Steering] = []
+    logit_bias: Path | None = None
+    memory: float = 0.0
+    window: int = 1
+    blend: Blend | None = None
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path | None = None,
+        *,
+        model: str | Path | None = None,
+        system: str | None = None,
+        user: str | None = None,
+        temperature: float | None = None,
+        log10_temperature: float | None = None,
+        alpha: float | None = None,
+    ) -> "Problem":
+        """Read a problem file. The other arguments override it, and suffice without one.
+
+        `alpha` is that of the first steering vector. Another `model` drops the file's `revision`.
+        """
+        problem = Problem(model="", prompt=Prompt()) if path is None else _read(Path(path))
+        if model is not None and model != problem.model:
+            problem = problem.replace(model=model, revision=None)
+        if temperature is not None or log10_temperature is not None:
+            problem = problem.replace(temperature=temperature, log10_temperature=log10_temperature)
+        if user is not None:
+            problem = problem.replace(prompt=Prompt(system=problem.prompt.system, user=user))
+        if system is not None:
+            problem = problem.replace(prompt=msgspec.structs.replace(problem.prompt, system=system))
+        if alpha is not None:
+            if not problem.steering:
+                raise BadInput("alpha was given, but the problem has no [[steering]] vector")
+            first, *others = problem.steering
+            problem = problem.replace(steering=[msgspec.structs.replace(first, alpha=alpha), *others])
+        return problem.checked()
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. Setting one spelling of the temperature clears the other."""
+        if changes.get("temperature") is not None or changes.get("log10_temperature") is not None:
+            changes = {"temperature": None, "log10_temperature": None} | changes
+        return msgspec.structs.replace(self, **changes)
+
+    def checked(self) -> "Problem":
+        """This problem with the declared types, after every check that needs no other file."""
+        problem = _convert(msgspec.to_builtins(self, enc_hook=_plain))
+        if not problem.model:
+            raise BadInput("no model is given: set `model` to a hub name or a folder")
+        _check_prompt(problem.prompt)
+        _check_temperature(problem)
+        _check_variants(problem)
+        return problem
+
+
+def _read(path: Path) -> Problem:
+    folder = path.absolute().parent
+    with reading(path):
+        table = tomllib.loads(read_text(path))
+        _check_keys(table, Problem)
+        problem = _convert({"model": "", "prompt": {}} | table, folder)
+        return problem.replace(model=_locate(problem.model, folder), adapter=_locate(problem.adapter, folder))
+
+
+def _locate(name: str | None, folder: Path) -> str | None:
+    """A model's folder is relative to the problem file; anything else is a hub name."""
+    if name and (name.startswith((".", "~")) or (folder / name).is_dir()):
+        return str(folder / os.path.expanduser(name))
+    return name
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):  # numpy's scalars and arrays
+        return value.tolist()
+    raise BadInput(f"a problem cannot hold a value of type {type(value).__name__}")
+
+
+def _convert(table: dict[str, Any], folder: Path = Path()) -> Problem:
+    def to_path(_: type, name: object) -> Path:
+        if not isinstance(name, str):
+            raise TypeError("expected the name of a file")
+        return folder / os.path.expanduser(name)
+
+    try:
+        return msgspec.convert(table, Problem, dec_hook=to_path)
+    except msgspec.ValidationError as error:
+        raise BadInput(in_words(error)) from error
+
+
+_TABLES: dict[str, type[msgspec.Struct]] = {"prompt": Prompt, "steering": Steering, "blend": Blend}
+
+
+def _check_keys(table: object, record: type[msgspec.Struct], where: str = "") -> None:
+    for entry in table if isinstance(table, list) else [table]:
+        for key in entry if isinstance(entry, dict) else ():
+            if key not in record.__struct_fields__:
+                raise BadInput(f"unknown key `{key}`{where}{_advice(key, record)}")
+            if key in _TABLES:
+                _check_keys(entry[key], _TABLES[key], f" in [{key}]")
+
+
+def _advice(key: str, record: type[msgspec.Struct]) -> str:
+    if key in Problem.__struct_fields__:
+        return "; move it above the first table"
+    for name, table in _TABLES.items():
+        if key in table.__struct_fields__:
+            return f"; it belongs in [{name}]"
+    return (
+        suggestion(key, record.__struct_fields__) or f"; the keys are {', '.join(record.__struct_fields__)}"
+    )
+
+
+def _check_prompt(prompt: Prompt) -> None:
+    if prompt.system is not None and prompt.user is None:
+        raise BadInput("a `system` message needs a `user` message")
+    if sum(form is not None for form in (prompt.user, prompt.text, prompt.token_ids)) != 1:
+        raise BadInput("the prompt needs exactly one of `user`, `text` and `token_ids`")
+    if any(len(text or "") > 2**20 for text in (prompt.system, prompt.user, prompt.text)):
+        raise BadInput(f"the prompt is too long: the limit is {MAX_PREFIX} tokens")
+
+
+def _check_temperature(problem: Problem) -> None:
+    plain, logarithm, limit = problem.temperature, problem.log10_temperature, MAX_LOG10_TEMPERATURE
+    if (plain is None) == (logarithm is None):
+        raise BadInput("give exactly one of `temperature` and `log10_temperature`")
+    if plain is not None and not 10.0**-limit <= plain <= 10.0**limit:
+        raise BadInput(f"`temperature` must be positive, from 1e-{limit} to 1e{limit}, not {plain}")
+    if logarithm is not None and not abs(logarithm) <= limit:
+        raise BadInput(f"`log10_temperature` must be from -{limit} to {limit}, not {logarithm}")
+
+
+def _check_variants(problem: Problem) -> None:
+    if len(problem.steering) > MAX_STEERING:
+        raise BadInput(f"there are {len(problem.steering)} steering vectors; the limit is {MAX_STEERING}")
+    if not all(math.isfinite(steering.alpha) for steering in problem.steering):
+        raise BadInput("`alpha` must be finite")
+    if not 0 <= problem.memory < 1:
+        raise BadInput(f"`memory` must be at least 0 and below 1, not {problem.memory}")
+    if not 1 <= problem.window <= MAX_WINDOW:
+        raise BadInput(f"`window` must be from 1 to {MAX_WINDOW}, not {problem.window}")
+    if problem.blend and not 0 <= problem.blend.weight <= 1:
+        raise BadInput(f"`blend.weight` must be from 0 to 1, not {problem.blend.weight}")

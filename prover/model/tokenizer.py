@@ -1,0 +1,66 @@
+"""A checkpoint's tokenizer and chat template, by the rules of docs/map.md."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from prover.errors import BadInput
+from prover.model.reading import reading
+
+VOCABULARIES = ("tokenizer.json", "vocab.json", "tokenizer.model")
+FILES = (
+    *VOCABULARIES,
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+)
+TEMPLATE_DATE = datetime(2024, 7, 26)
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        with self._calling():
+            from transformers import AutoTokenizer  # slow to import
+
+            self._inner = AutoTokenizer.from_pretrained(
+                folder, local_files_only=True, trust_remote_code=False
+            )
+            self._known = frozenset(self._inner.get_vocab().values())
+
+    def encode(self, text: str, special_tokens: bool = True) -> list[int]:
+        with self._calling():
+            return self._inner.encode(text, add_special_tokens=special_tokens)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        known = [int(token) for token in ids if token in self._known]
+        with self._calling():
+            return self._inner.decode(known, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+    def chat(self, system: str | None, user: str) -> list[int]:
+        if not self._inner.chat_template:
+            raise BadInput("the model has no chat template: give the prompt as `text` or `token_ids`")
+        messages = [{"role": "system", "content": system}] if system is not None else []
+        with self._calling():
+            text = self._inner.apply_chat_template(
+                [*messages, {"role": "user", "content": user}],
+                add_generation_prompt=True,
+                tokenize=False,
+                strftime_now=TEMPLATE_DATE.strftime,
+            )
+        return self.encode(text, special_tokens=False)
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        """Silence the library's advice. Its failures have no common type: some are a bare `Exception`."""
+        before = logging.root.manager.disable
+        logging.disable(logging.WARNING)
+        try:
+            with reading(f"the tokenizer of {self._folder}", Exception):
+                yield
+        finally:
+            logging.disable(before)
