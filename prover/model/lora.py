@@ -19,6 +19,7 @@ class LoraConfig(Options, frozen=True, kw_only=True):
     target_modules: list[str] | str
     exclude_modules: list[str] | str | None = None
     layers_to_transform: list[int] | int | None = None
+    layers_pattern: list[str] | str | None = None
     r: Size = 8
     lora_alpha: float = 8.0
     use_rslora: bool = False
@@ -31,19 +32,20 @@ class LoraConfig(Options, frozen=True, kw_only=True):
     fixed: ClassVar = {
         "bias": ("none",),
         "task_type": ("CAUSAL_LM", None),
-        "layers_pattern": (None, "layers", "h", ["layers"], ["h"]),
         # The other initializations, such as PiSSA, also change the base weights.
         "init_lora_weights": (True, False, "gaussian", "eva", "orthogonal"),
     }
-    unset: ClassVar = (None, False, [], {})
+    unset: ClassVar[tuple[object, ...]] = (None, False, [], {})
 
     def targets(self, module: str, layer: int) -> bool:
         if _matches(self.exclude_modules or [], module) or not _matches(self.target_modules, module):
             return False
-        layers = self.layers_to_transform
-        if layers is None or layers == [] or module in self.target_modules:
+        layers, names = self.layers_to_transform, self.layers_pattern
+        if layers in (None, []) or isinstance(self.target_modules, str) or module in self.target_modules:
             return True
-        return layer in ([layers] if isinstance(layers, int) else layers)
+        stack = "|".join(names) if isinstance(names, list) else names
+        in_stack = not stack or re.search(rf"\.({stack})\.{layer}\.", module) is not None
+        return in_stack and layer in (layers if isinstance(layers, list) else [layers])
 
 
 class Adapter:

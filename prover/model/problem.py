@@ -99,6 +99,8 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
         problem = _convert(msgspec.to_builtins(self, enc_hook=_plain))
         if not problem.model:
             raise BadInput("no model is given: set `model` to a hub name or a folder")
+        if problem.adapter == "":
+            raise BadInput("`adapter` is empty: set it to a hub name or a folder, or leave it out")
         _check_prompt(problem.prompt)
         _check_temperature(problem)
         _check_variants(problem)
@@ -146,11 +148,11 @@ _TABLES: dict[str, type[msgspec.Struct]] = {"prompt": Prompt, "steering": Steeri
 
 def _check_keys(table: object, record: type[msgspec.Struct], where: str = "") -> None:
     for entry in table if isinstance(table, list) else [table]:
-        for key in entry if isinstance(entry, dict) else ():
+        for key, value in entry.items() if isinstance(entry, dict) else ():
             if key not in record.__struct_fields__:
                 raise BadInput(f"unknown key `{key}`{where}{_advice(key, record)}")
             if key in _TABLES:
-                _check_keys(entry[key], _TABLES[key], f" in [{key}]")
+                _check_keys(value, _TABLES[key], f" in [{key}]")
 
 
 def _advice(key: str, record: type[msgspec.Struct]) -> str:
@@ -169,8 +171,11 @@ def _check_prompt(prompt: Prompt) -> None:
         raise BadInput("a `system` message needs a `user` message")
     if sum(form is not None for form in (prompt.user, prompt.text, prompt.token_ids)) != 1:
         raise BadInput("the prompt needs exactly one of `user`, `text` and `token_ids`")
-    if any(len(text or "") > 2**20 for text in (prompt.system, prompt.user, prompt.text)):
-        raise BadInput(f"the prompt is too long: the limit is {MAX_PREFIX} tokens")
+    for text in filter(None, (prompt.system, prompt.user, prompt.text)):
+        if len(text) > 2**20:
+            raise BadInput(f"the prompt is too long: the limit is {MAX_PREFIX} tokens")
+        with reading("the prompt is not valid UTF-8"):
+            text.encode()
 
 
 def _check_temperature(problem: Problem) -> None:

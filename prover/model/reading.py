@@ -20,7 +20,7 @@ def one_line(error: BaseException) -> str:
 @contextmanager
 def reading(name: object, *errors: type[Exception]) -> Iterator[None]:
     """Report a failure of the block, or one of the further `errors`, as bad input in `name`."""
-    caught = (OSError, ValueError, RecursionError, msgspec.MsgspecError, *errors)
+    caught: tuple[type[Exception], ...] = (OSError, ValueError, RecursionError, msgspec.MsgspecError, *errors)
     try:
         yield
     except caught as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 from prover.errors import BadInput
 from prover.model.reading import reading
@@ -45,12 +46,13 @@ class Tokenizer:
         if not self._inner.chat_template:
             raise BadInput("the model has no chat template: give the prompt as `text` or `token_ids`")
         messages = [{"role": "system", "content": system}] if system is not None else []
-        with self._calling():
+        # The library turns a function passed to a template into a string, so its clock is replaced instead.
+        clock = Mock(now=lambda: TEMPLATE_DATE)
+        with self._calling(), patch("transformers.utils.chat_template_utils.datetime", clock):
             text = self._inner.apply_chat_template(
                 [*messages, {"role": "user", "content": user}],
                 add_generation_prompt=True,
                 tokenize=False,
-                strftime_now=TEMPLATE_DATE.strftime,
             )
         return self.encode(text, special_tokens=False)
 
