@@ -1,0 +1,58 @@
+"""`orbitproof steer`."""
+
+import json
+from pathlib import Path
+
+import click
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--model", required=True, help="A hub name or a folder.")
+@click.option("--revision", help="A branch, tag or commit of the hub model.")
+@click.option("--adapter", help="A PEFT LoRA: a hub name or a folder.")
+@click.option("--positive", required=True, type=FILE, help="Sentences to steer towards, one a line.")
+@click.option("--negative", required=True, type=FILE, help="Sentences to steer away from, one a line.")
+@click.option("--layer", required=True, type=int, help="Take the residual after this layer, counted from 0.")
+@click.option("-o", "--output", required=True, type=FILE, help="The .npy file to write.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def steer(
+    model: str,
+    revision: str | None,
+    adapter: str | None,
+    positive: Path,
+    negative: Path,
+    layer: int,
+    output: Path,
+    as_json: bool,
+) -> None:
+    """Build a steering vector from two files of sentences."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from prover.model.sentences import read_sentences
+    from prover.steer import check_destination, steer
+
+    towards, away = read_sentences(positive), read_sentences(negative)
+    check_destination(output)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Running the sentences", total=len(towards) + len(away))
+        result = steer(
+            model,
+            towards,
+            away,
+            layer,
+            revision=revision,
+            adapter=adapter,
+            progress=lambda: bar.advance(task),
+        )
+    result.save(output)
+    if as_json:
+        report = {"vector": str(output), "layer": layer, "positive": len(towards), "negative": len(away)}
+        click.echo(json.dumps(report | {"raw_length": result.raw_length, "scale": result.scale}))
+    else:
+        click.echo(f"{len(towards)} positive and {len(away)} negative sentences, after layer {layer}")
+        click.echo(f"Raw length {result.raw_length:.6g}, rescaled to {result.scale:.6g}")
+        click.echo(f"Wrote {output}")
