@@ -27,16 +27,14 @@ class SteeringVector:
 
     def save(self, path: str | Path) -> None:
         """Write the vector to a .npy file, whole or not at all."""
-        check_destination(Path(path))
+        check_name(Path(path))
         with reading(f"cannot write {path}"), replacing(Path(path)) as file:
             np.save(file, self.vector)
 
 
-def check_destination(path: Path) -> None:
+def check_name(path: Path) -> None:
     if path.suffix.lower() != ".npy":
         raise BadInput(f"cannot write {path}: the name must end in .npy")
-    if not path.parent.is_dir():
-        raise BadInput(f"cannot write {path}: there is no folder {path.parent}")
 
 
 def steer(

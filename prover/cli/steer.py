@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-FILE = click.Path(dir_okay=False, path_type=Path)
+from prover.cli.options import FILE, check_writable, json_option
 
 
 @click.command()
@@ -16,7 +16,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--negative", required=True, type=FILE, help="Sentences to steer away from, one a line.")
 @click.option("--layer", required=True, type=int, help="Take the residual after this layer, counted from 0.")
 @click.option("-o", "--output", required=True, type=FILE, help="The .npy file to write.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 def steer(
     model: str,
     revision: str | None,
@@ -32,10 +32,11 @@ def steer(
     from rich.progress import Progress
 
     from prover.model.sentences import read_sentences
-    from prover.steer import check_destination, steer
+    from prover.steer import check_name, steer
 
     towards, away = read_sentences(positive), read_sentences(negative)
-    check_destination(output)
+    check_name(output)
+    check_writable(output)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Running the sentences", total=len(towards) + len(away))

@@ -45,5 +45,5 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def in_words(error: msgspec.ValidationError) -> str:
     """Turn "Expected `int` - at `$.a.b`" into "`a.b`: expected `int`"."""
     message, _, place = str(error).partition(" - at `$.")
-    message = re.sub("^Object missing required field", "missing the key", message)
+    message = re.sub("^Object missing required field", "missing the key", message).replace(" | null", "")
     return f"{'`' + place + ': ' if place else ''}{message[0].lower()}{message[1:]}"

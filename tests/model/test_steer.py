@@ -59,7 +59,7 @@ def test_the_command(model, tmp_path, monkeypatch):
     assert (
         f"Raw length {expected.raw_length:.6g}" in CliRunner().invoke(command, [*arguments, "v.npy"]).stdout
     )
-    for output, words in ("p.txt", "must end in .npy"), ("absent/v.npy", "no folder"):
+    for output, words in ("p.txt", "must end in .npy"), ("absent/v.npy", "not a folder"):
         with refused(words):
             CliRunner().invoke(command, [*arguments, output], catch_exceptions=False)
 
