@@ -1,0 +1,1 @@
+"""Enclosures made of integers and rationals. Knows no model and no theorem."""

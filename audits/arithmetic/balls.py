@@ -1,0 +1,175 @@
+"""Arrays of fixed-point balls of any precision, each entry with its own radius."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpq, mpz
+
+from audits.arithmetic.matrices import Matrix
+from audits.arithmetic.products import width
+from audits.arithmetic.rationals import power, root
+from audits.failures import Rejected
+
+_isqrt = np.frompyfunc(gmpy2.isqrt, 1, 1)
+
+
+class Imprecise(Rejected):
+    """A ball is too wide for an operation. More bits may help."""
+
+
+class Balls:
+    """All real arrays within rad · 2^-bits of mid · 2^-bits, entry by entry. Both hold unbounded integers.
+
+    An operation encloses its result for all members of its operands, at the smaller of their `bits`.
+    """
+
+    def __init__(self, mid: np.ndarray, rad: np.ndarray, bits: int) -> None:
+        self.mid, self.rad, self.bits, self.shape = mid, rad, bits, mid.shape
+
+    @staticmethod
+    def of(rationals: np.ndarray | mpq, bits: int) -> "Balls":
+        """Enclose an array of integers or rationals, or one of them as an array of length 1."""
+        scaled = np.array(rationals, object, ndmin=1) * (mpz(1) << bits)
+        mid = scaled // 1
+        return Balls(mid, (mid != scaled).astype(int).astype(object), bits)
+
+    @staticmethod
+    def points(integers: np.ndarray, bits: int) -> "Balls":
+        """Exactly integers · 2^-bits."""
+        return Balls(integers, np.zeros(integers.shape, object), bits)
+
+    @staticmethod
+    def join(parts: Sequence["Balls"], axis: int = 0) -> "Balls":
+        bits = min(part.bits for part in parts)
+        parts = [part.at(bits) for part in parts]
+        mids, rads = [part.mid for part in parts], [part.rad for part in parts]
+        return Balls(np.concatenate(mids, axis), np.concatenate(rads, axis), bits)
+
+    @staticmethod
+    def row_norms(matrix: Matrix, bits: int) -> "Balls":
+        """Numbers that are at least the norms of the rows of every member."""
+        squares, exponent = matrix.row_squares()
+        return (
+            Balls.points(_isqrt(squares.astype(object) << 32) + 1, 16 - exponent // 2).at(bits)
+            + matrix.radius
+        )
+
+    def at(self, bits: int) -> "Balls":
+        shift = self.bits - bits
+        if shift > 0:
+            return Balls(self.mid >> shift, (self.rad >> shift) + 2, bits)
+        return Balls(self.mid << -shift, self.rad << -shift, bits) if shift else self
+
+    def matrix(self) -> Matrix:
+        """These balls as a matrix. A one-dimensional array becomes a row."""
+        return Matrix.of_integers(np.atleast_2d(self.mid), -self.bits, self.spread())
+
+    @property
+    def center(self) -> "Balls":
+        return Balls.points(self.mid, self.bits)
+
+    def spread(self) -> mpq:
+        """At least the Euclidean distance of every member from the midpoint."""
+        return self.rad.max() * root(self.rad.size) * power(-self.bits)
+
+    def accuracy(self) -> int:
+        """An n such that every radius is below 2^-n."""
+        return self.bits - width(self.rad)
+
+    def upper(self) -> mpq:
+        """At least every entry of every member."""
+        return (self.mid + self.rad).max() * power(-self.bits)
+
+    def lower(self) -> mpq:
+        return (self.mid - self.rad).min() * power(-self.bits)
+
+    def norm(self) -> mpq:
+        """At least the Euclidean norm of every member."""
+        sizes = np.abs(self.mid) + self.rad
+        return root((sizes * sizes).sum()) * power(-self.bits)
+
+    def arranged(self, move: Callable[[np.ndarray], np.ndarray]) -> "Balls":
+        """The result of a function that only selects, moves and adds up entries."""
+        return Balls(move(self.mid), move(self.rad), self.bits)
+
+    def __getitem__(self, index: Any) -> "Balls":
+        return self.arranged(lambda array: array[index])
+
+    def reshape(self, *shape: int) -> "Balls":
+        return self.arranged(lambda array: array.reshape(shape))
+
+    def swap(self, first: int, second: int) -> "Balls":
+        return self.arranged(lambda array: array.swapaxes(first, second))
+
+    def sum(self) -> "Balls":
+        """The sums along the last axis, which is kept."""
+        return self.arranged(lambda array: array.sum(-1, keepdims=True))
+
+    def __neg__(self) -> "Balls":
+        return Balls(-self.mid, self.rad, self.bits)
+
+    def __abs__(self) -> "Balls":
+        return Balls(np.abs(self.mid), self.rad, self.bits)
+
+    def __add__(self, other: "Balls | mpq") -> "Balls":
+        a, b = self._paired(other)
+        return Balls(a.mid + b.mid, a.rad + b.rad, a.bits)
+
+    def __sub__(self, other: "Balls | mpq") -> "Balls":
+        a, b = self._paired(other)
+        return Balls(a.mid - b.mid, a.rad + b.rad, a.bits)
+
+    def __mul__(self, other: "Balls | mpq") -> "Balls":
+        a, b = self._paired(other)
+        rad = np.abs(a.mid) * b.rad + (np.abs(b.mid) + b.rad) * a.rad
+        return Balls(a.mid * b.mid >> a.bits, (rad >> a.bits) + 2, a.bits)
+
+    def __matmul__(self, other: "Balls") -> "Balls":
+        a, b = self._paired(other)
+        worst = b.rad.max(-2, keepdims=True)
+        largest = np.maximum(b.mid.max(-2, keepdims=True), -b.mid.min(-2, keepdims=True)) + worst
+        rad = np.abs(a.mid).sum(-1, keepdims=True) * worst + a.rad.sum(-1, keepdims=True) * largest
+        return Balls(a.mid @ b.mid >> a.bits, (rad >> a.bits) + 2, a.bits)
+
+    def reciprocal(self) -> "Balls":
+        """1 / x, for x > 0."""
+        low, one = self._positive_floor(), mpz(1) << 2 * self.bits
+        return Balls(one // self.mid, self.rad * one // (self.mid * low) + 2, self.bits)
+
+    def sqrt(self) -> "Balls":
+        """√x, for x > 0, since |√x − √m| ≤ |x − m| / √m."""
+        self._positive_floor()
+        mid = _isqrt(self.mid << self.bits)
+        return Balls(mid, (self.rad << self.bits) // mid + 2, self.bits)
+
+    def _positive_floor(self) -> np.ndarray:
+        low = self.mid - self.rad
+        if not (low > 0).all():
+            raise Imprecise("a ball that must be positive reaches 0")
+        return low
+
+    def _paired(self, other: "Balls | mpq") -> tuple["Balls", "Balls"]:
+        if not isinstance(other, Balls):
+            return self, Balls.of(other, self.bits)
+        bits = min(self.bits, other.bits)
+        return self.at(bits), other.at(bits)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (pack(self.mid), pack(self.rad), self.shape, self.bits)
+
+
+def pack(integers: np.ndarray) -> tuple[bytes, int]:
+    """The entries as little-endian fields of n bits, each raised by 2^(n−1), and n, a multiple of 16."""
+    size = (width(integers) // 16 + 1) * 16
+    fields = (integers.ravel() + (mpz(1) << size - 1)).tolist()
+    return gmpy2.pack(fields, size).to_bytes(integers.size * size // 8, "little"), size
+
+
+def _unpickled(mid: tuple[bytes, int], rad: tuple[bytes, int], shape: tuple[int, ...], bits: int) -> Balls:
+    def unpack(data: bytes, size: int) -> np.ndarray:
+        fields = gmpy2.unpack(mpz.from_bytes(data, "little"), size)
+        return np.fromiter(fields, object).reshape(shape) - (mpz(1) << size - 1)
+
+    return Balls(unpack(*mid), unpack(*rad), bits)

@@ -1,0 +1,75 @@
+"""Exact products of integer matrices, by float64 BLAS on limbs (Lemma 3)."""
+
+import itertools
+from functools import cache
+
+import numpy as np
+
+from audits.failures import Unavailable
+
+Term = tuple[np.ndarray, int]  # integers, and the power of two that multiplies them
+
+
+def width(integers: np.ndarray) -> int:
+    """The least a such that every entry is below 2^a in size."""
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0))).bit_length()
+
+
+def log2_above(count: int) -> int:
+    return max(count - 1, 0).bit_length()
+
+
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b for int64 matrices whose partial sums are all at most 2^53 in size."""
+    return _checked_products([(a, 0)], [(b, 0)])[0][0]
+
+
+def product_terms(a: np.ndarray, a_width: int, b: np.ndarray, b_width: int) -> list[Term]:
+    """Terms that add up to a @ b exactly."""
+    a_count, b_count = _limb_counts(a_width, b_width, 53 - log2_above(a.shape[1]))
+    return _checked_products(_limbs(a, a_width, a_count), _limbs(b, b_width, b_count))
+
+
+def entrywise_terms(a: np.ndarray, a_width: int, b: np.ndarray, b_width: int) -> list[Term]:
+    """Terms that add up to a * b exactly."""
+    a_count, b_count = _limb_counts(a_width, b_width, 61)
+    pairs = itertools.product(_limbs(a, a_width, a_count), _limbs(b, b_width, b_count))
+    return [(x * y, s + t) for (x, s), (y, t) in pairs]
+
+
+@cache
+def _limb_counts(a_width: int, b_width: int, room: int) -> tuple[int, int]:
+    """The cheapest way to cut both factors so that a product of two limbs is at most 2^room."""
+    counts = itertools.product(range(1, 9), repeat=2)
+    fitting = [(m, n) for m, n in counts if a_width // m + b_width // n <= room]
+    return min(fitting, key=lambda pair: pair[0] * pair[1])
+
+
+def _limbs(integers: np.ndarray, size: int, count: int) -> list[Term]:
+    """Cut integers below 2^size into `count` signed limbs, each at most 2^(size // count)."""
+    step = size // count + 1
+    limbs = []
+    for index in range(count - 1):
+        high = (integers + (1 << step - 1)) >> step
+        limbs.append((integers - (high << step), index * step))
+        integers = high
+    return [*limbs, (integers, (count - 1) * step)]
+
+
+def _checked_products(lefts: list[Term], rights: list[Term]) -> list[Term]:
+    """All products of a left and a right limb. Each must pass uᵀ(AB)v = (uᵀA)(Bv) modulo 2^64."""
+    random = np.random.default_rng()
+    u, v = (random.integers(2**63, size=n) | 1 for n in (lefts[0][0].shape[0], rights[0][0].shape[1]))
+    columns = [(b.astype(np.float64), np.einsum("ij,j", b, v), shift) for b, shift in rights]
+    terms = []
+    for a, a_shift in lefts:
+        rows, ua = a.astype(np.float64), np.einsum("i,ij", u, a)
+        for b, bv, b_shift in columns:
+            result = _blas(rows, b).astype(np.int64)
+            if np.einsum("i,i", u, np.einsum("ij,j", result, v)) != np.einsum("i,i", ua, bv):
+                raise Unavailable("this machine's BLAS returned a wrong matrix product")
+            terms.append((result, a_shift + b_shift))
+    return terms
+
+
+_blas = np.matmul

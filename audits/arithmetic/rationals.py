@@ -1,0 +1,90 @@
+"""Rational scalars: directed rounding, roots, and the comparisons that decide a verdict."""
+
+from collections.abc import Iterable
+from decimal import Context, Decimal
+from fractions import Fraction
+
+import numpy as np
+from gmpy2 import isqrt, mpq
+
+from audits.failures import Rejected
+from witnesses.numbers import Array, Dyadic
+
+KEPT_BITS = 96
+
+
+def power(exponent: int) -> mpq:
+    return mpq(2) ** exponent
+
+
+def exact(number: Dyadic) -> mpq:
+    return number.mantissa * power(number.exponent)
+
+
+def entries(array: Array) -> np.ndarray:
+    """The entries as exact rationals."""
+    return array.integers().astype(object) * power(array.exponent)
+
+
+def fraction(x: mpq) -> Fraction:
+    return Fraction(int(x.numerator), int(x.denominator))
+
+
+def magnitude(x: mpq) -> int:
+    """An n with |x| < 2^n. Unless x is 0, also |x| > 2^(n−2)."""
+    return x.numerator.bit_length() - x.denominator.bit_length() + 1
+
+
+def up(x: mpq) -> mpq:
+    """A short dyadic number that is at least x."""
+    unit = power(magnitude(x) - KEPT_BITS)
+    return -(-x // unit) * unit
+
+
+def down(x: mpq) -> mpq:
+    return -up(-x)
+
+
+def root_below(x: mpq) -> mpq:
+    """At most √x, for x ≥ 0."""
+    unit = power(magnitude(x) // 2 - KEPT_BITS)
+    return isqrt(x // (unit * unit)) * unit
+
+
+def root(x: mpq) -> mpq:
+    """At least √x, for x ≥ 0."""
+    below = root_below(x)
+    return below if below * below == x else below + power(magnitude(x) // 2 - KEPT_BITS)
+
+
+def hypot(sides: Iterable[mpq]) -> mpq:
+    """At least the root of the sum of squares."""
+    return root(sum((side * side for side in sides), mpq(0)))
+
+
+def exp_above(x: mpq) -> mpq:
+    """At least exp x, for x ≥ 0, since exp y ≤ 1 + y + y² for 0 ≤ y ≤ 1."""
+    at_most(x, 1024, "the exponent of a growth factor ≤ 1024")
+    halvings = max(magnitude(x) + 16, 0)
+    y = x * power(-halvings)
+    bound = up(1 + y + y * y)
+    for _ in range(halvings):
+        bound = up(bound * bound)
+    return bound
+
+
+def at_most(left: mpq, right: mpq, inequality: str) -> None:
+    if not left <= right:
+        raise Rejected(f"{inequality} fails: {_shown(left)} against {_shown(right)}")
+
+
+def less(left: mpq, right: mpq, inequality: str) -> None:
+    if not left < right:
+        raise Rejected(f"{inequality} fails: {_shown(left)} against {_shown(right)}")
+
+
+def _shown(x: mpq) -> str:
+    shift = magnitude(x) - KEPT_BITS
+    context = Context(prec=30, Emin=-(10**9), Emax=10**9)
+    number = context.multiply(Decimal(int(x // power(shift))), context.power(2, shift))
+    return f"{number:.6g}" if x else "0"

@@ -1,0 +1,69 @@
+"""Decides exactly whether points lie in the basin balls of an archive (Lemma 13)."""
+
+import os
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gmpy2 import mpq
+
+from audits.arithmetic.rationals import fraction, root, root_below
+from audits.claims.evidence import squared_distance
+from audits.failures import Rejected, Unavailable
+from audits.results import Audit, Basin, Placement
+from audits.verdicts import MAX_MEMORY, derive, load
+
+
+def basin(
+    path: str | os.PathLike[str], points: Iterable[Any] | None = None, *, max_memory: int = MAX_MEMORY
+) -> Basin:
+    """Recheck an archive from its witnesses, and place points in its basin balls.
+
+    `points` is one point or rows of points, made of floats, integers or Fractions, each read exactly.
+    The verdict is "inside" if every point lies in a ball, and else "not proved". Without points it is
+    "consistent" if there are balls. It is "rejected" if the archive is. The checkpoint is not consulted.
+
+    Raises Unavailable if the archive cannot be opened or the points do not fit it.
+    """
+    path = Path(path)
+    try:
+        theorem, evidence = derive(load(path), max_memory)
+    except Rejected as error:
+        return Basin(Audit(path, "rejected", str(error)), "rejected", str(error))
+    checked = Audit(path, "consistent", theorem=theorem)
+    balls = [
+        (index, phase, evidence.models[model].center(), mpq(radius))
+        for index, orbit in enumerate(theorem.orbits)
+        for phase, (model, radius) in enumerate(zip(orbit.models, orbit.basin_radii, strict=False))
+    ]
+    if not balls:
+        return Basin(checked, "not proved", "the archive proves no attracting orbit")
+    if points is None:
+        return Basin(checked, "consistent")
+    places = [_place(point, balls) for point in _rows(points, evidence.dimension)]
+    outside = sum(not place.inside for place in places)
+    if outside:
+        return Basin(checked, "not proved", f"{outside} of {len(places)} points lie in no basin ball", places)
+    return Basin(checked, "inside", None, places)
+
+
+def _place(point: np.ndarray, balls: list[tuple[int, int, np.ndarray, mpq]]) -> Placement:
+    ratio, orbit, phase, radius = min((squared_distance(point, c) / r**2, i, t, r) for i, t, c, r in balls)
+    distance = min(root(ratio), 1) if ratio <= 1 else root_below(ratio)
+    return Placement(ratio <= 1, orbit, phase, fraction(distance * radius), fraction(radius))
+
+
+def _rows(points: Iterable[Any], dimension: int) -> np.ndarray:
+    rows = np.array(points if isinstance(points, np.ndarray) else list(points), object, ndmin=2)
+    if rows.ndim != 2 or rows.shape[1] != dimension or not rows.size:
+        raise Unavailable(f"the points have shape {rows.shape}, but a state has {dimension} coordinates")
+    try:
+        return np.frompyfunc(_exact, 1, 1)(rows)
+    except (ValueError, OverflowError, AttributeError) as error:
+        raise Unavailable("a coordinate is not a finite real number") from error
+
+
+def _exact(number: Fraction | float | np.integer) -> mpq:
+    return mpq(int(number)) if isinstance(number, np.integer) else mpq(*number.as_integer_ratio())

@@ -1,0 +1,1 @@
+"""Finds, hashes and reads the files of a checkpoint and of an adapter."""

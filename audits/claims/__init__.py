@@ -1,0 +1,1 @@
+"""The theorems, derived from saved local models. One file for each kind of claim."""

@@ -1,0 +1,52 @@
+"""Where one start ends up: Lemma 16."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gmpy2 import mpq
+
+from audits.arithmetic.rationals import at_most, up
+from audits.claims.evidence import Evidence, Local, positive, token_ids
+from audits.claims.norms import Norm, lipschitz
+from audits.claims.orbits import check_orbit
+from audits.failures import require, within
+from audits.results import Theorem
+from witnesses.claims import Attracting, Fate
+from witnesses.subjects import LanguageModel
+
+if TYPE_CHECKING:
+    from audits.network.forward import Network
+
+
+def check(claim: Fate, evidence: Evidence) -> Theorem:
+    require(isinstance(claim.orbit.stability, Attracting), "the orbit is not stated to attract")
+    require(claim.phase < len(claim.orbit.models), f"the orbit has no phase {claim.phase}")
+    chain = evidence.chain(claim.models, tokens_needed=True)
+    rates = positive(claim.rates, len(chain), "rates")
+    with within("orbit"):
+        orbit, _ = check_orbit(claim.orbit, evidence, tokens_needed=True)
+    cycle = evidence.chain(orbit.models[claim.phase :] + orbit.models[: claim.phase], tokens_needed=True)
+    evidence.text(chain, claim.text)
+    evidence.text(cycle, claim.cycle_text)
+    if claim.fixed_start:
+        require(isinstance(evidence.subject, LanguageModel), "only a language model has a fixed start")
+        evidence.checks.append(partial(_is_fixed_start, chain[0]))
+
+    norm = Norm.euclidean(mpq(1), evidence.dimension)
+    kappas = [norm.kappa]  # κ_1, …, κ_n
+    for model, rate in zip(chain[:0:-1], rates[:0:-1], strict=True):
+        norm = norm.before(model, rate)
+        kappas.insert(0, norm.kappa)
+    s = mpq(0)
+    for t, (model, following) in enumerate(zip(chain, [*chain[1:], cycle[0]], strict=True)):
+        at_most(s, model.radius, f"step {t}: s_t ≤ R_t (Lemma 16)")
+        s = up(lipschitz(rates[t], kappas[t], model.deviation(s)) * s + kappas[t] * model.gap(following))
+    at_most(s, mpq(orbit.basin_radii[claim.phase]), "s_n ≤ the basin radius (Lemma 16)")
+    details = {"transient_token_ids": token_ids(chain), "transient_text": claim.text}
+    entry = {"steps": len(chain), "phase": claim.phase, "fixed_start": claim.fixed_start}
+    start = "the fixed start" if claim.fixed_start else "the start"
+    return Theorem("fate", [orbit], f"{start} is in the basin after {len(chain)} steps", details | entry)
+
+
+def _is_fixed_start(model: Local, network: "Network") -> None:
+    require(bool((model.center() == network.fixed_start()).all()), "the start is not the fixed start")

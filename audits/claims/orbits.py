@@ -1,0 +1,158 @@
+"""Periodic orbits: Lemmas 10 to 13 and 15."""
+
+import itertools
+from collections.abc import Sequence
+
+from gmpy2 import is_prime, mpq
+
+from audits.arithmetic.matrices import Matrix
+from audits.arithmetic.rationals import at_most, down, exact, fraction, less, up
+from audits.claims.evidence import Evidence, Local, counted, positive, squared_distance, token_ids
+from audits.claims.norms import Crossing, Frame, Norm, around, lipschitz
+from audits.failures import require, within
+from audits.results import OrbitFacts, Theorem
+from witnesses.claims import MAX_EXITS, Attracting, Orbit, Orbits, Unstable
+
+
+def check(claim: Orbits, evidence: Evidence) -> Theorem:
+    facts = []
+    for index, orbit in enumerate(claim.orbits):
+        with within(f"orbit {index}"):
+            facts.append(check_orbit(orbit, evidence, tokens_needed=True)[0])
+    for (i, first), (j, second) in itertools.combinations(enumerate(claim.orbits), 2):
+        if len(first.models) == len(second.models):
+            center, apart = (
+                evidence.models[first.models[0]].center(),
+                exact(first.offset) + exact(second.offset),
+            )
+            nearest = min(squared_distance(center, evidence.models[k].center()) for k in second.models)
+            less(apart**2, nearest, f"orbits {i} and {j}: (r₀ + r₀′)² < ‖c_0 − c′_j‖² (Lemma 11)")
+    return Theorem("orbits", facts)
+
+
+def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tuple[OrbitFacts, list[Norm]]:
+    """Everything that the record states. Also returns the cone norms of an unstable orbit."""
+    cycle = evidence.chain(orbit.models, tokens_needed=tokens_needed)
+    evidence.reserve(cycle)
+    evidence.text(cycle, orbit.text)
+    period, offset, stability = len(cycle), exact(orbit.offset), orbit.stability
+    gaps = [cycle[t].gap(cycle[(t + 1) % period]) for t in range(period)]
+    _exists(cycle, gaps, exact(orbit.radius), offset)
+    for prime in range(2, period + 1):
+        if period % prime == 0 and is_prime(prime):
+            apart = squared_distance(cycle[0].center(), cycle[period // prime].center())
+            less(4 * offset**2, apart, f"(2r₀)² < ‖c_0 − c_{period // prime}‖² (Lemma 11)")
+    with within("multipliers"):
+        _multipliers(orbit, cycle)
+    cones, radii = [], []
+    if isinstance(stability, Attracting):
+        with within("basin"):
+            radii = _attracts(stability, cycle, gaps, offset)
+    elif isinstance(stability, Unstable):
+        with within("instability"):
+            cones = _repels(stability, cycle, offset)
+    margins = [model.token.margin.fraction for model in cycle if model.token]
+    facts = OrbitFacts(
+        models=orbit.models,
+        dimension=evidence.dimension,
+        token_ids=token_ids(cycle),
+        text=orbit.text,
+        stability=str(stability.__struct_config__.tag),
+        multiplier_bound=orbit.multiplier_bound.fraction,
+        min_margin=min(margins) if len(margins) == period else None,
+        radius=orbit.radius.fraction,
+        basin_radii=[fraction(radius) for radius in radii],
+        contraction=stability.contraction.fraction if isinstance(stability, Attracting) else None,
+    )
+    return facts, cones
+
+
+def _exists(cycle: Sequence[Local], gaps: list[mpq], radius: mpq, offset: mpq) -> None:
+    """Lemma 10."""
+    at_most(0, offset, "0 ≤ r₀")
+    at_most(offset, radius, "r₀ ≤ r (Lemma 10)")
+    at_most(radius, min(model.radius for model in cycle), "r ≤ R (Lemma 10)")
+    norm = Norm.euclidean(mpq(0), cycle[0].dimension)
+    kappas = []  # κ_p, …, κ_1
+    for model in reversed(cycle):
+        kappas.append(norm.kappa)
+        norm = norm.before(model, mpq(1))
+
+    inverse = current = _resolvent(cycle)
+    sizes, defect = [], mpq(0)  # ‖B_j‖ from j = p − 1 down
+    for j in reversed(range(len(cycle))):
+        sizes.append(norm.of(current))
+        left, right = cycle[j].factors()
+        product = current @ left @ right.T
+        current = product.center
+        defect += product.radius if j else (Matrix.identity(inverse.shape[0]) - inverse + product).norm
+    epsilon = norm.kappa * defect
+    less(epsilon, 1, "ε < 1 (Lemma 10)")
+
+    g = [up((size + kappa) / (1 - epsilon)) for size, kappa in zip(sizes, kappas, strict=True)][::-1]
+    y = sum(weight * gap for weight, gap in zip(g, gaps, strict=True))
+    z = sum(weight * model.deviation(radius) for weight, model in zip(g, cycle, strict=True))
+    less(y + z * radius, radius, "Y + Z r < r (Lemma 10)")
+    at_most(y, (1 - z) * offset, "Y ≤ (1 − Z) r₀ (Lemma 10)")
+
+
+def _resolvent(cycle: Sequence[Local]) -> Matrix:
+    """An exact matrix near (I − M)⁻¹ = I + U (I − TU)⁻¹ T, where M = UT. Any other would be sound."""
+    first, right = cycle[-1].factors()
+    rest = right.T
+    for model in cycle[-2::-1]:
+        left, right = model.factors()
+        rest = (rest @ left @ right.T).center
+    core = (Matrix.identity(rest.shape[0]) - rest @ first).rough_inverse()
+    return (Matrix.identity(rest.shape[1]) + first @ (core @ rest)).center
+
+
+def _multipliers(orbit: Orbit, cycle: Sequence[Local]) -> None:
+    """Lemma 12."""
+    rates, norms = around(orbit.norms, cycle)
+    bound = mpq(1)
+    for t, model in enumerate(cycle):
+        bound = up(bound * lipschitz(rates[t], norms[t + 1].kappa, model.deviation(exact(orbit.offset))))
+    at_most(bound, exact(orbit.multiplier_bound), "∏ q_t ≤ multiplier_bound (Lemma 12)")
+
+
+def _attracts(claim: Attracting, cycle: Sequence[Local], gaps: list[mpq], offset: mpq) -> list[mpq]:
+    """Lemma 13. Returns the basin radii."""
+    size, radii = exact(claim.size), positive(claim.radii, len(cycle), "basin radii")
+    less(0, size, "0 < s")
+    rates, norms = around(claim.norms, cycle)
+    product = mpq(1)
+    for t, model in enumerate(cycle):
+        with within(f"phase {t}"):
+            at_most(size, model.radius, "s ≤ R (Lemma 13)")
+            q = lipschitz(rates[t], norms[t + 1].kappa, model.deviation(size))
+            at_most(q * size + norms[t + 1].kappa * gaps[t], size, "q s + κ′ gap ≤ s (Lemma 13)")
+            at_most(norms[t].kappa * offset, size, "κ r₀ ≤ s (Lemma 13)")
+            at_most(norms[t].kappa * radii[t], size, "κ r_t ≤ s (Lemma 13)")
+            product = up(product * q)
+    at_most(product, exact(claim.contraction), "∏ q_t ≤ q (Lemma 13)")
+    less(exact(claim.contraction), 1, "q < 1 (Lemma 13)")
+    return radii
+
+
+def _repels(claim: Unstable, cycle: Sequence[Local], offset: mpq) -> list[Norm]:
+    """Lemma 15. Returns the cone norms."""
+    period, exits = len(cycle), claim.frames[0].exits.shape[-1]
+    require(1 <= exits <= MAX_EXITS, f"a frame does not have 1 to {MAX_EXITS} exits")
+    frames = [Frame(frame, cycle[0].dimension, exits) for frame in counted(claim.frames, period, "frames")]
+    apertures = positive(claim.apertures, period, "apertures")
+    rates, norms = around(claim.norms, cycle, frames)
+    product = mpq(1)
+    for t, model in enumerate(cycle):
+        with within(f"phase {t}"):
+            following, a = (t + 1) % period, apertures[t]
+            step = Crossing(model, frames[t], frames[following], norms[following])
+            error = model.deviation(offset) * (step.eta + a)
+            g = step.mu - step.chi * a - step.phi * error
+            less(0, g, "0 < g (Lemma 15)")
+            across = step.psi + rates[t] * a + norms[following].kappa * error
+            at_most(across, apertures[following] * g, "ψ + θa + κ′δ(η + a) ≤ a′g (Lemma 15)")
+            product = down(product * g)
+    at_most(exact(claim.multiplier_floor), product, "multiplier_floor ≤ ∏ g_t (Lemma 15)")
+    less(1, exact(claim.multiplier_floor), "1 < multiplier_floor (Lemma 15)")
+    return norms

@@ -1,0 +1,1 @@
+"""Local models, rebuilt from the network by Lemmas 7 to 9."""

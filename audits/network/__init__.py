@@ -1,0 +1,1 @@
+"""The map of docs/map.md, evaluated on balls."""

@@ -1,0 +1,191 @@
+"""The layers of docs/map.md, on balls of shape (positions, coordinates).
+
+Each returns a trace: its result `out`, and the values on the way that its derivative is made of.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import NamedTuple
+
+from gmpy2 import mpq
+
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.elementary import logistic, nth_root, pi, softmax
+from audits.arithmetic.rationals import entries, exact
+from audits.arithmetic.weights import as_balls, transform
+from audits.checkpoint.tensors import Tensor
+from audits.network.rotary import Rotary
+from witnesses.subjects import Steering
+
+
+@dataclass(frozen=True)
+class Lora:
+    down: Tensor
+    up: Tensor
+    alpha: mpq
+    rank: int
+    stabilized: bool
+
+    def scale(self, bits: int) -> Balls:
+        return nth_root(self.alpha**2 / self.rank ** (1 if self.stabilized else 2), 2, bits)
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor
+    bias: Tensor | None
+    lora: Lora | None
+
+    def __call__(self, x: Balls) -> Balls:
+        y = transform(self.weight.read(), x)
+        if self.lora:
+            y += transform(self.lora.up.read(), transform(self.lora.down.read(), x) * self.lora.scale(x.bits))
+        return y + as_balls(self.bias.read(), x.bits) if self.bias else y
+
+    def part(self, start: int, stop: int) -> "Linear":
+        """The projection onto some of the outputs."""
+        rows = start, stop
+        return Linear(
+            replace(self.weight, rows=rows),
+            self.bias and replace(self.bias, rows=rows),
+            self.lora and replace(self.lora, up=replace(self.lora.up, rows=rows)),
+        )
+
+
+class NormTrace(NamedTuple):
+    sigma: Balls
+    unit: Balls  # the centered input over σ
+    out: Balls
+
+
+@dataclass(frozen=True)
+class Norm:
+    """LayerNorm if it has a bias, and RMSNorm if not."""
+
+    gain: Tensor
+    bias: Tensor | None
+    epsilon: mpq
+
+    def __call__(self, x: Balls) -> NormTrace:
+        share = mpq(1, x.shape[1])
+        if self.bias:
+            x -= x.sum() * share
+        sigma = ((x * x).sum() * share + self.epsilon).sqrt()
+        unit = x * sigma.reciprocal()
+        out = unit * as_balls(self.gain.read(), x.bits)
+        return NormTrace(sigma, unit, out + as_balls(self.bias.read(), x.bits) if self.bias else out)
+
+
+class MlpTrace(NamedTuple):
+    gate: Balls
+    up: Balls | None
+    sigmoid: Balls
+    out: Balls
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """A gated MLP with silu, or without `up` a plain one with gelu_new."""
+
+    gate: Linear
+    up: Linear | None
+    down: Linear
+
+    def __call__(self, x: Balls) -> MlpTrace:
+        g, u = self.gate(x), self.up(x) if self.up else None
+        c1, c3 = self.coefficients(x.bits)
+        sigmoid = logistic(g if u else g * (g * g * c3 + c1))
+        return MlpTrace(g, u, sigmoid, self.down(g * sigmoid * u if u else g * sigmoid))
+
+    def coefficients(self, bits: int) -> tuple[Balls, Balls]:
+        """c₁ and c₃ of the activation x · σ(c₁x + c₃x³)."""
+        return (Balls.of(1, bits), Balls.of(0, bits)) if self.up else _gelu_coefficients(bits)
+
+
+@cache
+def _gelu_coefficients(bits: int) -> tuple[Balls, Balls]:
+    c1 = (pi(bits).reciprocal() * 8).sqrt()
+    return c1, c1 * mpq(0.044715)
+
+
+class Cache(NamedTuple):
+    """One attention block's rotated keys and values, of shape (positions, groups, size)."""
+
+    keys: Balls
+    values: Balls
+
+
+class AttentionTrace(NamedTuple):
+    query_norm: NormTrace | None
+    key_norm: NormTrace | None
+    queries: Balls  # rotated, of shape (positions, heads, size)
+    cache: Cache  # the earlier positions and these
+    weights: list[Balls]  # for each position, of shape (heads, positions that it sees)
+    out: Balls
+
+
+@dataclass(frozen=True)
+class Attention:
+    query: Linear
+    key: Linear
+    value: Linear
+    out: Linear
+    heads: int
+    groups: int
+    size: int
+    rotary: Rotary | None
+    query_norm: Norm | None = None
+    key_norm: Norm | None = None
+
+    def __call__(self, x: Balls, past: Cache | None) -> AttentionTrace:
+        count, start = x.shape[0], past.keys.shape[0] if past else 0
+        q, k, v = self.query(x), self.key(x), self.value(x)
+        q_norm = self.query_norm(q) if self.query_norm else None
+        k_norm = self.key_norm(k) if self.key_norm else None
+        q, k = q_norm.out if q_norm else q, k_norm.out if k_norm else k
+        q, k, v = (part.reshape(count, -1, self.size) for part in (q, k, v))
+        if self.rotary:
+            q, k = self.rotary.turn(q, start), self.rotary.turn(k, start)
+        if past:
+            k, v = Balls.join([past.keys, k]), Balls.join([past.values, v])
+        scale, weights, mixed = self.scale(x.bits), [], []
+        for i in range(count):
+            keys, values = (part[: start + i + 1].swap(0, 1) for part in (k, v))
+            p = softmax((q[i].reshape(self.groups, -1, self.size) @ keys.swap(1, 2)) * scale)
+            weights.append(p.reshape(self.heads, -1))
+            mixed.append((p @ values).reshape(1, -1))
+        return AttentionTrace(q_norm, k_norm, q, Cache(k, v), weights, self.out(Balls.join(mixed)))
+
+    def scale(self, bits: int) -> Balls:
+        return nth_root(mpq(1, self.size), 2, bits)
+
+
+class BlockTrace(NamedTuple):
+    before: NormTrace | None
+    body: AttentionTrace | MlpTrace
+    after: NormTrace | None
+    out: Balls
+
+    @property
+    def cache(self) -> Cache | None:
+        return self.body.cache if isinstance(self.body, AttentionTrace) else None
+
+
+@dataclass(frozen=True)
+class Block:
+    """h + after(body(before(h))) + steering. An absent norm is the identity."""
+
+    before: Norm | None
+    body: Attention | Mlp
+    after: Norm | None
+    steering: list[Steering] = field(default_factory=list)
+
+    def __call__(self, h: Balls, past: Cache | None) -> BlockTrace:
+        before = self.before(h) if self.before else None
+        x = before.out if before else h
+        body = self.body(x, past) if isinstance(self.body, Attention) else self.body(x)
+        after = self.after(body.out) if self.after else None
+        h += after.out if after else body.out
+        for steering in self.steering:
+            h += entries(steering.vector) * exact(steering.alpha)
+        return BlockTrace(before, body, after, h)

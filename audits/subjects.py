@@ -1,0 +1,70 @@
+"""What can be checked about an archive's subject without its checkpoint."""
+
+from audits.arithmetic.rationals import at_most, exact, less
+from audits.failures import require
+from witnesses.archive import Archive
+from witnesses.subjects import LanguageModel, Source, Subject
+
+CONFIG, INDEX, WEIGHTS = "config.json", "model.safetensors.index.json", "model.safetensors"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+VOCABULARIES = {"tokenizer.json", "vocab.json", "tokenizer.model"}
+TOKENIZER_FILES = VOCABULARIES | {
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    "chat_template.jinja",
+}
+
+
+def has_tokenizer(subject: Subject) -> bool:
+    return isinstance(subject, LanguageModel) and not VOCABULARIES.isdisjoint(subject.checkpoint.files)
+
+
+def check_subject(archive: Archive) -> None:
+    subject = archive.subject
+    if not isinstance(subject, LanguageModel):
+        return
+    _check_sources(subject.checkpoint, subject.adapter)
+    require(subject.prompt is None or has_tokenizer(subject), "a prompt is given without a tokenizer")
+    if subject.temperature_scale == "plain":
+        less(0, exact(subject.temperature), "0 < T")
+    at_most(0, exact(subject.memory), "0 ≤ β")
+    less(exact(subject.memory), 1, "β < 1")
+    if subject.blend:
+        require(subject.blend.position < len(subject.token_ids), "the blended position is not in the prefix")
+    if archive.models:
+        hidden, rest = divmod(archive.models[0].center.shape[0], subject.window)
+        require(hidden > 0 and rest == 0, "the window does not divide the state")
+        check_steering(subject, hidden)
+    if subject.logit_bias:
+        check_vocabulary(archive, subject, subject.logit_bias.shape[0])
+
+
+def check_steering(subject: LanguageModel, hidden: int) -> None:
+    for steering in subject.steering:
+        require(steering.vector.shape == (hidden,), f"a steering vector does not have shape ({hidden},)")
+
+
+def check_vocabulary(archive: Archive, subject: LanguageModel, size: int) -> None:
+    written = [model.token.id for model in archive.models if model.token]
+    largest = max(subject.token_ids + written + ([subject.blend.token_id] if subject.blend else []))
+    require(largest < size, f"token id {largest} is outside the vocabulary of {size}")
+    if subject.logit_bias:
+        require(subject.logit_bias.shape == (size,), f"the logit bias does not have shape ({size},)")
+
+
+def _check_sources(checkpoint: Source, adapter: Source | None) -> None:
+    for source in filter(None, (checkpoint, adapter)):
+        pinned = source.revision is not None
+        require(
+            pinned == (source.place == "hub"), "a source must have a revision exactly if it is on the hub"
+        )
+    weights = set(checkpoint.files) - TOKENIZER_FILES - {CONFIG, INDEX}
+    require(
+        CONFIG in checkpoint.files and (bool(weights) if INDEX in checkpoint.files else weights == {WEIGHTS}),
+        "the listed files are not those of a checkpoint",
+    )
+    if adapter:
+        listed = set(adapter.files)
+        require(listed == {ADAPTER_CONFIG, ADAPTER_WEIGHTS}, "the listed files are not those of an adapter")

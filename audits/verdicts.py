@@ -1,0 +1,99 @@
+"""The audit of one archive, from its file to its verdict."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+from audits.arithmetic.matrices import FINE, NORMAL
+from audits.claims import chaos, fate, orbits
+from audits.claims.evidence import Evidence
+from audits.failures import Rejected, Unavailable, require
+from audits.results import Audit, Theorem
+from audits.subjects import check_subject
+from audits.verification import verify
+from audits.workers import Progress
+from witnesses.archive import Archive, ArchiveError, read
+from witnesses.claims import Chaos, Fate, Orbits
+
+MAX_MEMORY = 4 * 2**30
+
+KINDS: dict[type, Callable[[Any, Evidence], Theorem]] = {
+    Orbits: orbits.check,
+    Fate: fate.check,
+    Chaos: chaos.check,
+}
+
+
+def audit(
+    path: str | os.PathLike[str],
+    *,
+    witnesses_only: bool = False,
+    model: str | Path | None = None,
+    adapter: str | Path | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    max_memory: int = MAX_MEMORY,
+) -> Audit:
+    """Recheck one archive.
+
+    The verdict is "verified" if its claim follows from its local models and those hold for the
+    checkpoint. With `witnesses_only` the first half alone is checked, and a pass is "consistent".
+    Anything else is "rejected", with the first condition that fails.
+
+    `model` and `adapter` are folders or hub names that replace the archive's own; the hashes must still
+    agree. `executor` runs the tasks, by default in one process for each core; its workers must see the
+    same files. `progress` is called with a phase's name, the tasks done and their total. An archive
+    whose estimated need in one process exceeds `max_memory` bytes is rejected before the work starts.
+
+    Raises Unavailable if the archive or the model cannot be had, or a worker is lost.
+    """
+    path = Path(path)
+    try:
+        archive = load(path)
+        theorem, evidence = derive(archive, max_memory)
+        if witnesses_only:
+            return Audit(path, "consistent", theorem=theorem)
+        verify(path, archive, evidence, model, adapter, executor, progress)
+    except Rejected as error:
+        return Audit(path, "rejected", str(error))
+    except (OSError, MemoryError) as error:
+        raise Unavailable(str(error) or "out of memory") from error
+    return Audit(path, "verified", theorem=theorem)
+
+
+def load(path: Path) -> Archive:
+    try:
+        return read(path)
+    except ArchiveError as error:
+        raise Rejected(str(error)) from error
+    except OSError as error:
+        raise Unavailable(f"{path}: {error.strerror}") from error
+
+
+def derive(archive: Archive, max_memory: int = MAX_MEMORY) -> tuple[Theorem, Evidence]:
+    """The first level: the claim follows from the local models. Tries once more with longer midpoints."""
+    check_subject(archive)
+    memory = min(max_memory, _address_space())
+    try:
+        return _derive(archive, Evidence(archive, NORMAL, memory))
+    except Rejected:
+        return _derive(archive, Evidence(archive, FINE, memory))
+
+
+def _derive(archive: Archive, evidence: Evidence) -> tuple[Theorem, Evidence]:
+    require(type(archive.claim) in KINDS, "this auditor does not know the kind of the claim")
+    theorem = KINDS[type(archive.claim)](archive.claim, evidence)
+    require(not evidence.unused, f"local model {min(evidence.unused, default=0)} is not used")
+    return theorem, evidence
+
+
+def _address_space() -> int:
+    """Half of the process's limit on address space, where the system sets one."""
+    if os.name != "posix":
+        return 2**63
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return 2**63 if limit == resource.RLIM_INFINITY else limit // 2

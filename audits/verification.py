@@ -1,0 +1,69 @@
+"""The second level of an audit: everything that needs the checkpoint."""
+
+from concurrent.futures import Executor
+from pathlib import Path
+
+from audits.checkpoint.architectures import read_network
+from audits.checkpoint.sources import check_hashes, checkpoint_files, locate
+from audits.checkpoint.tokenizer import check_texts
+from audits.claims.evidence import Evidence, Local
+from audits.enclosure.constants import BITS, block_norms, longest_output_row
+from audits.enclosure.rebuild import Shared, confirm
+from audits.failures import Rejected, Unavailable, require, within
+from audits.network.forward import Network
+from audits.network.prefix import compute_prefix
+from audits.subjects import ADAPTER_CONFIG, ADAPTER_WEIGHTS, check_vocabulary, has_tokenizer
+from audits.workers import Progress, Workers, local_executor
+from witnesses.archive import Archive
+from witnesses.subjects import LanguageModel
+
+SMALL_STATE = 64  # a map with no more coordinates than this runs in the calling process
+
+
+def verify(
+    path: Path,
+    archive: Archive,
+    evidence: Evidence,
+    model: str | Path | None,
+    adapter: str | Path | None,
+    executor: Executor | None,
+    progress: Progress | None,
+) -> None:
+    """Raise Rejected unless the subject is as stated and every local model holds for it."""
+    subject = archive.subject
+    if not isinstance(subject, LanguageModel):
+        raise Rejected("a custom map has no checkpoint to verify; --witnesses-only checks the rest")
+    folder, adapter_folder = locate(subject.checkpoint, path, model), None
+    check_hashes(subject.checkpoint, folder, checkpoint_files(folder))
+    if subject.adapter:
+        adapter_folder = locate(subject.adapter, path, adapter)
+        check_hashes(subject.adapter, adapter_folder, {ADAPTER_CONFIG, ADAPTER_WEIGHTS})
+    network = read_network(subject, folder, adapter_folder)
+    check_vocabulary(archive, subject, network.vocabulary)
+    if has_tokenizer(subject):
+        check_texts(subject, folder, evidence.texts)
+    for check in evidence.checks:
+        check(network)
+    if not archive.models:
+        return
+
+    dimension = network.hidden * subject.window
+    require(evidence.dimension == dimension, f"the state does not have {dimension} coordinates")
+    need = 8 * dimension**2 * (len(network.blocks) + 96)
+    require(
+        need <= evidence.memory, f"a worker may need {need >> 20} MiB; the limit is {evidence.memory >> 20}"
+    )
+    if executor is None and dimension > SMALL_STATE:
+        executor = local_executor(need + 2**29)
+    workers = Workers(executor, progress)
+    shared = prepare(network, workers)
+    tasks = [(shared, Local(saved, dimension), index) for index, saved in enumerate(archive.models)]
+    if workers.run(confirm, tasks, "local models") != list(range(len(tasks))):
+        raise Unavailable("a local model was not confirmed by its own task")
+
+
+def prepare(network: Network, workers: Workers) -> Shared:
+    with within("the prefix"):
+        prefix = compute_prefix(network, BITS, workers)
+    norms = workers.run(block_norms, [(block,) for block in network.blocks], "weight norms")
+    return Shared(network, prefix, norms, longest_output_row(network))
