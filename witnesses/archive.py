@@ -56,7 +56,7 @@ def encode(record: object) -> dict[str, bytes]:
     arrays: dict[str, bytes] = {}
 
     def refer(array: Array) -> _Reference:
-        digest = hashlib.sha256(array.data).hexdigest()
+        digest = array.digest
         arrays[f"arrays/{digest}"] = array.data
         return _Reference(list(array.shape), array.exponent, array.width, digest)
 

@@ -1,5 +1,6 @@
 """The two kinds of number in an archive: dyadic scalars and dyadic arrays."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -49,8 +50,9 @@ class Array:
         flat = integers.ravel()
         folded = np.where(flat < 0, -2 * flat - 1, 2 * flat)
         width = max(1, (int(folded.max(initial=0)).bit_length() + 7) // 8)
-        planes = [(folded >> 8 * byte & 255).astype(np.uint8).tobytes() for byte in range(width)]
-        return cls(integers.shape, exponent, width, b"".join(planes))
+        packed = b"".join([entry.to_bytes(width, "little") for entry in folded.tolist()])
+        planes = np.frombuffer(packed, np.uint8).reshape(flat.size, width).T
+        return cls(integers.shape, exponent, width, planes.tobytes())
 
     @classmethod
     def of_floats(cls, floats: np.ndarray) -> Self:
@@ -60,12 +62,20 @@ class Array:
         integers = [entry.mantissa and entry.mantissa << entry.exponent - grid for entry in entries]
         return cls.of(np.array(integers, object).reshape(floats.shape), grid)
 
+    @property
+    def digest(self) -> str:
+        """The SHA-256 hash of the packed integers, which names their member."""
+        return hashlib.sha256(self.data).hexdigest()
+
     def integers(self) -> np.ndarray:
         """The integers: int64 up to a width of 7 bytes, Python integers beyond."""
-        folded = np.zeros(math.prod(self.shape), np.int64 if self.width < 8 else object)
-        for plane in np.frombuffer(self.data, np.uint8).reshape(self.width, folded.size)[::-1]:
-            folded = folded << 8 | plane.astype(folded.dtype)
-        return ((folded >> 1) ^ -(folded & 1)).reshape(self.shape)
+        planes = np.frombuffer(self.data, np.uint8).reshape(self.width, math.prod(self.shape))
+        if self.width < 8:
+            folded = sum(plane.astype(np.int64) << 8 * byte for byte, plane in enumerate(planes))
+        else:
+            entries = np.frombuffer(planes.T.tobytes(), f"V{self.width}").tolist()
+            folded = np.array([int.from_bytes(entry, "little") for entry in entries], object)
+        return np.reshape((folded >> 1) ^ -(folded & 1), self.shape)
 
     def floats(self) -> np.ndarray:
         """The entries, rounded to binary64."""

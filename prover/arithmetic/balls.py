@@ -1,0 +1,133 @@
+"""Arb balls, alone and in numpy arrays of objects, and the exact ways into and out of them."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from flint import arb, arb_mat, ctx
+
+from prover.errors import NotProved
+from witnesses.numbers import Array, Dyadic
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+PRECISION = 128  # bits of the working precision
+POINT_BITS = 104  # bits kept of a center or a saved value
+UNIT = 2.0**-52  # u of Lemma 1
+TINY = 2.0**-200  # τ of Lemma 1
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Run at the working precision, whatever the caller's is, and restore the caller's afterward."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with ctx.workprec(PRECISION), np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def require(holds: bool, inequality: str) -> None:
+    """A gate. Arb's comparisons are true only when certain, so `holds` must never be a negation."""
+    if not holds:
+        raise NotProved(inequality)
+
+
+def power(exponent: int) -> arb:
+    return arb((1, exponent))
+
+
+def ball(number: Dyadic) -> arb:
+    return arb((number.mantissa, number.exponent))
+
+
+def objects(entries: Iterable[Any], shape: tuple[int, ...]) -> np.ndarray:
+    return np.fromiter(entries, object, math.prod(shape)).reshape(shape)
+
+
+def balls(array: Array | np.ndarray) -> np.ndarray:
+    """The entries of a dyadic or floating-point array, as exact balls."""
+    if isinstance(array, Array):
+        return objects((arb((n, array.exponent)) for n in array.integers().ravel().tolist()), array.shape)
+    return objects(map(arb, array.astype(float).ravel().tolist()), array.shape)
+
+
+def as_matrix(x: np.ndarray) -> arb_mat:
+    return arb_mat(*x.shape, x.ravel().tolist())
+
+
+def as_array(matrix: arb_mat) -> np.ndarray:
+    return objects(matrix.entries(), (matrix.nrows(), matrix.ncols()))
+
+
+def midpoints(x: np.ndarray) -> np.ndarray:
+    """The midpoints, each rounded to a neighbouring float."""
+    floats = x.astype(float)
+    require(bool(np.isfinite(floats).all()), "a value is not finite")
+    return floats
+
+
+def radii(x: np.ndarray) -> np.ndarray:
+    """The radii as floats: exact, since they have 30 bits, unless they underflow."""
+    return np.fromiter((float(entry.rad()) for entry in x.flat), float, x.size).reshape(x.shape)
+
+
+def up(x: Any) -> Any:
+    """An upper bound on a nonnegative expression from its float value (Lemma 1)."""
+    return x * (1 + 2.0**-19) + 2 * TINY
+
+
+def sizes(x: np.ndarray) -> np.ndarray:
+    """Floats that bound the absolute values."""
+    return up(np.abs(midpoints(x)) + radii(x))
+
+
+def length(x: np.ndarray) -> arb:
+    """An upper bound on the Euclidean norm."""
+    return (x * x).sum().abs_upper().sqrt().upper()
+
+
+def magnitude(x: np.ndarray) -> int:
+    """An exponent e with every midpoint below 2^e in size."""
+    return math.frexp(up(float(np.abs(midpoints(x)).max())))[1]
+
+
+def floor_integers(x: np.ndarray, grid: int) -> list[int]:
+    """⌊midpoint / 2^grid⌋ for each entry."""
+    pairs = [entry.mid().man_exp() for entry in x.flat]
+    return [int(m << e - grid) if e >= grid else int(m) >> int(grid - e) for m, e in pairs]
+
+
+def point(x: np.ndarray, bits: int = POINT_BITS) -> Array:
+    """An exact point next to the midpoints."""
+    grid = magnitude(x) - bits
+    return Array.of(objects(floor_integers(x, grid), x.shape), grid)
+
+
+def ceiling(x: arb) -> float:
+    """A float that is at least every point of the ball, and is zero or normal."""
+    top = x.upper()
+    result = float(top)
+    require(x.is_finite() and abs(result) < 2.0**1000, "a bound is not finite")
+    if abs(result) < 2.0**-1000:
+        return 0.0 if top <= 0 else 2.0**-1000
+    return result if top <= result else math.nextafter(result, math.inf)
+
+
+def floor(x: arb) -> float:
+    """A float that is at most every point of the ball."""
+    return -ceiling(-x)
+
+
+def largest(bounds: Iterable[arb]) -> arb:
+    """An upper bound on all the balls. The built-in max is unsound on balls."""
+    return arb(max(ceiling(bound) for bound in bounds))
+
+
+def shown(x: arb) -> str:
+    """A rough value, for messages."""
+    return f"{float(x):.3g}"

@@ -1,0 +1,122 @@
+"""Balls of matrices in the 2-norm, with float64 midpoints (Lemmas 1 and 2)."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from flint import arb
+
+from prover.arithmetic.balls import UNIT, midpoints, radii, up
+
+
+def frobenius(x: np.ndarray) -> arb:
+    """An upper bound on the Frobenius norm of a float array. Infinite or NaN if an entry is."""
+    flat = x.ravel("K")
+    return arb(up(float(np.sqrt(flat @ flat))))
+
+
+def row_norms(x: np.ndarray) -> np.ndarray:
+    """Upper bounds on the Euclidean norms along the last axis."""
+    return up(np.sqrt(np.einsum("...j,...j->...", x, x)))
+
+
+class Matrix:
+    """All matrices within `rad` of `mid` in the 2-norm. Each operation encloses its exact results."""
+
+    def __init__(self, mid: np.ndarray, rad: arb | float = 0.0) -> None:
+        self.mid, self.rad = mid, arb(rad).upper()
+
+    @staticmethod
+    def of(x: np.ndarray) -> "Matrix":
+        """The enclosure of a two-dimensional array of balls."""
+        mid = midpoints(x)
+        return Matrix(mid, frobenius(radii(x)) + UNIT * frobenius(mid))
+
+    @staticmethod
+    def stack(parts: Sequence["Matrix"], axis: int = 0) -> "Matrix":
+        if len(parts) == 1:
+            return parts[0]
+        squares = sum(part.rad * part.rad for part in parts)
+        return Matrix(np.concatenate([part.mid for part in parts], axis), arb(squares).upper().sqrt())
+
+    @cached_property
+    def _frobenius(self) -> arb:
+        return frobenius(self.mid)
+
+    @property
+    def size(self) -> arb:
+        """A quick upper bound on the 2-norm."""
+        return self._frobenius + self.rad
+
+    def norm(self, squarings: int = 0) -> arb:
+        """An upper bound on the 2-norm, sharper with each squaring of the Gram matrix (Lemma 2)."""
+        # Scaling by a power of two keeps the powers of a small matrix clear of the underflow terms.
+        scale = power_near(self._frobenius) if squarings else arb(1)
+        mid = Matrix(self.mid) * (1 / scale) if squarings else Matrix(self.mid)
+        gram = mid.T @ mid if self.mid.shape[0] >= self.mid.shape[1] else mid @ mid.T
+        for _ in range(squarings):
+            gram = gram.T @ gram
+        return (scale * gram.size.upper().root(2 << squarings) + self.rad).upper()
+
+    def row_norms(self) -> np.ndarray:
+        """Floats that bound the norm of each row."""
+        return up(row_norms(self.mid) + float(self.rad))
+
+    @property
+    def T(self) -> "Matrix":
+        result = Matrix(self.mid.T, self.rad)
+        if "_frobenius" in vars(self):
+            result._frobenius = self._frobenius
+        return result
+
+    def __getitem__(self, index: Any) -> "Matrix":
+        """A submatrix. No row or column may be taken twice."""
+        return Matrix(self.mid[index], self.rad)
+
+    def __add__(self, other: "Matrix") -> "Matrix":
+        return self._summed(other, self.mid + other.mid)
+
+    def __sub__(self, other: "Matrix") -> "Matrix":
+        return self._summed(other, self.mid - other.mid)
+
+    def _summed(self, other: "Matrix", mid: np.ndarray) -> "Matrix":
+        if self.mid.shape != other.mid.shape:
+            raise ValueError("matrices do not broadcast")
+        return Matrix(mid, self.rad + other.rad + UNIT * (self._frobenius + other._frobenius))
+
+    def __matmul__(self, other: "Matrix") -> "Matrix":
+        terms = arb(self.mid.shape[1]) * UNIT
+        rounding = (terms / (1 - terms) + UNIT) * self._frobenius * other._frobenius
+        return Matrix(self.mid @ other.mid, rounding + self.size * other.rad + self.rad * other._frobenius)
+
+    def __mul__(self, factor: arb) -> "Matrix":
+        return self.scale_rows(np.array([factor], object))
+
+    def scale_rows(self, factors: np.ndarray) -> "Matrix":
+        """diag(factors) · self, for balls or exact floats."""
+        exact = factors.dtype != object
+        mid = factors.astype(float) if exact else midpoints(factors)
+        top = arb(up(float(np.abs(mid).max())))
+        error = arb(0) if exact else arb(up(float(radii(factors).max()))) + UNIT * top
+        rounding = (error + 2 * UNIT * top) * self._frobenius
+        return Matrix(mid[:, None] * self.mid, rounding + (top + error) * self.rad)
+
+    def scale_columns(self, factors: np.ndarray) -> "Matrix":
+        return self.T.scale_rows(factors).T
+
+    def minus_row(self, row: "Matrix") -> "Matrix":
+        """Subtract a one-row matrix from every row."""
+        root = arb(len(self.mid)).sqrt()
+        rounding = UNIT * (self._frobenius + root * row._frobenius)
+        return Matrix(self.mid - row.mid[0], self.rad + root * row.rad + rounding)
+
+    def plus_identity(self) -> "Matrix":
+        mid = self.mid.copy()
+        np.einsum("ii->i", mid)[:] += 1
+        return Matrix(mid, self.rad + UNIT * (self._frobenius + 1))
+
+
+def power_near(x: arb) -> arb:
+    """A power of two near a positive number."""
+    return arb((1, int(np.frexp(float(x))[1])))

@@ -1,0 +1,29 @@
+"""Run-time tests of what the lemmas assume of the machine."""
+
+import numpy as np
+import threadpoolctl
+
+from prover.arithmetic.balls import require
+
+
+def check_platform() -> None:
+    """Refuse to prove if this thread would misread small weights, or if BLAS loses bits.
+
+    It runs at proof time, since importing a library can change how a process treats subnormals.
+    """
+    smallest = np.ones(1, np.uint32).view(np.float32).astype(float)
+    require(bool(smallest[0] == 2.0**-149), "a loaded library makes this process flush subnormal numbers")
+    # Rows of very different scales, and sums that need all 53 bits, expose emulated or Strassen products.
+    random = np.random.default_rng(0)
+    left, right = random.integers(-(2**23), 2**23, (2, 128, 128))
+    scales = np.ldexp(1.0, random.integers(-200, 200, (128, 1)))
+    require(
+        np.array_equal((left * scales) @ right.astype(float), (left @ right) * scales),
+        "the BLAS library does not multiply float64 matrices classically; try another build of numpy",
+    )
+
+
+def blas_build() -> str:
+    libraries = [info for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas"]
+    names = {f"{info['internal_api']} {info['version']} {info.get('architecture', '')}" for info in libraries}
+    return ", ".join(sorted(names)) or "unknown BLAS"

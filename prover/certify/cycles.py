@@ -1,0 +1,120 @@
+"""Choosing the ranks, rates and frames with which the theorems about one orbit go through."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from prover.certify.job import Job, exact_points
+from prover.certify.saving import SMALL_DIMENSION, Saver, quantized
+from prover.errors import NotProved
+from prover.search.shooting import cycle_solver
+from prover.search.spectra import Directions, Splitting, leading_multiplier
+from prover.theorems import orbits, stability
+from prover.theorems.frames import Frame
+from prover.theorems.norms import CycleNorms, cycle_norms
+from prover.theorems.orbits import Located
+from witnesses import claims
+from witnesses.numbers import Dyadic
+
+T = TypeVar("T")
+
+TOLERANCES = [2.0**-bits for bits in (8, 10, 12, 14, 17, 20, 60)]
+NEGLIGIBLE = 0.01  # a multiplier bound below this is not worth a larger archive
+
+
+def coarsest(job: Job, attempt: Callable[[float], T]) -> T:
+    """The attempt at the coarsest tolerance that works, since that gives the smallest archive."""
+    for tolerance in TOLERANCES[:-1] if job.dimension > SMALL_DIMENSION else ():
+        with contextlib.suppress(NotProved):
+            return attempt(tolerance)
+    return attempt(TOLERANCES[-1])
+
+
+def frames_of(directions: Directions) -> list[Frame]:
+    return [
+        Frame(claims.Frame(quantized(exits, 2.0**-30), quantized(readers, 2.0**-30)))
+        for exits, readers in zip(directions.exits, directions.readers, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class ProvedOrbit:
+    located: Located
+    norms: CycleNorms
+    multiplier_bound: float
+    stability: claims.Attracting | claims.Unstable | claims.Undecided
+    frames: Sequence[Frame] = ()
+    cone_norms: CycleNorms | None = None
+
+    @property
+    def models(self) -> list[claims.LocalModel]:
+        return [step.record for step in self.located.steps]
+
+    def claim(self, job: Job, first: int = 0) -> claims.Orbit:
+        """The record, for an archive that holds the models from index `first` on."""
+        return claims.Orbit(
+            models=list(range(first, first + len(self.models))),
+            radius=Dyadic.of(self.located.radius),
+            offset=Dyadic.of(self.located.offset),
+            norms=self.norms.record,
+            multiplier_bound=Dyadic.of(self.multiplier_bound),
+            stability=self.stability,
+            text=job.text(self.models),
+        )
+
+
+class Cycle:
+    """The local models about a float cycle."""
+
+    def __init__(self, job: Job, states: np.ndarray) -> None:
+        self.job, self.period = job, len(states)
+        self.centers = job.sharpened(exact_points(states), cycle_solver(job.map.step))
+        self.savers = [Saver(model) for model in job.local_models(self.centers)]
+        self.jacobians = [saver.model.matrix() for saver in self.savers]
+        self.multiplier = leading_multiplier(self.jacobians)
+
+    @cached_property
+    def splitting(self) -> Splitting:
+        return Splitting.of(self.jacobians)
+
+    def _norms(self, located: Located, rate: float) -> CycleNorms:
+        """Norms for a rate per period."""
+        return cycle_norms(located.steps, [rate ** (1 / self.period)] * self.period, self.multiplier / rate)
+
+    def _located(self, tolerances: Sequence[float]) -> Located:
+        located = orbits.krawczyk([saver.step(t) for saver, t in zip(self.savers, tolerances, strict=True)])
+        orbits.primitive(located)
+        return located
+
+    def decided(self, tolerances: Sequence[float]) -> ProvedOrbit:
+        """The orbit, with its stability and a multiplier bound within a factor of 2."""
+        located, multiplier = self._located(tolerances), self.multiplier
+        goal = max(1.99 * multiplier, NEGLIGIBLE * 0.99)
+        if multiplier < 1:
+            goal = min(goal, 1 - 2.0**-20)
+        norms = self._norms(located, (multiplier + goal) / 2)
+        bound = stability.multiplier_bound(located, norms)
+        if bound > goal and min(tolerances) > TOLERANCES[-1]:
+            raise NotProved(f"the multiplier bound {bound:.3g} is above {goal:.3g}")
+        if multiplier < 1:
+            rate = ((1 + multiplier ** (1 / self.period)) / 2) ** self.period
+            return ProvedOrbit(located, norms, bound, stability.basin(located, self._norms(located, rate)))
+        split, frames = self.splitting, frames_of(self.splitting.directions)
+        cone = cycle_norms(located.steps, split.rates, split.fastest_rest / split.rest_rate, frames)
+        return ProvedOrbit(located, norms, bound, stability.instability(located, frames, cone), frames, cone)
+
+    def proved(self, undecided: bool = True) -> ProvedOrbit:
+        """The best that can be proved. Stability may stay open only if `undecided` allows it."""
+        try:
+            with self.job.workers.bar("Proving", None):
+                return coarsest(self.job, lambda tolerance: self.decided([tolerance] * self.period))
+        except NotProved:
+            if not undecided:
+                raise
+        located = self._located([TOLERANCES[-1]] * self.period)
+        norms = self._norms(located, max(1.5 * self.multiplier, NEGLIGIBLE))
+        return ProvedOrbit(located, norms, stability.multiplier_bound(located, norms), claims.Undecided())

@@ -1,0 +1,93 @@
+"""`certify fate`."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
+from prover.arithmetic.balls import ball, balls, length
+from prover.certify.cycles import Cycle, coarsest
+from prover.certify.job import Job, Points
+from prover.certify.saving import Saver
+from prover.errors import BadInput, NotProved
+from prover.maps.protocol import Map
+from prover.model.problem import Problem
+from prover.search.orbits import STEPS, find_cycle, trajectory
+from prover.statements.dynamics import FateFacts
+from prover.statements.result import Result
+from prover.theorems.fate import arrival
+from prover.theorems.steps import Step
+from witnesses import claims
+from witnesses.archive import Archive
+from witnesses.base import MAX_STEPS
+from witnesses.numbers import Array, Dyadic
+
+
+def _images(job: Job, x: Array) -> Iterator[Array]:
+    for _ in range(MAX_STEPS):
+        yield (x := job.workers.submit(job.map.value, x).result())
+
+
+def _transient(job: Job, start: Array, phases: list[Step], radii: list[Dyadic]) -> tuple[list[Array], int]:
+    """The states before the first image that is well inside a basin ball, and that ball's phase."""
+    centers = [start]
+    for image in job.workers.track("Following the trajectory", _images(job, start)):
+        distances = [length(balls(image) - step.center) for step in phases]
+        for phase, (distance, radius) in enumerate(zip(distances, radii, strict=True)):
+            if 2 * distance < ball(radius):
+                return centers, phase
+        if len(centers) > STEPS and all(distance > 2.0**-6 for distance in distances):
+            break
+        centers.append(image)
+    raise NotProved(
+        f"the trajectory is not inside a basin ball after {len(centers)} steps; try a later start"
+    )
+
+
+def certify_fate(
+    problem: Problem | Map,
+    *,
+    start: Points | None = None,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> Result[FateFacts]:
+    """Prove that a start converges to an attracting orbit, with the token at every step on the way.
+
+    `start` is one state, as an array or a file, read exactly; by default it is the map's own.
+    The other arguments are those of `certify_orbit`.
+    """
+    job = Job(problem, executor, progress)
+    first, *others = [job.map.start] if start is None else job.states(start, "start")
+    if others:
+        raise BadInput(f"start: expected one state, not {len(others) + 1}")
+
+    def prove() -> Archive:
+        job.prepare()
+        states = job.workers.track("Searching", trajectory(job.map.step, first))
+        orbit = Cycle(job, find_cycle(job.map.step, states)).proved(undecided=False)
+        basin, phases = orbit.stability, orbit.located.steps
+        if not isinstance(basin, claims.Attracting):
+            raise NotProved("the orbit that the start reaches in float64 does not attract")
+        job.require_tokens(orbit.models, "phase")
+        centers, phase = _transient(job, Array.of_floats(first), phases, basin.radii)
+        savers = [Saver(model) for model in job.local_models(centers)]
+
+        def attempt(tolerance: float) -> tuple[list[Step], list[float]]:
+            # The last steps follow the orbit, and can share its Jacobians.
+            near = [phases[(phase + t - len(savers)) % len(phases)] for t in range(len(savers))]
+            steps = [saver.step(16 * tolerance, like) for saver, like in zip(savers, near, strict=True)]
+            return steps, arrival(steps, phases[phase], ball(basin.radii[phase]))
+
+        steps, rates = coarsest(job, attempt)
+        models = [step.record for step in steps]
+        job.require_tokens(models, "step")
+        claim = claims.Fate(
+            orbit=orbit.claim(job, len(models)),
+            fixed_start=start is None and job.setting is not None,
+            models=list(range(len(models))),
+            rates=[Dyadic.of(rate) for rate in rates],
+            phase=phase,
+            text=job.text(models),
+            cycle_text=job.text(orbit.models[phase:] + orbit.models[:phase]),
+        )
+        return job.archive(models + orbit.models, claim)
+
+    return job.run(prove)

@@ -1,0 +1,159 @@
+"""What every prover shares: the map, its workers, exact centers, and the way to a result."""
+
+import importlib.metadata
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any
+
+import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
+
+from prover.arithmetic.balls import balls, midpoints, point, precise
+from prover.arithmetic.platform import blas_build, check_platform
+from prover.enclosure.prefix import stored_prefix
+from prover.enclosure.weights import weight_norms
+from prover.errors import BadInput, NotProved
+from prover.local import LocalModel
+from prover.maps.language import LanguageMap
+from prover.maps.protocol import Map
+from prover.model.problem import Problem
+from prover.model.setting import Setting, resolve
+from prover.model.vectors import read_array
+from prover.search.shooting import Solver, residuals_of
+from prover.statements.result import Result
+from prover.workers import Workers, local_processes
+from witnesses import claims
+from witnesses.archive import VERSION, Archive, Claim
+from witnesses.numbers import Array
+from witnesses.subjects import Custom
+
+Points = np.ndarray | Sequence[Any] | str | os.PathLike[str]  # states, or a file that holds them
+
+SMALL_MODEL = 10**6  # weights; below this, starting a process costs more than it saves
+MAX_COORDINATE = 1e100
+MAX_ROWS = 300
+
+
+def memory_needs(setting: Setting) -> tuple[int, int]:
+    """Estimated peak bytes of the search, and of each worker."""
+    network, subject = setting.network, setting.subject
+    matrices = [network.embedding, network.output.weight, *(dense.weight for dense in network.denses())]
+    distinct = {id(matrix): matrix for matrix in matrices}.values()
+    jacobians = (len(network.blocks) + 24) * 8 * (subject.window * network.width) ** 2
+    slices = sum(matrix.size * (2 if matrix.dtype.name == "bfloat16" else 6) for matrix in matrices)
+    balls = 200 * len(subject.token_ids) * (network.layers + 40) * network.width
+    return sum(8 * matrix.size for matrix in distinct), slices + jacobians + balls
+
+
+def workers_for(setting: Setting, executor: Executor | None, progress: bool) -> Workers:
+    """As many processes as the cores and the memory allow. Refuses a model that cannot fit."""
+    search, worker = memory_needs(setting)
+    memory = psutil.virtual_memory().total
+    if (needed := search + (0 if executor else worker)) > memory:
+        raise BadInput(
+            f"this problem needs about {needed / 1e9:.1f} GB of memory; the machine has {memory / 1e9:.1f} GB"
+        )
+    if executor is None and search > 8 * SMALL_MODEL:
+        executor = local_processes(int(0.8 * memory - search) // worker)
+    return Workers(executor, progress)
+
+
+def _discard(function: Callable[[Setting], object], setting: Setting) -> None:
+    function(setting)
+
+
+class Job:
+    """One proof in progress."""
+
+    def __init__(self, problem: Problem | Map, executor: Executor | None, progress: bool) -> None:
+        self.map: Map = LanguageMap(resolve(problem)) if isinstance(problem, Problem) else problem
+        self.setting = self.map.setting if isinstance(self.map, LanguageMap) else None
+        self.workers = (
+            workers_for(self.setting, executor, progress) if self.setting else Workers(executor, progress)
+        )
+        self.dimension = len(self.map.start)
+        self._preparation: list[Future[None]] = []
+
+    def states(self, given: Points, what: str) -> np.ndarray:
+        """The user's states as rows of finite floats."""
+        try:
+            array = (
+                read_array(os.fspath(given))
+                if isinstance(given, str | os.PathLike)
+                else np.array(given, float)
+            )
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"{what}: {error}") from error
+        window = self.setting.subject.window if self.setting else 1
+        if array.shape[-2:] == (window, self.dimension // window):
+            array = array.reshape(*array.shape[:-2], self.dimension)
+        array = np.atleast_2d(array)
+        if array.ndim != 2 or array.shape[1] != self.dimension or not 0 < len(array) <= MAX_ROWS:
+            raise BadInput(
+                f"{what}: expected 1 to {MAX_ROWS} rows of {self.dimension} numbers, not shape {array.shape}"
+            )
+        if not np.abs(array).max() < MAX_COORDINATE:
+            raise BadInput(f"{what}: an entry is NaN, infinite or beyond {MAX_COORDINATE:g}")
+        return array
+
+    def prepare(self) -> None:
+        """Start on the prefix and the weights' norms, which then overlap with the search."""
+        if self.setting:
+            tasks = stored_prefix, weight_norms
+            self._preparation = [self.workers.submit(_discard, task, self.setting) for task in tasks]
+
+    def await_preparation(self) -> None:
+        if self._preparation:
+            self.workers.gather("Enclosing the prefix", self._preparation)
+            self._preparation = []
+
+    def local_models(self, centers: Sequence[Array]) -> list[LocalModel]:
+        self.await_preparation()
+        return self.workers.map("Local models", self.map.local_model, centers)
+
+    def sharpened(self, centers: Sequence[Array], solve: Solver, closed: bool = True) -> list[Array]:
+        """One Newton step on a chain, with its residuals taken beyond float64."""
+        self.await_preparation()
+        values = self.workers.map("Refining the centers", self.map.value, centers)
+        exact, images = (np.array([balls(array) for array in arrays]) for arrays in (centers, values))
+        states = midpoints(exact)
+        delta = solve(states, self.map.step(states), midpoints(residuals_of(exact, images, closed)))
+        return [point(row) for row in exact + balls(delta)]
+
+    def text(self, models: Sequence[claims.LocalModel]) -> str | None:
+        token_ids = [model.token.id for model in models if model.token]
+        return self.setting.decode(token_ids) if self.setting and len(token_ids) == len(models) else None
+
+    def require_tokens(self, models: Sequence[claims.LocalModel], place: str) -> None:
+        """A theorem about a language model's output needs a leading token at every step."""
+        for index, model in enumerate(models):
+            if self.setting and model.token is None:
+                raise NotProved(
+                    f"at {place} {index} no token is proved to lead: the two largest logits are tied or "
+                    "too close; try slightly different parameters"
+                )
+
+    def archive(self, models: Sequence[claims.LocalModel], claim: Claim) -> Archive:
+        versions = [
+            f"{name} {importlib.metadata.version(name)}" for name in ("orbitproof", "python-flint", "numpy")
+        ]
+        subject = self.setting.subject if self.setting else Custom(self.map.name)
+        return Archive(VERSION, subject, list(models), claim, ", ".join([*versions, blas_build()]))
+
+    def run(self, prove: Callable[[], Archive]) -> Result[Any]:
+        """The result of `prove`, at the working precision and with one BLAS thread beside the workers."""
+        try:
+            with threadpool_limits(1 if self.workers.executor else None):
+                check_platform()
+                return Result(precise(prove)())
+        except NotProved as failure:
+            return Result(None, str(failure))
+        finally:
+            for future in self._preparation:
+                future.cancel()
+
+
+def exact_points(states: np.ndarray) -> list[Array]:
+    return [point(balls(state)) for state in states]

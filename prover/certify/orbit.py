@@ -1,0 +1,75 @@
+"""`certify orbit`."""
+
+import itertools
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
+import numpy as np
+
+from prover.arithmetic.balls import require
+from prover.certify.cycles import Cycle
+from prover.certify.job import Job, Points
+from prover.errors import BadInput
+from prover.maps.protocol import Map
+from prover.model.problem import Problem
+from prover.search.orbits import STEPS, find_cycle, refine_cycle, trajectory
+from prover.statements.dynamics import OrbitsFacts
+from prover.statements.result import Result
+from prover.theorems.orbits import distinct
+from witnesses import claims
+from witnesses.archive import Archive
+
+MAX_PERIOD = STEPS // 2
+MAX_ORBITS = 64
+
+
+def check_period(period: int | None, given: Sequence[np.ndarray]) -> None:
+    if period is not None and not 0 < period <= MAX_PERIOD:
+        raise BadInput(f"the period must be from 1 to {MAX_PERIOD}, not {period}")
+    for states in given:
+        if period not in (None, len(states)):
+            raise BadInput(f"the period is given as {period}, but the centers have {len(states)} rows")
+
+
+def certify_orbit(
+    problem: Problem | Map,
+    *,
+    period: int | None = None,
+    centers: Sequence[Points] = (),
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> Result[OrbitsFacts]:
+    """Prove a periodic orbit: existence, local uniqueness, primitive period, stability and tokens.
+
+    Without `centers`, the orbit is the one on which the map's start settles. Each item of `centers`
+    is an array or a file with one row for each phase of an orbit, which may be rough and may be
+    unstable; several orbits are also proved to differ. Local models are computed on `executor`, by
+    default on local processes. Raises BadInput; a failed proof is a result with a `reason`.
+    """
+    job = Job(problem, executor, progress)
+    if not isinstance(centers, list | tuple) or len(centers) > MAX_ORBITS:
+        raise BadInput(f"centers must be a list of at most {MAX_ORBITS} arrays or files, one for each orbit")
+    given = [job.states(item, "centers") for item in centers]
+    check_period(period, given)
+
+    def prove() -> Archive:
+        job.prepare()
+        step = job.map.step
+        cycles = [refine_cycle(step, states) for states in given] or [
+            find_cycle(step, job.workers.track("Searching", trajectory(step, job.map.start)), period)
+        ]
+        orbits = [Cycle(job, states).proved() for states in cycles]
+        for (i, first), (j, second) in itertools.combinations(enumerate(orbits, 1), 2):
+            require(
+                distinct(first.located, second.located),
+                f"orbits {i} and {j} are not proved to differ: their centers lead to the same orbit",
+            )
+        models: list[claims.LocalModel] = []
+        records = []
+        for orbit in orbits:
+            job.require_tokens(orbit.models, "phase")
+            records.append(orbit.claim(job, len(models)))
+            models += orbit.models
+        return job.archive(models, claims.Orbits(records))
+
+    return job.run(prove)

@@ -1,0 +1,79 @@
+"""From a local model to the smaller one that an archive holds, with the slack of docs/format.md."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from flint import arb
+
+from prover.arithmetic.balls import ceiling, floor, require
+from prover.arithmetic.matrices import Matrix
+from prover.local import LocalModel
+from prover.theorems.steps import Step, matrix_of
+from witnesses import claims
+from witnesses.numbers import Array, Dyadic
+
+SMALL_DIMENSION = 64  # up to here, a Jacobian costs too little to be worth truncating
+
+
+def quantized(x: np.ndarray, spacing: float) -> Array:
+    """x on a grid of at most `spacing`, with at most 50 bits to an entry."""
+    grid = max(math.frexp(spacing)[1] - 1, math.frexp(np.abs(x).max(initial=0))[1] - 50)
+    return Array.of(np.rint(np.ldexp(x, -grid)).astype(np.int64), grid)
+
+
+class Saver:
+    """Saves one local model, at whichever tolerance a theorem turns out to need."""
+
+    def __init__(self, model: LocalModel) -> None:
+        numbers = np.array([model.radius, model.value_error, model.jacobian_error, model.growth])
+        require(
+            bool(np.isfinite(model.jacobian).all() and np.isfinite(numbers).all() and numbers.min() >= 0),
+            "a local model holds a negative bound or a number that is not finite",
+        )
+        self.model = model
+
+    @cached_property
+    def _svd(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return np.linalg.svd(self.model.jacobian)
+
+    def _factors(self, tolerance: float) -> tuple[Array, Array]:
+        left, singular, right = self._svd
+        if len(singular) <= SMALL_DIMENSION:
+            tolerance = 0
+        tolerance = max(tolerance, self.model.jacobian_error, 2.0**-60)
+        roots = np.sqrt(singular[singular > tolerance])
+        spacing = tolerance / (2 * math.sqrt(len(singular) * max(singular[0], tolerance)))
+        return quantized(left[:, : len(roots)] * roots, spacing), quantized(
+            right[: len(roots)].T * roots, spacing
+        )
+
+    def _left_out(self, left: Array, right: Array) -> Matrix:
+        return Matrix(self.model.jacobian) - matrix_of(left) @ matrix_of(right).T
+
+    def step(self, tolerance: float, near: Step | None = None) -> Step:
+        """The model with its Jacobian cut to about `tolerance`. If the factors of `near` do as well,
+        they are shared, and the archive holds them once."""
+        model = self.model
+        factors = (near.record.left, near.record.right) if near else self._factors(tolerance)
+        left_out = self._left_out(*factors).norm(2)
+        if near and not left_out < max(tolerance, float(near.record.jacobian_error)):
+            return self.step(tolerance)
+        margin = floor(arb(model.margin) - 2.0**-19)
+        return Step(
+            claims.LocalModel(
+                center=model.center,
+                radius=Dyadic.of(floor(arb(model.radius) / 2)),
+                value=model.value,
+                value_error=Dyadic.of(ceiling(16 * arb(model.value_error) + 2.0**-80)),
+                carry=Dyadic.of(model.carry),
+                shift=model.shift,
+                left=factors[0],
+                right=factors[1],
+                jacobian_error=Dyadic.of(ceiling(16 * arb(model.jacobian_error) + left_out * 1.125)),
+                growth=Dyadic.of(ceiling(2 * arb(model.growth))),
+                token=claims.Token(model.token, Dyadic.of(margin))
+                if model.token is not None and margin > 0
+                else None,
+            )
+        )

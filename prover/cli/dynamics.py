@@ -1,0 +1,34 @@
+"""`certify orbit`, `certify fate` and `certify chaos`."""
+
+from typing import Any
+
+import click
+
+import prover
+from prover.cli.options import FILE, proof_options
+
+
+@click.command()
+@proof_options
+@click.option("--period", type=int, help="The primitive period to prove.")
+@click.option("--centers", type=FILE, multiple=True, help="Rough states, one row a phase. May repeat.")
+def orbit(**options: Any) -> Any:
+    """Prove a periodic orbit, its stability and its tokens."""
+    return prover.certify_orbit(progress=True, **options)
+
+
+@click.command()
+@proof_options
+@click.option("--start", type=FILE, help="A state to start from, in place of the fixed start.")
+def fate(**options: Any) -> Any:
+    """Prove where a start ends up, and every token on the way."""
+    return prover.certify_fate(progress=True, **options)
+
+
+@click.command()
+@proof_options
+@click.option("--period", type=int, help="The period of the saddle to look for.")
+@click.option("--centers", type=FILE, help="Rough states of a saddle orbit, one row a phase.")
+def chaos(**options: Any) -> Any:
+    """Prove a horseshoe and a lower bound on the entropy."""
+    return prover.certify_chaos(progress=True, **options)

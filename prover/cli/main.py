@@ -1,0 +1,42 @@
+"""The command tree. Commands import what is slow only when they run."""
+
+from typing import Any
+
+import click
+
+from prover.cli import cache, dynamics, show, steer
+from prover.errors import BadInput
+from witnesses.display import printable
+
+
+class _Refusing(click.Group):
+    """Bad input ends in one line and exit status 2."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BadInput, OSError) as error:
+            click.echo(f"error: {printable(str(error))}", err=True)
+            ctx.exit(2)
+
+
+@click.group(cls=_Refusing)
+@click.version_option(package_name="orbitproof")
+def main() -> None:
+    """Prove and audit theorems about a language model that is fed its own output.
+
+    Exit status: 0 proved or passed, 1 not proved or rejected, 2 bad input.
+    """
+
+
+@main.group()
+def certify() -> None:
+    """Prove a theorem and write its archive."""
+
+
+certify.add_command(dynamics.orbit)
+certify.add_command(dynamics.fate)
+certify.add_command(dynamics.chaos)
+main.add_command(show.show)
+main.add_command(steer.steer)
+main.add_command(cache.cache)

@@ -1,0 +1,104 @@
+"""Options and output that the commands share."""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import click
+
+import prover
+from prover.errors import BadInput
+from witnesses.display import printable
+
+Command = Callable[..., Any]
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+_OVERRIDES: dict[str, tuple[type, str]] = {
+    "model": (str, "A hub name or a folder."),
+    "system": (str, "The system message."),
+    "user": (str, "The user message."),
+    "temperature": (float, "T."),
+    "log10_temperature": (float, "log10 of T."),
+    "alpha": (float, "The strength of the first steering vector."),
+}
+
+
+def problem_options(command: Command) -> Command:
+    """The PROBLEM argument and the options that override it. The command receives a `problem`."""
+
+    @functools.wraps(command)
+    def loaded(problem: Path | None, **options: Any) -> Any:
+        overrides = {name: options.pop(name) for name in _OVERRIDES}
+        return command(problem=prover.Problem.load(problem, **overrides), **options)
+
+    for name, (kind, text) in reversed(_OVERRIDES.items()):
+        loaded = click.option(f"--{name.replace('_', '-')}", type=kind, help=text)(loaded)
+    return click.argument("problem", type=FILE, required=False)(loaded)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse before the work, rather than after it."""
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise BadInput(f"cannot write {path}: {path.parent} is not a folder that can be written to")
+
+
+@contextlib.contextmanager
+def cluster(address: str | None) -> Iterator[Executor | None]:
+    """The executor of the Dask scheduler at `address`, if one is given."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+
+        client = Client(address, timeout=10, set_as_default=False)
+    except ImportError as error:
+        raise BadInput('--scheduler needs Dask: install the "cluster" extra') from error
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot reach the scheduler at {address}: {error}") from error
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def scheduler_option(command: Command) -> Command:
+    """--scheduler. The command receives an `executor`, which is None for local processes."""
+
+    @click.option("--scheduler", metavar="ADDRESS", help="Spread the work over this Dask cluster.")
+    @functools.wraps(command)
+    def connected(scheduler: str | None, **options: Any) -> Any:
+        with cluster(scheduler) as executor:
+            return command(executor=executor, **options)
+
+    return connected
+
+
+def proof_options(command: Command) -> Command:
+    """Make a certify command of a function from (problem, executor, …) to a result."""
+
+    @problem_options
+    @click.option("-o", "--output", type=FILE, required=True, help="The archive to write.")
+    @json_option
+    @scheduler_option
+    @functools.wraps(command)
+    def reported(output: Path, as_json: bool, **options: Any) -> None:
+        check_writable(output)
+        result = command(**options)
+        if result.archive:
+            result.save(output)
+        if as_json:
+            click.echo(json.dumps(result.json()))
+        else:
+            click.echo("proved" if result.proved else f"not proved: {printable(result.reason)}")
+            if result.archive:
+                click.echo(f"{result.words()}\nThe theorem is about the exact real-number map.")
+                click.echo(f"Archive: {printable(str(output))}")
+        click.get_current_context().exit(0 if result.proved else 1)
+
+    return reported

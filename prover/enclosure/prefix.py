@@ -1,0 +1,104 @@
+"""The prefix's keys and values as narrow balls, computed once and cached."""
+
+import functools
+
+import msgspec
+import numpy as np
+from flint import arb, ctx
+
+from prover.arithmetic.balls import PRECISION, balls, floor_integers, magnitude, objects, power, require
+from prover.cache import cached
+from prover.enclosure.values import Balls
+from prover.model.forward import Forward, KeysValues
+from prover.model.network import Network
+from prover.model.setting import Setting
+from witnesses.numbers import Array
+from witnesses.subjects import LanguageModel
+
+ACCURACY = 104  # every key and value is known within 2^-ACCURACY
+LOSS_PER_BLOCK = 12  # bits; a first guess, which decides the time and nothing else
+GUARD = 24
+MAX_BITS = 2**14
+
+
+class Widened(Exception):
+    """The balls grew too wide. `bits` is a starting precision that should do."""
+
+    def __init__(self, bits: int) -> None:
+        self.bits = bits
+
+
+def radius_exponent(x: np.ndarray) -> int:
+    """An exponent e with every radius at most 2^e."""
+    total = sum(map(arb.rad, x.flat), power(-2 * MAX_BITS)).upper()
+    require(total.is_finite(), "a value is not finite")
+    mantissa, exponent = total.man_exp()
+    return int(exponent) + mantissa.bit_length()
+
+
+def enclose_text(
+    network: Network, subject: LanguageModel, blocks: int | None = None
+) -> tuple[list[KeysValues], np.ndarray]:
+    """Run the subject's tokens through the first `blocks` blocks, to an accuracy of 2^-ACCURACY.
+
+    Returns each layer's keys and values, and the last residual. Balls lose some bits in every
+    block, so the precision starts high and falls with the accuracy that is left.
+    """
+    blocks = len(network.blocks) if blocks is None else blocks
+    bits = ACCURACY + 2 * GUARD + LOSS_PER_BLOCK * blocks
+    while True:
+        require(bits <= MAX_BITS, f"the prefix needs more than {MAX_BITS} bits of precision")
+        try:
+            return _enclose_text(network, subject, blocks, bits)
+        except Widened as widened:
+            bits = widened.bits
+
+
+def _enclose_text(
+    network: Network, subject: LanguageModel, blocks: int, bits: int
+) -> tuple[list[KeysValues], np.ndarray]:
+    with ctx.workprec(bits):
+        forward = Forward(Balls(), network, subject)
+        h = forward.enter(forward.prefix())
+        for index in range(blocks):
+            h = forward.block(index, h)
+            parts = (h, *forward.ops.seen[index // 2]) if index % 2 == 0 else (h,)
+            accuracy = -max(map(radius_exponent, parts))
+            if accuracy < ACCURACY + 1:
+                raise Widened(ACCURACY + 2 * GUARD + (bits - accuracy) * blocks // (index + 1))
+            ctx.prec = max(PRECISION, min(ctx.prec, accuracy + magnitude(h) + GUARD))
+        return list(forward.ops.seen.values()), h
+
+
+def identity(subject: LanguageModel) -> LanguageModel:
+    """The subject without what only says where its numbers came from."""
+    replace = msgspec.structs.replace
+    checkpoint, adapter = (
+        source and replace(source, place="hub", name="", revision=None)
+        for source in (subject.checkpoint, subject.adapter)
+    )
+    return replace(subject, checkpoint=checkpoint, adapter=adapter, prompt=None)
+
+
+def stored_prefix(setting: Setting) -> list[Array]:
+    """For each layer, exact keys and values that are within 2^-ACCURACY of the true ones."""
+
+    def compute() -> list[Array]:
+        past, _ = enclose_text(setting.network, setting.subject, len(setting.network.blocks) - 1)
+        grid = -ACCURACY - 1
+        return [Array.of(objects(floor_integers(x, grid), x.shape), grid) for x in map(np.stack, past)]
+
+    subject = identity(setting.subject)
+    key = "prefix", subject.checkpoint, subject.adapter, subject.token_ids, subject.steering, subject.blend
+    return cached(key, list[Array], compute)
+
+
+@functools.lru_cache(maxsize=1)
+def _as_balls(layers: tuple[Array, ...]) -> list[KeysValues]:
+    error = arb(0, (1, -ACCURACY))
+    return [(keys, values) for keys, values in (balls(layer) + error for layer in layers)]
+
+
+def past(setting: Setting) -> list[KeysValues]:
+    """Balls that hold the prefix's keys and values."""
+    return _as_balls(tuple(stored_prefix(setting)))

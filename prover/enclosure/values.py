@@ -1,0 +1,47 @@
+"""The network's operations on Arb balls."""
+
+import numpy as np
+from flint import arb
+
+from prover.arithmetic.balls import as_array, as_matrix, ball, balls
+from prover.arithmetic.exact import ExactWeights
+from prover.model.forward import Values
+from prover.model.stored import PerMatrix
+from witnesses.numbers import Array, Dyadic
+
+_sliced = PerMatrix(ExactWeights)
+_sliced_transpose = PerMatrix(lambda weight: ExactWeights(weight.T))
+
+
+class Balls(Values):
+    """Every result holds the exact one, for all points of the operands."""
+
+    def number(self, x: float | Dyadic) -> arb:
+        return ball(x) if isinstance(x, Dyadic) else arb(x)
+
+    def constant(self, array: np.ndarray | Array) -> np.ndarray:
+        return balls(array)
+
+    def pi(self) -> arb:
+        return arb.pi()
+
+    def clamp(self, x: arb) -> arb:
+        return x.max(0).min(1)
+
+    def product(self, weight: np.ndarray, x: np.ndarray, transposed: bool = False) -> np.ndarray:
+        weights = (_sliced_transpose if transposed else _sliced)(weight)
+        return weights.apply(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
+
+    def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.ndim == 2:
+            return as_array(as_matrix(a) * as_matrix(b))
+        if b.ndim < a.ndim:  # one right factor for a whole batch
+            rows = np.moveaxis(a, 0, -3)
+            product = self.matmul(rows.reshape(*rows.shape[:-3], -1, a.shape[-1]), b)
+            return np.moveaxis(product.reshape(*rows.shape[:-1], -1), -3, 0)
+        return np.stack([self.matmul(left, right) for left, right in zip(a, b, strict=True)])
+
+    def softmax(self, scores: np.ndarray, visible: np.ndarray | None = None) -> np.ndarray:
+        weights = np.full(scores.shape, arb(0), object)  # Arb's exponents do not overflow
+        np.exp(scores, out=weights, where=True if visible is None else visible)
+        return weights * (1 / weights.sum(axis=-1, keepdims=True))

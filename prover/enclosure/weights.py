@@ -1,0 +1,29 @@
+"""The linear part of a dense layer as a matrix ball, and bounds on its norm."""
+
+from prover.arithmetic.balls import ceiling, precise
+from prover.arithmetic.matrices import Matrix
+from prover.cache import cached
+from prover.enclosure.prefix import identity
+from prover.enclosure.values import Balls
+from prover.model.network import Dense
+from prover.model.setting import Setting
+
+
+def linear_part(dense: Dense, rows: slice = slice(None)) -> Matrix:
+    """(weight + update) · diag(gain), or some of its rows."""
+    matrix = Matrix(dense.weight[rows].astype(float))
+    if update := dense.update:
+        low_rank = Matrix(update.up[rows].astype(float)) @ Matrix(update.down.astype(float))
+        matrix = matrix + low_rank * Balls().update_scale(update)
+    return matrix.scale_columns(dense.before.gain) if dense.before else matrix
+
+
+@precise
+def weight_norms(setting: Setting) -> dict[str, float]:
+    """An upper bound on the 2-norm of the linear part of each dense layer of the blocks."""
+
+    def compute() -> dict[str, float]:
+        return {dense.name: ceiling(linear_part(dense).norm(1)) for dense in setting.network.denses()}
+
+    subject = identity(setting.subject)
+    return cached(("norms", subject.checkpoint, subject.adapter), dict[str, float], compute)

@@ -1,0 +1,72 @@
+"""A small map given by a Python formula."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from flint import arb, arb_series
+
+from prover.arithmetic.balls import balls, ceiling, length, objects, point, precise
+from prover.arithmetic.matrices import Matrix
+from prover.errors import BadInput, NotProved
+from prover.local import LocalModel
+from witnesses.numbers import Array
+
+
+class FormulaMap:
+    """The map (x₁, …, x_D) ↦ formula(x₁, …, x_D), where the formula returns D numbers.
+
+    The formula may use + − * /, integer powers, and numpy's exp, log, sqrt, sin and cos. It is run on
+    floats for the search and on Arb power series for the proof. Its constants are the floats that
+    Python makes of them, read exactly. Local models hold within `radius`.
+    """
+
+    def __init__(
+        self,
+        formula: Callable[..., Sequence[Any]],
+        start: Sequence[float],
+        name: str,
+        radius: float = 2.0**-8,
+    ) -> None:
+        self.formula, self.start, self.name, self.radius = formula, np.array(start, float), name, radius
+        if self.start.ndim != 1 or not np.isfinite(self.start).all() or not 0 < radius < np.inf:
+            raise BadInput("a formula needs a list of finite numbers as its start, and a positive radius")
+        if np.shape(formula(*self.start)) != self.start.shape:
+            raise BadInput(f"the formula must return a list of {len(self.start)} numbers, like its start")
+
+    def step(self, x: np.ndarray) -> np.ndarray:
+        return np.stack(np.broadcast_arrays(x[:, 0], *self.formula(*x.T))[1:], axis=1)
+
+    def _coefficient(self, base: np.ndarray, direction: np.ndarray, order: int) -> np.ndarray:
+        """The coefficient of t^order in F(base + t · direction)."""
+        inputs = [arb_series([x, v], prec=order + 1) for x, v in zip(base, direction, strict=True)]
+        try:
+            outputs = [arb_series([], prec=order + 1) + y for y in self.formula(*inputs)]
+        except (ValueError, ZeroDivisionError) as error:
+            raise NotProved(
+                f"the formula is not smooth near a center ({error}); try a smaller radius"
+            ) from error
+        if any(y.prec <= order for y in outputs):
+            raise NotProved("the formula divides by zero at a center")
+        return objects((y[order] for y in outputs), base.shape)
+
+    @precise
+    def value(self, center: Array) -> Array:
+        c = balls(center)
+        return point(self._coefficient(c, c, 0))
+
+    @precise
+    def local_model(self, center: Array) -> LocalModel:
+        c, value = balls(center), self.value(center)
+        jacobian = Matrix.of(np.stack([self._coefficient(c, unit, 1) for unit in balls(np.eye(len(c)))], 1))
+        # The boxes hold the validity ball and every unit direction, so this bounds ‖D²F‖ / 2 there.
+        half_bend = self._coefficient(c + arb(0, self.radius), np.full(len(c), arb(0, 1)), 2)
+        return LocalModel(
+            center=center,
+            radius=self.radius,
+            value=value,
+            value_error=ceiling(length(self._coefficient(c, c, 0) - balls(value))),
+            jacobian=jacobian.mid,
+            jacobian_error=ceiling(jacobian.rad),
+            growth=ceiling(2 * length(half_bend)),
+        )

@@ -1,0 +1,46 @@
+"""A language model fed its own output, as a map."""
+
+from functools import cached_property
+
+import numpy as np
+
+from prover.cache import cached
+from prover.enclosure import chain
+from prover.enclosure.prefix import identity
+from prover.local import LocalModel
+from prover.model.setting import Setting
+from prover.search.floats import FloatMap
+from witnesses.numbers import Array
+
+
+class LanguageMap:
+    """The map of a problem. It pickles as its setting alone, so workers load their own weights."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    def __reduce__(self) -> tuple[type, tuple[Setting]]:
+        return LanguageMap, (self.setting,)
+
+    @cached_property
+    def floats(self) -> FloatMap:
+        return FloatMap(self.setting)
+
+    @property
+    def name(self) -> str:
+        return self.setting.subject.checkpoint.name
+
+    @property
+    def start(self) -> np.ndarray:
+        return self.floats.start
+
+    def step(self, x: np.ndarray) -> np.ndarray:
+        return self.floats.step(x)
+
+    def value(self, center: Array) -> Array:
+        key = "value", identity(self.setting.subject), center
+        return cached(key, Array, lambda: chain.approximate_value(self.setting, center))
+
+    def local_model(self, center: Array) -> LocalModel:
+        key = "local model", identity(self.setting.subject), center
+        return cached(key, LocalModel, lambda: chain.local_model(self.setting, center))

@@ -1,0 +1,71 @@
+"""The feedback map in float64."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from prover.model.forward import Forward, KeysValues, Values, fixed_start
+from prover.model.setting import Setting
+from prover.model.stored import PerMatrix
+from witnesses.numbers import Array, Dyadic
+
+widened = PerMatrix(lambda weight: weight.astype(float))
+
+
+class Floats(Values):
+    def number(self, x: float | Dyadic) -> float:
+        return float(x)
+
+    def constant(self, array: np.ndarray | Array) -> np.ndarray:
+        return array.floats() if isinstance(array, Array) else array.astype(float)
+
+    def pi(self) -> float:
+        return math.pi
+
+    def clamp(self, x: float) -> float:
+        return min(max(x, 0.0), 1.0)
+
+    def product(self, weight: np.ndarray, x: np.ndarray, transposed: bool = False) -> np.ndarray:
+        matrix = widened(weight)
+        return (x.reshape(-1, x.shape[-1]) @ (matrix if transposed else matrix.T)).reshape(*x.shape[:-1], -1)
+
+    def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a @ b
+
+    def softmax(self, scores: np.ndarray, visible: np.ndarray | None = None) -> np.ndarray:
+        if visible is not None:
+            scores = np.where(visible, scores, -np.inf)
+        weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+
+class FloatMap:
+    """F on flat states, with any leading batch axes."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.network, self.subject = setting.network, setting.subject
+        self.start = fixed_start(self.network, self.subject)
+
+    @cached_property
+    def past(self) -> list[KeysValues]:
+        forward = Forward(Floats(), self.network, self.subject)
+        with np.errstate(over="ignore"):
+            for _ in forward.residuals(forward.prefix()):
+                pass
+        return list(forward.ops.seen.values())
+
+    @cached_property
+    def forward(self) -> Forward:
+        return Forward(Floats(self.past), self.network, self.subject)
+
+    def _positions(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(*x.shape[:-1], self.subject.window, -1)
+
+    @np.errstate(over="ignore")
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return self.forward.last_logits(self._positions(x))[..., 0, :]
+
+    @np.errstate(over="ignore")
+    def step(self, x: np.ndarray) -> np.ndarray:
+        return self.forward.step(self._positions(x)).reshape(x.shape)

@@ -1,0 +1,129 @@
+"""Finding the periodic orbit on which a trajectory settles."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from prover.errors import NotProved
+from prover.search.shooting import FloatStep, cycle_solver, newton, push, scale
+
+STEPS = 600
+MAX_PERIOD = 32
+PASSED_PERIOD = 12  # the longest unstable cycle that is looked for unasked
+PASSES = 24  # near returns that are tried
+RETURN = 1e-8  # a state has returned when it is this close, relative to max(1, ‖x‖)
+
+
+def trajectory(step: FloatStep, x: np.ndarray, steps: int = STEPS) -> Iterator[np.ndarray]:
+    """The start and its next `steps` images."""
+    yield x
+    for _ in range(steps):
+        with np.errstate(all="ignore"):
+            x = step(x[None])[0]
+        if not np.abs(x).max() < 1e100:
+            raise NotProved("the trajectory escapes to infinity; try another start")
+        yield x
+
+
+def returns(states: list[np.ndarray], longest: int) -> np.ndarray:
+    """Entry q − 1 is the relative distance of the last state from the one q steps before."""
+    return np.linalg.norm(np.array(states[-2 : -longest - 2 : -1]) - states[-1], axis=1) / scale(states[-1])
+
+
+def settle(states: Iterable[np.ndarray], longest: int = MAX_PERIOD) -> tuple[list[np.ndarray], int | None]:
+    """The states up to the first return, and its period; or all of them, and None."""
+    seen: list[np.ndarray] = []
+    for x in states:
+        seen.append(x)
+        if len(seen) > 1 and (close := returns(seen, longest) < RETURN).any():
+            return seen, int(close.argmax()) + 1
+    return seen, None
+
+
+def refine_cycle(step: FloatStep, cycle: np.ndarray) -> np.ndarray:
+    refined = newton(step, cycle_solver(step), cycle)
+    if refined is None:
+        raise NotProved(
+            f"Newton's method finds no orbit of period {len(cycle)} near the centers; "
+            "check the period and the parameters, or give better centers"
+        )
+    return refined
+
+
+def shortest(cycle: np.ndarray) -> np.ndarray:
+    """One turn of a refined cycle that may go round several times."""
+    same = np.linalg.norm(cycle - cycle[0], axis=1) < RETURN * scale(cycle)
+    return cycle[: next((q for q in range(1, len(cycle)) if same[q] and len(cycle) % q == 0), len(cycle))]
+
+
+def _attracts(step: FloatStep, cycle: np.ndarray) -> bool:
+    """A rough power iteration, to tell slow settling from a passage near a saddle."""
+    images, growth = step(cycle), []
+    vector = np.random.default_rng(0).normal(size=(1, cycle.shape[1]))
+    for _ in range(12):
+        for x, image in zip(cycle, images, strict=True):
+            vector = push(step, x, image, vector)
+        growth.append(np.linalg.norm(vector))
+        vector /= growth[-1] or 1
+    return bool(np.prod(growth[6:]) < 1)
+
+
+def limit_cycle(step: FloatStep, seen: list[np.ndarray], period: int | None) -> np.ndarray | None:
+    """The cycle that the states have reached, or are slowly closing in on. Phase 0 is that of time 0."""
+
+    def last(count: int) -> np.ndarray:
+        return np.roll(seen[-count:], len(seen), axis=0)
+
+    if period:
+        return shortest(refine_cycle(step, last(period)))
+    close = returns(seen, MAX_PERIOD) < 1e-3
+    for q in np.flatnonzero(close)[:3] + 1:
+        cycle = newton(step, cycle_solver(step), last(q))
+        if cycle is not None and _attracts(step, cycle):
+            return shortest(cycle)
+    return None
+
+
+def passed_cycles(step: FloatStep, seen: list[np.ndarray], period: int | None) -> Iterator[np.ndarray]:
+    """Distinct cycles that the states pass near, of `period` or else short and close ones first."""
+    states, near = np.array(seen), []
+    for q in [period] if period else range(1, min(PASSED_PERIOD + 1, len(states))):
+        gaps = np.linalg.norm(states[q:] - states[:-q], axis=1)
+        near += [(gaps[t] * 2.0 ** (2 * q + rank), t, q) for rank, t in enumerate(np.argsort(gaps)[:PASSES])]
+    found: list[np.ndarray] = []
+    for _, t, q in sorted(near)[:PASSES]:
+        if any(_distance(states[t : t + q], cycle) < 0.02 * scale(cycle) for cycle in found):
+            continue
+        if (cycle := newton(step, cycle_solver(step), states[t : t + q])) is not None and not any(
+            _distance(cycle, other) < 1e-6 * scale(cycle) for other in found
+        ):
+            found.append(shortest(cycle))
+            if len(found[-1]) == (period or len(found[-1])):
+                yield found[-1]
+
+
+def _distance(states: np.ndarray, cycle: np.ndarray) -> float:
+    """How far the states stray from the cycle."""
+    return float(np.linalg.norm(states[:, None] - cycle, axis=2).min(axis=1).max())
+
+
+def find_cycle(step: FloatStep, states: Iterable[np.ndarray], period: int | None = None) -> np.ndarray:
+    """The cycle on which the trajectory settles. If there is none, one of `period` that it passes."""
+    seen, found = settle(states, max(MAX_PERIOD, period or 0))
+    cycle = limit_cycle(step, seen, found)
+    if cycle is None and period:
+        cycle = next(passed_cycles(step, seen, period), None)
+        if cycle is None:
+            raise NotProved(f"the trajectory passes no orbit of period {period}; give --centers")
+    if cycle is None:
+        raise NotProved(
+            f"the trajectory does not settle on a period of at most {MAX_PERIOD} in {len(seen) - 1} steps, "
+            "so it may be chaotic; give --centers or --period, or try `certify chaos`"
+        )
+    if period and len(cycle) != period:
+        kind = "wrong" if period % len(cycle) else "not primitive"
+        raise NotProved(
+            f"period {period} is {kind}: the search finds an orbit of period {len(cycle)}; "
+            "ask for that, or give --centers"
+        )
+    return cycle

@@ -1,0 +1,58 @@
+"""The hypotheses of a theorem in words: which map it is about."""
+
+from witnesses.display import printable, quoted
+from witnesses.numbers import Dyadic
+from witnesses.subjects import Chat, Custom, LanguageModel, Source, Subject
+
+
+def exactly(number: Dyadic) -> str:
+    """The shortest decimal whose nearest binary64 is the number, or else its mantissa and exponent."""
+    if abs(number.exponent) < 900 and number.fraction == float(number):
+        return repr(float(number))
+    return f"{number.mantissa}·2^{number.exponent}"
+
+
+def _source(label: str, source: Source) -> list[str]:
+    revision = f" at {source.revision}" if source.revision else ""
+    hashes = [f"    sha256 {digest}  {name}" for name, digest in sorted(source.files.items())]
+    return [f"  {label}: {printable(source.name)}{revision}", *hashes]
+
+
+def _prompt(subject: LanguageModel) -> list[str]:
+    prompt = subject.prompt
+    if isinstance(prompt, Chat):
+        system = [] if prompt.system is None else [f"  system: {quoted(prompt.system)}"]
+        return [*system, f"  user: {quoted(prompt.user)}"]
+    return [f"  text: {quoted(prompt.text)}"] if prompt else []
+
+
+def hypotheses(subject: Subject) -> list[str]:
+    if isinstance(subject, Custom):
+        return [
+            f"F is the map {quoted(subject.name)}, and any other that satisfies the archive's local models."
+        ]
+    lines = [
+        "F is the exact real-number map of these constants, not a floating-point run of it.",
+        "Each decimal below stands for its nearest binary64.",
+        *_source("model", subject.checkpoint),
+        *(_source("adapter", subject.adapter) if subject.adapter else []),
+        *_prompt(subject),
+        f"  prefix: {len(subject.token_ids)} tokens {subject.token_ids}",
+        f"  {'log10 T' if subject.temperature_scale == 'log10' else 'T'} = {exactly(subject.temperature)}",
+    ]
+    for steering in subject.steering:
+        lines.append(
+            f"  steering after layer {steering.layer}: alpha = {exactly(steering.alpha)}, "
+            f"the archive's vector {steering.vector.digest[:16]}"
+        )
+    if subject.logit_bias:
+        lines.append(f"  logit bias: the archive's vector {subject.logit_bias.digest[:16]}")
+    if subject.memory.mantissa:
+        lines.append(f"  memory = {exactly(subject.memory)}")
+    if subject.window > 1:
+        lines.append(f"  window = {subject.window}")
+    if blend := subject.blend:
+        lines.append(
+            f"  blend at position {blend.position}: token {blend.token_id}, weight {exactly(blend.weight)}"
+        )
+    return lines

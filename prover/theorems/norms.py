@@ -1,0 +1,81 @@
+"""Adapted norms along a chain and around a cycle (Lemmas 4 and 5)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from flint import arb
+
+from prover.arithmetic.balls import ceiling, require
+from prover.arithmetic.forms import Form
+from prover.arithmetic.matrices import Matrix
+from prover.errors import NotProved
+from prover.theorems.frames import SLACK, Frame
+from prover.theorems.steps import Step
+from witnesses import claims
+from witnesses.base import MAX_STEPS
+from witnesses.numbers import Dyadic
+
+
+def pull_back(step: Step, following: Form, rate: float, frame: Frame | None = None) -> Form:
+    """Q = Πᵀ (I + AᵀQ′A / θ²) Π."""
+    rest = following.pulled(step.jacobian.times) * (1 / (arb(rate) * rate))
+    if frame is None:
+        return Form.above(rest, arb(1))
+    rest = frame.project(frame.project(rest).T)
+    base = frame.project(frame.project(Matrix(np.eye(step.dimension))).T)
+    projector = frame.exits.size * frame.readers.size
+    return Form(Form.above(base + rest, arb(0)).matrix, (projector * projector + rest.size).sqrt().upper())
+
+
+def sweep(
+    steps: Sequence[Step], rates: Sequence[float], last: Form, frames: Sequence[Frame] = ()
+) -> list[Form]:
+    """The forms of Lemma 4 at positions 0 to n, ending with `last`."""
+    forms = [last]
+    for t in reversed(range(len(steps))):
+        forms.append(pull_back(steps[t], forms[-1], rates[t], frames[t] if frames else None))
+    return forms[::-1]
+
+
+def lipschitz(rate: float, gain: arb, error: arb) -> arb:
+    """q(δ) of Lemma 4."""
+    return (arb(rate) * rate + gain * gain * error * error).upper().sqrt().upper()
+
+
+@dataclass(frozen=True)
+class CycleNorms:
+    """Bounds on the periodic forms of Lemma 5, at positions 0 to p."""
+
+    rates: Sequence[float]
+    forms: list[Form]
+    record: claims.Norms
+
+    def gain(self, t: int) -> arb:
+        return self.forms[t].gain * SLACK
+
+
+def cycle_norms(
+    steps: Sequence[Step], rates: Sequence[float], decay: float, frames: Sequence[Frame] = ()
+) -> CycleNorms:
+    """Lemma 5. `decay` estimates the spectral radius over ∏ θ, and only decides when to stop."""
+    pace = -math.log(min(max(decay, 0.1), 1 - 1e-9))
+    most = min(MAX_STEPS // len(steps), 4 + math.ceil(20 / pace))
+    require(most * pace > 4, "the leading multiplier is too close to the rate for the sweep's limit")
+    top = 2.0**9
+    while top < 2.0**30:
+        form, settled = Form.round(steps[0].dimension, arb(top)), 0
+        for sweeps in range(1, most + 1):
+            forms = sweep(steps, rates, form, frames)
+            change, form = abs(ceiling(forms[0].gain / form.gain) - 1), forms[0]
+            require(form.gain < 2.0**100, "the adapted norm diverges")
+            settled = settled + 1 if change < min(pace, 1) / 16 else 0
+            if settled >= (1 if decay < 0.1 else 2) or sweeps == most:
+                break
+        if form.gain * SLACK <= top:
+            record = claims.Norms([Dyadic.of(rate) for rate in rates], Dyadic.of(top), sweeps)
+            return CycleNorms(rates, [*forms[:-1], form], record)
+        require(settled > 0, "the adapted norm does not settle")
+        top = ceiling(4 * form.gain)
+    raise NotProved("the adapted norm exceeds 2^30")

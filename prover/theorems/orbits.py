@@ -1,0 +1,84 @@
+"""Existence, uniqueness and period of a periodic orbit (Lemmas 10 and 11)."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+from flint import arb, fmpz
+
+from prover.arithmetic.balls import ceiling, floor, require, shown
+from prover.arithmetic.forms import Form
+from prover.arithmetic.matrices import Matrix
+from prover.theorems.frames import SLACK
+from prover.theorems.norms import sweep
+from prover.theorems.steps import Step, with_next
+
+
+@dataclass(frozen=True)
+class Located:
+    """The only orbit within `radius` of the steps' centers. It lies within `offset` of them."""
+
+    steps: list[Step]
+    radius: float
+    offset: float
+
+
+def _inverse_gains(steps: list[Step]) -> list[arb]:
+    """The g_j of Lemma 10: ‖𝓛⁻¹u‖ ≤ Σ g_j ‖u_j‖."""
+    dimension = steps[0].dimension
+    identity = monodromy = inverse = Matrix(np.eye(dimension))
+    for step in reversed(steps):
+        monodromy = step.jacobian.times(Matrix(monodromy.mid))
+    with contextlib.suppress(np.linalg.LinAlgError):  # any matrix is sound; a bad one fails below
+        inverse = Matrix(np.linalg.inv(identity.mid - monodromy.mid))
+
+    forms = sweep(steps, [1.0] * len(steps), Form.round(dimension, arb(0)))
+    suffix, mismatch, gains = inverse, arb(0), []
+    for j in reversed(range(len(steps))):
+        gains.append(forms[0].norm(suffix) + forms[j + 1].gain)
+        product = steps[j].jacobian.times(suffix)
+        suffix, mismatch = Matrix(product.mid), mismatch + product.rad
+    epsilon = forms[0].gain * (mismatch + (identity - inverse + suffix).size)
+    require(epsilon < 1, f"I − M is not proved invertible (ε = {shown(epsilon)}): a multiplier is near 1")
+    return [gain * SLACK / (1 - epsilon) for gain in reversed(gains)]
+
+
+def krawczyk(steps: list[Step]) -> Located:
+    """Lemma 10, on the largest comfortable radius: Y + Z·r < r."""
+    gains = _inverse_gains(steps)
+
+    def contraction(r: float) -> arb:
+        return sum(g * step.error(arb(r)) for g, step in zip(gains, steps, strict=True))
+
+    y = sum(g * a.gap(b) for g, (a, b) in zip(gains, with_next(steps), strict=True))
+    least = contraction(0)
+    require(least < 1, f"Krawczyk's Z = {shown(least)} is not below 1: a multiplier is near 1")
+    growth = sum(g * step.growth for g, step in zip(gains, steps, strict=True)) + 2.0**-500
+    radius = min(floor((1 - least) / (2 * growth)), *(floor(step.radius) for step in steps))
+    z = contraction(radius)
+    offset = ceiling(y / (1 - z))
+    require(
+        y + z * radius < radius and offset <= radius,
+        f"Krawczyk's Y + Z·r < r fails with Y = {shown(y)}, Z = {shown(z)}, r = {radius:.3g}: "
+        "the centers are not close to an orbit of this period",
+    )
+    return Located(steps, radius, offset)
+
+
+def primitive(orbit: Located) -> None:
+    """Lemma 11: no shorter period."""
+    period = len(orbit.steps)
+    for prime, _ in fmpz(period).factor():
+        shorter = period // int(prime)
+        require(
+            orbit.steps[0].apart(orbit.steps[shorter], 2 * arb(orbit.offset)),
+            f"period {period} is not primitive: phases 0 and {shorter} are not apart; try period {shorter}",
+        )
+
+
+def distinct(first: Located, second: Located) -> bool:
+    """Lemma 11: whether two primitive orbits are proved to differ."""
+    distance = arb(first.offset) + second.offset
+    return len(first.steps) != len(second.steps) or all(
+        first.steps[0].apart(step, distance) for step in second.steps
+    )

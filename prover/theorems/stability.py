@@ -1,0 +1,71 @@
+"""Multipliers, basins and instability of a located orbit (Lemmas 12, 13 and 15)."""
+
+import math
+from collections.abc import Sequence
+
+from flint import arb
+
+from prover.arithmetic.balls import ceiling, floor, require, shown
+from prover.errors import NotProved
+from prover.theorems.frames import Frame, Passage
+from prover.theorems.norms import CycleNorms, lipschitz
+from prover.theorems.orbits import Located
+from prover.theorems.steps import with_next
+from witnesses.claims import Attracting, Unstable
+from witnesses.numbers import Dyadic
+
+
+def _factors(orbit: Located, norms: CycleNorms, r: float) -> list[arb]:
+    return [
+        lipschitz(norms.rates[t], norms.gain(t + 1), step.error(arb(r))) for t, step in enumerate(orbit.steps)
+    ]
+
+
+def multiplier_bound(orbit: Located, norms: CycleNorms) -> float:
+    """Lemma 12: an upper bound on the spectral radius of the monodromy."""
+    return ceiling(math.prod(_factors(orbit, norms, orbit.offset)))
+
+
+def basin(orbit: Located, norms: CycleNorms) -> Attracting:
+    """Lemma 13, on nearly the largest size s with q_t·s + κ·gap_t ≤ s at every phase."""
+    gaps = [norms.gain(t + 1) * a.gap(b) for t, (a, b) in enumerate(with_next(orbit.steps))]
+    gains = [norms.gain(t) for t in range(len(gaps))]
+    size = min(floor(step.radius) for step in orbit.steps)
+    while size > 0 and all(gain * orbit.offset <= size for gain in gains):
+        factors = _factors(orbit, norms, size)
+        contraction = ceiling(math.prod(factors))
+        if contraction < 1 and all(q * size + gap <= size for q, gap in zip(factors, gaps, strict=True)):
+            radii = [Dyadic.of(floor(size / gain)) for gain in gains]
+            return Attracting(norms.record, Dyadic.of(size), Dyadic.of(contraction), radii)
+        size *= 7 / 8
+    raise NotProved("no ball about the orbit is proved to contract: q·s + κ·gap ≤ s fails for every s")
+
+
+def cycle_passages(orbit: Located, frames: Sequence[Frame], norms: CycleNorms) -> list[Passage]:
+    return [
+        Passage.of(step, frames[t], frames[(t + 1) % len(frames)], norms.forms[t + 1])
+        for t, step in enumerate(orbit.steps)
+    ]
+
+
+def instability(orbit: Located, frames: Sequence[Frame], norms: CycleNorms) -> Unstable:
+    """Lemma 15: a cone that the monodromy keeps and stretches."""
+    passages = cycle_passages(orbit, frames, norms)
+    apertures = [2.0**-40]
+    for _ in range(256):
+        stretch = arb(1)
+        for step, rate, p in zip(orbit.steps, norms.rates, passages, strict=True):
+            a = arb(apertures[-1])
+            blur = step.error(arb(orbit.offset)) * (p.exit + a)
+            g = p.stretch - p.leak * a - p.reader * blur
+            require(g > 0, f"the cone's growth g = {shown(g)} is not positive")
+            apertures.append(ceiling((p.tilt + rate * a + p.gain * blur) / g))
+            stretch *= g
+        if apertures[-1] <= apertures[0]:
+            require(stretch > 1 + 2.0**-40, f"the cone is stretched by {shown(stretch)}, not by more than 1")
+            sizes = [Dyadic.of(a) for a in apertures[:-1]]
+            return Unstable(
+                [frame.record for frame in frames], norms.record, sizes, Dyadic.of(floor(stretch))
+            )
+        apertures = [apertures[-1] * 1.125]
+    raise NotProved("no cone about the exit directions is proved invariant")

@@ -1,0 +1,74 @@
+"""A saved local model as balls. The theorems read what the archive will hold, and nothing else."""
+
+import numpy as np
+from flint import arb
+
+from prover.arithmetic.balls import UNIT, ball, balls, length, require, shown
+from prover.arithmetic.matrices import Matrix, frobenius
+from witnesses.claims import LocalModel
+from witnesses.numbers import Array
+
+
+def matrix_of(array: Array) -> Matrix:
+    mid = array.floats()
+    return Matrix(mid, UNIT * frobenius(mid))
+
+
+class SavedJacobian:
+    """A = carry · I + (1 − carry) · S + left · rightᵀ, applied without forming it."""
+
+    def __init__(self, left: Array, right: Array, carry: arb, shift: int) -> None:
+        self.left, self.right, self.carry, self.shift = matrix_of(left), matrix_of(right), carry, shift
+
+    def times(self, x: Matrix) -> Matrix:
+        """X · A."""
+        return self._with_structure((x @ self.left) @ self.right.T, x, self.shift)
+
+    def apply(self, x: Matrix) -> Matrix:
+        """A · X."""
+        return self._with_structure((x.T @ self.right) @ self.left.T, x.T, -self.shift).T
+
+    def _with_structure(self, product: Matrix, x: Matrix, shift: int) -> Matrix:
+        if not self.carry.is_zero():
+            product = product + x * self.carry
+        if shift:
+            moved = np.roll(x.mid, shift, axis=1)
+            moved[:, slice(shift) if shift > 0 else slice(shift, None)] = 0
+            product = product + Matrix(moved, x.rad) * (1 - self.carry)
+        return product
+
+
+class Step:
+    """Lemma 6."""
+
+    def __init__(self, record: LocalModel) -> None:
+        self.record = record
+        self.center, self.value = balls(record.center), balls(record.value)
+        self.radius, self.growth = ball(record.radius), ball(record.growth)
+        self.jacobian = SavedJacobian(record.left, record.right, ball(record.carry), record.shift)
+
+    @property
+    def dimension(self) -> int:
+        return len(self.center)
+
+    def error(self, r: arb) -> arb:
+        """δ(r), for r ≤ R."""
+        require(r <= self.radius, f"radius {shown(r)} exceeds a validity radius of {shown(self.radius)}")
+        return ball(self.record.jacobian_error) + self.growth * r
+
+    def remainder(self, r: arb) -> arb:
+        """n(r), for r ≤ R."""
+        return ball(self.record.value_error) + (self.error(r) - self.growth * r / 2) * r
+
+    def gap(self, following: "Step") -> arb:
+        return length(self.value - following.center) + ball(self.record.value_error)
+
+    def apart(self, other: "Step", distance: arb) -> bool:
+        """Whether the centers are certainly more than `distance` apart."""
+        difference = self.center - other.center
+        return bool((difference * difference).sum() > distance * distance)
+
+
+def with_next(steps: list[Step]) -> list[tuple[Step, Step]]:
+    """Each step of a cycle with the one after it."""
+    return list(zip(steps, steps[1:] + steps[:1], strict=True))
