@@ -7,7 +7,7 @@ from audits.checkpoint.architectures import read_network
 from audits.checkpoint.sources import check_hashes, checkpoint_files, locate
 from audits.checkpoint.tokenizer import check_texts
 from audits.claims.evidence import Evidence, Local
-from audits.enclosure.constants import BITS, block_norms, longest_output_row
+from audits.enclosure.constants import BITS, block_norms
 from audits.enclosure.rebuild import Shared, confirm
 from audits.failures import Rejected, Unavailable, require, within
 from audits.network.forward import Network
@@ -66,4 +66,4 @@ def prepare(network: Network, workers: Workers) -> Shared:
     with within("the prefix"):
         prefix = compute_prefix(network, BITS, workers)
     norms = workers.run(block_norms, [(block,) for block in network.blocks], "weight norms")
-    return Shared(network, prefix, norms, longest_output_row(network))
+    return Shared(network, prefix, norms)

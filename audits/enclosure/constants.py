@@ -9,7 +9,6 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import COARSE, FINE, Matrix
 from audits.arithmetic.weights import as_matrix
 from audits.enclosure.curves import Projection
-from audits.network.forward import Network
 from audits.network.layers import Attention, Block, Linear, Norm
 
 BITS = 176  # after the point, of nodes and of vectors of bounds
@@ -69,10 +68,3 @@ def block_norms(block: Block) -> AttentionNorms | MlpNorms:
         )
     down = weights(body.down, COARSE).sharp_norm(SQUARINGS)
     return MlpNorms(projection(body.gate), projection(body.up) if body.up else None, down)
-
-
-def longest_output_row(network: Network) -> mpq:
-    """At least max ‖Z_j‖."""
-    final = gain(network.final_norm)
-    parts = (as_matrix(network.output.read(rows)) * final for rows in network.vocabulary_slices())
-    return max(Balls.row_norms(part, BITS).upper() for part in parts)

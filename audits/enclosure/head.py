@@ -13,8 +13,8 @@ from audits.enclosure.curves import CONSTANT, Curve, averaged
 from audits.network.forward import ROWS, HeadTrace, Network
 
 
-def derive(network: Network, trace: HeadTrace, r: mpq, bits: int) -> tuple[Matrix, Curve]:
-    """Σ p_j (E_j − o)(Z_j − Z̄)ᵀ / T with the gain left out of Z, and the curve with it."""
+def derive(network: Network, trace: HeadTrace, r: mpq, bits: int) -> tuple[Matrix, Curve, mpq]:
+    """Σ p_j (E_j − o)(Z_j − Z̄)ᵀ / T with the gain left out of Z; with it, the curve and max ‖Z_j − Z̄‖."""
     p, tied = trace.weights[0], network.output == network.embedding
     mean_output = (trace.out if tied else network.average(network.output, trace.weights)).matrix()
     final, coldness = gain(network.final_norm).at(COARSE), network.coldness(BITS)
@@ -31,9 +31,9 @@ def derive(network: Network, trace: HeadTrace, r: mpq, bits: int) -> tuple[Matri
         jacobian += ((values * p[rows].matrix().T).T @ outputs).at(FINE)
         distances.append(Balls.row_norms(values, BITS))
         gradients.append(Balls.row_norms(outputs.at(COARSE) * final, BITS))
-    slopes, flat = Balls.join(gradients) * coldness, Balls.of(0, BITS)
-    curve = averaged(p[order], slopes, flat, Balls.join(distances), CONSTANT, len(order) - 1, r)
-    return jacobian.at(bits) * coldness.matrix(), curve
+    slopes, flat = Balls.join(gradients), Balls.of(0, BITS)
+    curve = averaged(p[order], slopes * coldness, flat, Balls.join(distances), CONSTANT, len(order) - 1, r)
+    return jacobian.at(bits) * coldness.matrix(), curve, slopes.upper()
 
 
 def _batches(p: Balls, order: np.ndarray, bits: int) -> Iterator[tuple[np.ndarray, int]]:

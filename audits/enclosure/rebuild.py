@@ -27,7 +27,6 @@ class Shared:
     network: Network
     prefix: Prefix
     norms: Sequence[AttentionNorms | MlpNorms]
-    longest_output_row: mpq
 
 
 class Chain(NamedTuple):
@@ -36,7 +35,7 @@ class Chain(NamedTuple):
     roundings: list[mpq]  # π_k
     product: Matrix  # P_n
     head: HeadTrace
-    final_slope: mpq
+    logit_slope: mpq
 
 
 class Rebuilt(NamedTuple):
@@ -48,7 +47,7 @@ class Rebuilt(NamedTuple):
     jacobian_error: mpq
     growth: mpq
     head: HeadTrace
-    logit_drift: mpq  # the most that a logit moves on the ball
+    logit_drift: mpq  # the most that a centered logit moves on the ball
 
 
 class Refuted(Rejected):
@@ -85,7 +84,7 @@ def _compare(model: Local, shared: Shared, bits: int) -> None:
 def rebuild(shared: Shared, center: Balls, radius: mpq, bits: int) -> Rebuilt:
     """Lemma 7, on the ball of `radius` about a point of `center`."""
     network = shared.network
-    stages, sizes, roundings, product, head, final_slope = _chain(shared, center, radius, bits)
+    stages, sizes, roundings, product, head, logit_slope = _chain(shared, center, radius, bits)
     omega = max(sizes[-1] / 64, power(-20))
     kappas = _kappas(stages, sizes, omega)
     reaches = [B * size for size in sizes]
@@ -108,7 +107,7 @@ def rebuild(shared: Shared, center: Balls, radius: mpq, bits: int) -> Rebuilt:
         jacobian_error=(1 - memory) * rho,
         growth=(1 - memory) * growth,
         head=head,
-        logit_drift=final_slope * reaches[-2] * (radius + epsilon) * shared.longest_output_row,
+        logit_drift=logit_slope * reaches[-2] * (radius + epsilon),
     )
 
 
@@ -134,9 +133,9 @@ def _chain(shared: Shared, center: Balls, radius: mpq, bits: int) -> Chain:
         node = trace.out.center
     with within("the head"):
         head = network.head(node)
-        stage, final_slope = head_stage(network, head, reach * sizes[-1], bits)
+        stage, logit_slope = head_stage(network, head, reach * sizes[-1], bits)
     extend(stage)
-    return Chain(stages, sizes, roundings, product, head, final_slope)
+    return Chain(stages, sizes, roundings, product, head, logit_slope)
 
 
 def _kappas(stages: list[Stage], sizes: list[mpq], omega: mpq) -> list[mpq]:

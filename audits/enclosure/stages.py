@@ -45,9 +45,9 @@ def block_stage(
 
 
 def head_stage(network: Network, trace: HeadTrace, radius: mpq, bits: int) -> tuple[Stage, mpq]:
-    """The last stage, and the slope α_n of the final norm."""
+    """The last stage, and α_n max ‖Z_j − Z̄‖, which bounds the slope of every centered logit."""
     entry = normalized(INPUT, trace.norm, radius)
-    matrix, curve = head.derive(network, trace, entry.slope * radius, bits)
+    matrix, curve, longest_row = head.derive(network, trace, entry.slope * radius, bits)
     unseen = Matrix.zeros(network.hidden, network.hidden * (network.subject.window - 1))
     jacobian = Matrix.blocks([[unseen, pulled(matrix, network.final_norm, trace.norm, 0)]])
-    return Stage(jacobian, trace.out.spread(), curve.after(entry).bend, radius), entry.slope
+    return Stage(jacobian, trace.out.spread(), curve.after(entry).bend, radius), entry.slope * longest_row

@@ -98,7 +98,7 @@ class Network:
         return moved + (state - moved) * exact(self.subject.memory)
 
     def step(self, state: Balls, prefix: Prefix) -> Balls:
-        """F(state). Without nodes in between, about 16 bits of accuracy are lost in each layer."""
+        """F(state). Without nodes in between, about 30 bits of accuracy are lost in each layer."""
         h = self.state_inputs(state)
         for block, past in zip(self.blocks, prefix, strict=True):
             h = block(h, past).out

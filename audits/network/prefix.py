@@ -9,18 +9,18 @@ from audits.network.layers import Block, Cache
 from audits.workers import Workers
 
 ACCURACY = 120  # bits after the point, of every key and value
-LOSS_PER_LAYER = 20  # a first guess, doubled until it suffices
+LOSS_PER_LAYER = 29  # bits: a first guess, raised by half until it suffices
 GUARD = 16  # bits kept below the largest radius
 CHUNK = 32  # the most tokens in one task
 
 
 def compute_prefix(network: Network, bits: int, workers: Workers) -> Prefix:
     """Each block's cache, at `bits` bits. Ends with a rejection once exp refuses the precision."""
-    loss = LOSS_PER_LAYER * (len(network.blocks) // 2 + 1)
+    loss = LOSS_PER_LAYER * (len(network.blocks) // 2)
     while True:
         with contextlib.suppress(Imprecise):
             return _wavefront(network, network.prefix_inputs(bits + loss), bits, workers)
-        loss *= 2
+        loss += loss // 2
 
 
 def _wavefront(network: Network, inputs: Balls, bits: int, workers: Workers) -> Prefix:
