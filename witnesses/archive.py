@@ -14,6 +14,7 @@ import msgspec
 from witnesses.atomic import replacing
 from witnesses.base import Digest, Record, Text
 from witnesses.claims import Chaos, Fate, LocalModel, Orbits
+from witnesses.forecasts import Reach, Tipping
 from witnesses.numbers import MAX_WIDTH, Array, Exponent
 from witnesses.subjects import Subject
 
@@ -23,7 +24,7 @@ MAX_BYTES = 2**29  # of the file, of its members unpacked, and of its arrays cou
 MAX_MANIFEST_BYTES = 2**24
 MAX_MEMBERS = 2**16
 
-Claim = Orbits | Fate | Chaos
+Claim = Orbits | Fate | Chaos | Tipping | Reach
 
 
 class ArchiveError(ValueError):
