@@ -1,9 +1,10 @@
 """The `audit` and `basin` commands."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,6 +13,7 @@ import click
 import audits
 from audits import reports
 from audits.failures import Unavailable
+from audits.workers import cluster_executor
 from witnesses.display import printable
 
 PASSED, FAILED, BAD_INPUT = 0, 1, 2
@@ -32,20 +34,29 @@ memory_option = click.option(
 @click.option("--witnesses-only", is_flag=True, help='Use no model. A pass is then only "consistent".')
 @click.option("--model", metavar="M", help="The checkpoint's folder or hub name, if not the archive's own.")
 @click.option("--adapter", metavar="A", help="The adapter's folder or hub name, if not the archive's own.")
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must see the same files."
+)
 @memory_option
 @json_option
-def audit(archives: tuple[Path, ...], max_memory: int, as_json: bool, **options: Any) -> None:
+def audit(
+    archives: tuple[Path, ...], scheduler: str | None, max_memory: int, as_json: bool, **options: Any
+) -> None:
     """Recheck archives, or every archive in a folder, down to the weights.
 
     Exit status: 0 if all pass, 1 if one is rejected, 2 if an archive or a model cannot be had.
     """
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     results = []
     try:
-        for path in [file for archive in archives for file in _files(archive)]:
-            with _progress() as progress:
-                results.append(audits.audit(path, progress=progress, max_memory=max_memory << 30, **options))
-            if not as_json:
-                _print(reports.audit_line(results[-1]))
+        paths = [file for archive in archives for file in _files(archive)]
+        with cluster_executor(scheduler) if scheduler else nullcontext() as executor:
+            options |= {"executor": executor, "max_memory": max_memory << 30}
+            for path in paths:
+                with _progress() as progress:
+                    results.append(audits.audit(path, progress=progress, **options))
+                if not as_json:
+                    _print(reports.audit_line(results[-1]))
     except Unavailable as error:
         _give_up(error)
     if as_json:

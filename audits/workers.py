@@ -1,17 +1,19 @@
 """Runs tasks in this process or on an executor, and shows their progress."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, CancelledError, Executor
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from audits.failures import Unavailable
+from audits.failures import Rejected, Unavailable
 
 Item = TypeVar("Item")
 Progress = Callable[[str, int, int], None]  # the name of a phase, the tasks done, and the tasks in all
 
-# One BLAS thread each, and a heap that keeps large temporary arrays mapped.
+# One BLAS thread each, and a heap that keeps large temporary arrays mapped and is not taken for a leak.
 WORKER_ENVIRONMENT = {
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
     **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**28)),
 }
@@ -29,8 +31,11 @@ class Workers:
         mapper = self.executor.map if self.executor else map
         try:
             results = list(self.shown(mapper(function, *zip(*tasks, strict=True)), len(tasks), name))
-        except (BrokenExecutor, CancelledError) as error:
-            raise Unavailable(f"a worker was lost ({type(error).__name__})") from error
+        except (Rejected, Unavailable):
+            raise
+        except Exception as error:  # each executor reports a lost worker by a type of its own
+            reason = str(error).strip().partition("\n")[0]
+            raise Unavailable(f"a task did not finish: {type(error).__name__}: {reason}") from error
         if len(results) != len(tasks) or any(result is None for result in results):
             raise Unavailable("a task returned no result")
         return results
@@ -50,3 +55,18 @@ def local_executor(bytes_each: int) -> Executor:
 
     count = max(1, min(loky.cpu_count(), psutil.virtual_memory().available // bytes_each))
     return loky.get_reusable_executor(count, env=WORKER_ENVIRONMENT)
+
+
+@contextmanager
+def cluster_executor(address: str) -> Iterator[Executor]:
+    """The workers of a Dask scheduler."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise Unavailable("--scheduler needs Dask: pip install 'orbitproof[cluster]'") from error
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise Unavailable(f"no Dask scheduler answers at {address}: {error}") from error
+    with client:
+        yield client.get_executor(pure=False)

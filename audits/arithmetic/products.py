@@ -58,8 +58,7 @@ def _limbs(integers: np.ndarray, size: int, count: int) -> list[Term]:
 
 def _checked_products(lefts: list[Term], rights: list[Term]) -> list[Term]:
     """All products of a left and a right limb. Each must pass uᵀ(AB)v = (uᵀA)(Bv) modulo 2^64."""
-    random = np.random.default_rng()
-    u, v = (random.integers(2**63, size=n) | 1 for n in (lefts[0][0].shape[0], rights[0][0].shape[1]))
+    u, v = (_random.integers(2**63, size=n) | 1 for n in (lefts[0][0].shape[0], rights[0][0].shape[1]))
     columns = [(b.astype(np.float64), np.einsum("ij,j", b, v), shift) for b, shift in rights]
     terms = []
     for a, a_shift in lefts:
@@ -73,3 +72,4 @@ def _checked_products(lefts: list[Term], rights: list[Term]) -> list[Term]:
 
 
 _blas = np.matmul
+_random = np.random.default_rng()
