@@ -1,0 +1,37 @@
+"""Subjects and networks for tests that need no archive."""
+
+from msgspec.structs import replace
+
+from audits.checkpoint.architectures import read_network
+from tests.fixtures import cases
+from witnesses.numbers import Array, Dyadic
+from witnesses.subjects import Blend, LanguageModel, Source, Steering
+
+PLAIN = LanguageModel(
+    checkpoint=Source("folder", ".", None, {}),
+    adapter=None,
+    prompt=None,
+    token_ids=cases.PREFIX,
+    temperature_scale="plain",
+    temperature=Dyadic.of(0.7),
+    steering=[],
+    logit_bias=None,
+    memory=Dyadic.of(0),
+    window=1,
+    blend=None,
+)
+
+
+def network(folder, adapter=None, **changes):
+    return read_network(replace(PLAIN, **changes), folder, adapter)
+
+
+def every_variant():
+    given = cases.VARIANTS
+    return {
+        "steering": [Steering(layer, Dyadic.of(a), Array.of_floats(v)) for layer, a, v in given["steering"]],
+        "logit_bias": Array.of_floats(given["logit_bias"]),
+        "memory": Dyadic.of(given["memory"]),
+        "window": given["window"],
+        "blend": Blend(**given["blend"] | {"weight": Dyadic.of(given["blend"]["weight"])}),
+    }

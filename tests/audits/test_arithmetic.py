@@ -1,0 +1,221 @@
+"""Every enclosure holds the exact result, at precisions low enough for a lost unit to show, and is tight."""
+
+import operator
+import pickle
+import random
+
+import mpmath
+import numpy as np
+import pytest
+from gmpy2 import mpq, mpz
+
+from audits.arithmetic import elementary, products, rationals
+from audits.arithmetic.balls import Balls, Imprecise
+from audits.arithmetic.matrices import FINE, NORMAL, Matrix
+from audits.arithmetic.rationals import power
+from audits.arithmetic.weights import as_matrix, as_rationals, transform
+from audits.failures import Rejected, Unavailable
+
+SEEDS = range(25)
+
+
+def integers(rng, shape, bits):
+    flat = [mpz(rng.randint(-(2**bits), 2**bits)) for _ in range(int(np.prod(shape)))]
+    return np.array(flat, object).reshape(shape)
+
+
+def ball_and_member(rng, shape, bits, size=3, spread=3):
+    """Random balls, and a member with most entries on their boundary."""
+    mid, rad = integers(rng, shape, bits + size), np.abs(integers(rng, shape, spread))
+    sides = np.array([rng.choice([-1, 1, 1, -1, mpq(1, 3)]) for _ in range(mid.size)], object).reshape(shape)
+    return Balls(mid, rad, bits), (mid + sides * rad) * power(-bits)
+
+
+def holds(balls, exact):
+    return bool((np.abs(exact * power(balls.bits) - balls.mid) <= balls.rad).all())
+
+
+def oracle(function, numbers, bits=400):
+    def one(x):
+        value = function(mpmath.mpf(int(x.numerator)) / int(x.denominator))
+        return mpq(int(mpmath.ldexp(value, bits + 100))) * power(-bits - 100)
+
+    with mpmath.workprec(bits + 500):
+        return np.frompyfunc(one, 1, 1)(np.array(numbers, object, ndmin=1))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_scalars_round_outward(seed):
+    rng = random.Random(seed)
+    x = mpq(rng.getrandbits(200) + 1, rng.getrandbits(150) + 1) * power(rng.randint(-3000, 3000))
+    close = 1 + power(-90)
+    assert x / close < rationals.down(x) <= x <= rationals.up(x) < x * close
+    assert x / close < rationals.root_below(x) ** 2 <= x <= rationals.root(x) ** 2 < x * close
+    y = mpq(rng.getrandbits(20), 2 ** rng.randint(16, 60))
+    assert oracle(mpmath.exp, y)[0] <= rationals.exp_above(y) <= oracle(mpmath.exp, y)[0] * mpq(1001, 1000)
+
+
+def test_comparisons_name_the_inequality_and_are_exact():
+    rationals.at_most(mpq(1), mpq(1), "a ≤ b")
+    with pytest.raises(Rejected, match="a < b fails"):
+        rationals.less(mpq(1), mpq(1), "a < b")
+    with pytest.raises(Rejected, match="a ≤ b fails"):
+        rationals.at_most(power(100_000) + 1, power(100_000), "a ≤ b")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_ball_operations(seed):
+    rng = random.Random(seed)
+    (a, x), (b, y) = (ball_and_member(rng, (2, 4, 4), rng.randint(1, 12)) for _ in range(2))
+    for operation in operator.add, operator.sub, operator.mul, operator.matmul:
+        assert holds(operation(a, b), operation(x, y))
+    assert holds(a * mpq(-7, 3) + mpq(1, 7), x * mpq(-7, 3) + mpq(1, 7))
+    assert holds(abs(-a).sum(), np.abs(x).sum(-1, keepdims=True))
+    assert holds(Balls.join([a, b], 1).at(rng.randint(0, 20)), np.concatenate([x, y], 1))
+    assert holds(pickle.loads(pickle.dumps(a)), x)
+    assert a.lower() <= x.min() and x.max() <= a.upper() and (x * x).sum() <= a.norm() ** 2
+    assert ((x - a.mid * power(-a.bits)) ** 2).sum() <= a.spread() ** 2
+    lifted, z = abs(a) + 9 * power(-a.bits), np.abs(x) + 9 * power(-a.bits)
+    assert holds(lifted.reciprocal(), 1 / z)
+    assert holds(lifted.sqrt(), oracle(mpmath.sqrt, z))
+
+
+def test_a_ball_that_reaches_zero_has_no_root_or_reciprocal():
+    ball = Balls(np.array([mpz(4)]), np.array([4], object), 8)
+    for operation in Balls.sqrt, Balls.reciprocal:
+        with pytest.raises(Imprecise):
+            operation(ball)
+
+
+@pytest.mark.parametrize("bits", [4, 9, 39, 40, 176, 1030])
+def test_elementary_functions(bits):
+    rng = random.Random(bits)
+    for size in -2, 2, 7, 13:
+        a, x = ball_and_member(rng, (20,), bits, size, spread=size % 2)
+        cos, sin = elementary.cos_sin(a)
+        cases = [
+            (elementary.exp(-abs(a)), lambda t: mpmath.exp(-abs(t))),
+            (elementary.logistic(a), lambda t: 1 / (1 + mpmath.exp(-t))),
+            (cos, mpmath.cos),
+            (sin, mpmath.sin),
+        ]
+        for result, function in cases:
+            assert holds(result, oracle(function, x, bits))
+            assert bits < 30 or result.accuracy() > bits - 16
+    a, x = ball_and_member(rng, (3, 5), bits + 8)
+    weights = oracle(mpmath.exp, x, bits)
+    assert holds(elementary.softmax(a), weights / weights.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("bits", [3, 64, 700])
+def test_constants(bits):
+    cases = [(elementary.pi(bits), oracle(lambda _: +mpmath.pi, mpq(0), bits))]
+    cases.append(
+        (elementary.nth_root(mpq(3, 7), 5, bits), oracle(lambda t: mpmath.root(t, 5), mpq(3, 7), bits))
+    )
+    for x in mpq(-0.15), mpq(0.7), mpq(-99), mpq(61, 2):
+        cases.append((elementary.power_of_ten(x, bits), oracle(lambda t: 10**t, x, bits)))
+    for result, exact in cases:
+        assert holds(result, exact) and result.accuracy() > bits - 8
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_weights_of_any_range_act_exactly(seed):
+    rng, floats = random.Random(seed), np.random.default_rng(seed)
+    shape = rng.randint(1, 6), rng.choice([1, 5, 70])
+    weights = np.ldexp(floats.normal(size=shape), floats.integers(-140, 4, shape) * (seed % 3) // 2)
+    weights = weights.astype(np.float32).astype(float) * (seed > 0)
+    a, x = ball_and_member(rng, (3, shape[1]), rng.choice([2, 12, 13, 300]), spread=rng.choice([0, 30]))
+    assert holds(transform(weights, a), x @ as_rationals(weights).T)
+    assert transform(weights, a.center).accuracy() > a.bits - 12
+    assert encloses(as_matrix(weights), as_rationals(weights))
+
+
+def test_the_largest_limbs_do_not_overflow():
+    for k in 2048, 2049:
+        weights, x = np.full((2, k), 1 - 2.0**-40), np.full((1, k), mpz(2**159 - 1), object)
+        assert holds(transform(weights, Balls.points(x, 100)), x * power(-100) @ as_rationals(weights).T)
+        for size in 21, 22, 43, 44, 58:
+            a = np.full((1, k), 1 - 2**size, np.int64)
+            terms = products.product_terms(a, size, a.T, size)
+            assert sum(int(term[0, 0]) << shift for term, shift in terms) == k * (1 - 2**size) ** 2
+
+
+def test_a_wrong_blas_product_is_noticed(monkeypatch):
+    def faulty(a, b):
+        result = a @ b
+        result[1, 2] += 2**40
+        return result
+
+    monkeypatch.setattr(products, "_blas", faulty)
+    with pytest.raises(Unavailable, match="BLAS"):
+        products.product(np.ones((3, 3), np.int64), np.ones((3, 3), np.int64))
+
+
+def middle(matrix):
+    return matrix.mid.astype(object) * power(matrix.exponent)
+
+
+def semidefinite(matrix):
+    """By exact elimination."""
+    rest = matrix + matrix.T
+    while rest.size:
+        pivot, row = rest[0, 0], rest[0, 1:]
+        if pivot < 0 or (pivot == 0 and row.any()):
+            return False
+        rest = rest[1:, 1:] - (np.outer(row, row) / pivot if pivot else 0)
+    return True
+
+
+def norm_at_most(matrix, bound):
+    return semidefinite(np.eye(matrix.shape[1], dtype=int).astype(object) * bound**2 - matrix.T @ matrix)
+
+
+def encloses(matrix, exact):
+    return matrix.shape == exact.shape and norm_at_most(exact - middle(matrix), matrix.radius)
+
+
+def matrix_and_member(rng, rows, columns):
+    bits, exponent = rng.choice([2, 5, 21, NORMAL, FINE]), rng.choice([-90, -3, 0, 40])
+    mid = integers(rng, (rows, columns), rng.choice([0, bits])) * rng.choice([0, 1, 1, 1, 1])
+    radius = rng.choice([0, 1, 9]) * power(exponent)
+    member = mid * power(exponent)
+    if member.size:
+        member[rng.randrange(rows), rng.randrange(columns)] += rng.choice([-1, 1]) * radius
+    return Matrix(mid.astype(np.int64), exponent, radius, bits), member
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_matrix_operations(seed):
+    rng = random.Random(seed)
+    m, k, n = rng.randint(1, 4), rng.randint(0, 4), rng.randint(1, 4)
+    shapes = (m, k), (k, n), (m, n), (m, n), (m, 1), (1, n), (n, n)
+    (a, x), (b, y), (c, z), (d, w), (column, u), (row, v), (square, s) = (
+        matrix_and_member(rng, *shape) for shape in shapes
+    )
+    assert encloses(a @ b, x @ y)
+    assert encloses(c - d, z - w)
+    assert encloses(c * column, z * u) and encloses(c * row, z * v) and encloses(c * mpq(-1, 3), z / -3)
+    assert encloses(Matrix.blocks([[c, column], [d, column]]), np.block([[z, u], [w, u]]))
+    assert encloses(row.repeated(m), v.repeat(m, 0)) and encloses(c.T[:1].at(2), z.T[:1])
+    assert encloses(Matrix.of(z / 7), z / 7)
+    assert norm_at_most(z, c.norm) and norm_at_most(z, c.sharp_norm(seed % 3))
+    lengths = Balls.row_norms(c, 7)
+    assert (((lengths.mid + lengths.rad) * power(-7)) ** 2 >= (z * z).sum(1)).all()
+    assert not square.ceiling().radius and semidefinite(middle(square.ceiling()) - s)
+    assert semidefinite(s - np.eye(n, dtype=int).astype(object) * square.least_eigenvalue())
+
+
+def test_matrices_are_tight():
+    floats = np.random.default_rng(0).normal(size=(40, 40))
+    matrix = as_matrix(floats).at(NORMAL)
+    assert (matrix @ matrix).radius < 2**-30
+    assert np.linalg.norm(floats, 2) < matrix.sharp_norm(3) < 1.1 * np.linalg.norm(floats, 2)
+    assert (matrix.inverse() @ matrix - Matrix.identity(40)).norm < 2**-15
+
+
+def test_an_inverse_is_enclosed_and_a_singular_matrix_has_none():
+    exact = np.array([[mpq(2), mpq(1, 3)], [mpq(5), mpq(1)]])
+    assert encloses(Matrix.of(exact).inverse(), np.array([[mpq(3), mpq(-1)], [mpq(-15), mpq(6)]]))
+    with pytest.raises(Rejected, match="inverse"):
+        Matrix(np.ones((2, 2), np.int64), 0).inverse()
