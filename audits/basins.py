@@ -1,7 +1,7 @@
 """Decides exactly whether points lie in the basin balls of an archive (Lemma 13)."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.rationals import fraction, root, root_below
-from audits.claims.evidence import squared_distance
+from audits.claims.evidence import Local, squared_distance
 from audits.failures import Rejected, Unavailable
 from audits.results import Audit, Basin, Placement
 from audits.verdicts import MAX_MEMORY, derive, load
@@ -34,7 +34,7 @@ def basin(
         return Basin(Audit(path, "rejected", str(error)), "rejected", str(error))
     checked = Audit(path, "consistent", theorem=theorem)
     balls = [
-        (index, phase, evidence.models[model].center(), mpq(radius))
+        (index, phase, evidence.models[model], mpq(radius))
         for index, orbit in enumerate(theorem.orbits)
         for phase, (model, radius) in enumerate(zip(orbit.models, orbit.basin_radii, strict=False))
     ]
@@ -42,17 +42,23 @@ def basin(
         return Basin(checked, "not proved", "the archive proves no attracting orbit")
     if points is None:
         return Basin(checked, "consistent")
-    places = [_place(point, balls) for point in _rows(points, evidence.dimension)]
+    places = list(_place(_rows(points, evidence.dimension), balls))
     outside = sum(not place.inside for place in places)
     if outside:
         return Basin(checked, "not proved", f"{outside} of {len(places)} points lie in no basin ball", places)
     return Basin(checked, "inside", None, places)
 
 
-def _place(point: np.ndarray, balls: list[tuple[int, int, np.ndarray, mpq]]) -> Placement:
-    ratio, orbit, phase, radius = min((squared_distance(point, c) / r**2, i, t, r) for i, t, c, r in balls)
-    distance = min(root(ratio), 1) if ratio <= 1 else root_below(ratio)
-    return Placement(ratio <= 1, orbit, phase, fraction(distance * radius), fraction(radius))
+def _place(rows: np.ndarray, balls: list[tuple[int, int, Local, mpq]]) -> Iterator[Placement]:
+    nearest: dict[int, tuple[mpq, int, int, mpq]] = {}
+    for orbit, phase, model, radius in balls:
+        center = model.center()
+        for index, point in enumerate(rows):
+            found = squared_distance(point, center) / radius**2, orbit, phase, radius
+            nearest[index] = min(found, nearest.get(index, found))
+    for ratio, orbit, phase, radius in nearest.values():
+        distance = min(root(ratio), 1) if ratio <= 1 else max(root_below(ratio), 1)
+        yield Placement(ratio <= 1, orbit, phase, fraction(distance * radius), fraction(radius))
 
 
 def _rows(points: Iterable[Any], dimension: int) -> np.ndarray:

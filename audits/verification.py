@@ -11,6 +11,7 @@ from audits.enclosure.constants import BITS, block_norms
 from audits.enclosure.rebuild import Shared, confirm
 from audits.failures import Rejected, Unavailable, require, within
 from audits.network.forward import Network
+from audits.network.layers import Attention
 from audits.network.prefix import compute_prefix
 from audits.subjects import ADAPTER_CONFIG, ADAPTER_WEIGHTS, check_vocabulary, has_tokenizer
 from audits.workers import Progress, Workers, local_executor
@@ -49,7 +50,7 @@ def verify(
 
     dimension = network.hidden * subject.window
     require(evidence.dimension == dimension, f"the state does not have {dimension} coordinates")
-    need = 8 * dimension**2 * (len(network.blocks) + 96)
+    need = _memory_needed(network)
     require(
         need <= evidence.memory, f"a worker may need {need >> 20} MiB; the limit is {evidence.memory >> 20}"
     )
@@ -67,3 +68,12 @@ def prepare(network: Network, workers: Workers) -> Shared:
         prefix = compute_prefix(network, BITS, workers)
     norms = workers.run(block_norms, [(block,) for block in network.blocks], "weight norms")
     return Shared(network, prefix, norms)
+
+
+def _memory_needed(network: Network) -> int:
+    """An estimate for one task: every stage's Jacobian, the widest weights' limbs, and the prefix."""
+    dimension, bodies = network.hidden * network.subject.window, [block.body for block in network.blocks]
+    widest = max(max(body.gate.weight.stored_shape) for body in bodies if not isinstance(body, Attention))
+    cached = sum(2 * body.groups * body.size for body in bodies if isinstance(body, Attention))
+    matrices = dimension**2 * (len(bodies) + 32) + 16 * widest * network.hidden
+    return 8 * matrices + 160 * cached * len(network.subject.token_ids)

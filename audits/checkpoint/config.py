@@ -121,8 +121,10 @@ def _rotating(table: dict[str, Any], kind: str) -> Config:
 def _rotary(table: dict[str, Any], size: int) -> Rotary:
     """Merge `rope_theta`, `rope_scaling` and `rope_parameters`, which must not conflict."""
     outer = {key: table[key] for key in ("rope_theta", LLAMA3_KEYS[3]) if table.get(key) is not None}
+    old, new = table.get("rope_scaling"), table.get("rope_parameters")
+    require(not old or not new or old == new, "rope_scaling and rope_parameters differ")
     merged: dict[str, Any] = {}
-    for part in outer, table.get("rope_scaling") or {}, table.get("rope_parameters") or {}:
+    for part in outer, old or new or {}:
         require(isinstance(part, dict), "the rotary parameters are not a table")
         for spelling, value in part.items():
             key = "rope_type" if spelling == "type" else spelling

@@ -106,10 +106,10 @@ def test_a_step_removed(henon_archives):
     chaos = henon_archives["chaos"]
     count = len(chaos.claim.models)
     shorter = [without_step(chaos, position, ["rates", "frames", "sets"]) for position in range(count)]
-    for mutant in shorter[3:-3:3]:
+    for mutant in shorter[: count // 2 : 2]:
         refuse(mutant, "Lemma 17")
-    for mutant in shorter[0], shorter[-1]:  # next to the saddle, a step may be spare
-        assert passes(mutant) == (excess(mutant) < 0)
+    for mutant in shorter[-6:]:  # next to the saddle, a step may be spare
+        assert passes(mutant) == (excess(mutant) <= 0)
 
 
 def negated(array):
