@@ -26,8 +26,11 @@ class Floats(Values):
     def clamp(self, x: float) -> float:
         return min(max(x, 0.0), 1.0)
 
+    def matrix(self, weight: np.ndarray) -> np.ndarray:
+        return widened(weight)
+
     def product(self, weight: np.ndarray, x: np.ndarray, transposed: bool = False) -> np.ndarray:
-        matrix = widened(weight)
+        matrix = self.matrix(weight)
         return (x.reshape(-1, x.shape[-1]) @ (matrix if transposed else matrix.T)).reshape(*x.shape[:-1], -1)
 
     def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -35,9 +38,17 @@ class Floats(Values):
 
     def softmax(self, scores: np.ndarray, visible: np.ndarray | None = None) -> np.ndarray:
         if visible is not None:
-            scores = np.where(visible, scores, -np.inf)
-        weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+            scores = self.xp.where(self.table(visible), scores, -np.inf)
+        weights = self.xp.exp(scores - self.xp.amax(scores, axis=-1, keepdims=True))
         return weights / weights.sum(axis=-1, keepdims=True)
+
+
+@np.errstate(over="ignore")
+def prefix_past(forward: Forward) -> list[KeysValues]:
+    """Each layer's keys and values on the prefix, from a forward pass that has no past."""
+    for _ in forward.residuals(forward.prefix()):
+        pass
+    return list(forward.ops.seen.values())
 
 
 class FloatMap:
@@ -49,11 +60,7 @@ class FloatMap:
 
     @cached_property
     def past(self) -> list[KeysValues]:
-        forward = Forward(Floats(), self.network, self.subject)
-        with np.errstate(over="ignore"):
-            for _ in forward.residuals(forward.prefix()):
-                pass
-        return list(forward.ops.seen.values())
+        return prefix_past(Forward(Floats(), self.network, self.subject))
 
     @cached_property
     def forward(self) -> Forward:
