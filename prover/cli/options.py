@@ -30,13 +30,13 @@ _OVERRIDES: dict[str, tuple[type, str]] = {
 }
 
 
-def problem_options(command: Command) -> Command:
+def problem_options(command: Command, greedy: bool = False) -> Command:
     """The PROBLEM argument and the options that override it. The command receives a `problem`."""
 
     @functools.wraps(command)
     def loaded(problem: Path | None, **options: Any) -> Any:
         overrides = {name: options.pop(name) for name in _OVERRIDES}
-        return command(problem=prover.Problem.load(problem, **overrides), **options)
+        return command(problem=prover.Problem.load(problem, greedy=greedy, **overrides), **options)
 
     for name, (kind, text) in reversed(_OVERRIDES.items()):
         loaded = click.option(f"--{name.replace('_', '-')}", type=kind, help=text)(loaded)
@@ -79,10 +79,10 @@ def scheduler_option(command: Command) -> Command:
     return connected
 
 
-def proof_options(command: Command) -> Command:
+def proof_options(command: Command, greedy: bool = False) -> Command:
     """Make a certify command of a function from (problem, executor, …) to a result."""
 
-    @problem_options
+    @functools.partial(problem_options, greedy=greedy)
     @click.option("-o", "--output", type=FILE, required=True, help="The archive to write.")
     @json_option
     @scheduler_option

@@ -1,6 +1,9 @@
 """The prefix's keys and values as narrow balls, computed once and cached."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -14,6 +17,8 @@ from prover.model.network import Network
 from prover.model.setting import Setting
 from witnesses.numbers import Array
 from witnesses.subjects import LanguageModel
+
+T = TypeVar("T")
 
 ACCURACY = 104  # every key and value is known within 2^-ACCURACY
 LOSS_PER_BLOCK = 12  # bits; a first guess, which decides the time and nothing else
@@ -36,38 +41,55 @@ def radius_exponent(x: np.ndarray) -> int:
     return int(exponent) + mantissa.bit_length()
 
 
+@dataclass(frozen=True)
+class Descent:
+    """A pass through `blocks` blocks that starts at `bits` of precision and ends within 2^-accuracy.
+
+    Balls lose some bits in every block, so the precision falls with the accuracy that is left.
+    """
+
+    blocks: int
+    accuracy: int
+    bits: int
+
+    def run(self, forward: Forward, h: np.ndarray, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """The residual after the blocks from `start` up to `stop`. Lowers the current precision."""
+        for index in range(start, self.blocks if stop is None else stop):
+            h = forward.block(index, h)
+            parts = (h, *forward.ops.seen[index // 2]) if index % 2 == 0 else (h,)
+            left = -max(map(radius_exponent, parts))
+            if left < self.accuracy + 1:
+                raise Widened(self.accuracy + 2 * GUARD + (self.bits - left) * self.blocks // (index + 1))
+            ctx.prec = max(PRECISION, min(ctx.prec, left + magnitude(h) + GUARD))
+        return h
+
+
+def descend(work: Callable[[Descent], T], blocks: int, accuracy: int, bits: int = 0) -> T:
+    """The result of `work` at the first precision, of at least `bits`, at which its balls stay narrow."""
+    bits = max(bits, accuracy + 2 * GUARD + LOSS_PER_BLOCK * blocks)
+    while True:
+        require(bits <= MAX_BITS, f"the prefix needs more than {MAX_BITS} bits of precision")
+        try:
+            with ctx.workprec(bits):
+                return work(Descent(blocks, accuracy, bits))
+        except Widened as widened:
+            bits = widened.bits
+
+
 def enclose_text(
     network: Network, subject: LanguageModel, blocks: int | None = None
 ) -> tuple[list[KeysValues], np.ndarray]:
     """Run the subject's tokens through the first `blocks` blocks, to an accuracy of 2^-ACCURACY.
 
-    Returns each layer's keys and values, and the last residual. Balls lose some bits in every
-    block, so the precision starts high and falls with the accuracy that is left.
+    Returns each layer's keys and values, and the last residual.
     """
-    blocks = len(network.blocks) if blocks is None else blocks
-    bits = ACCURACY + 2 * GUARD + LOSS_PER_BLOCK * blocks
-    while True:
-        require(bits <= MAX_BITS, f"the prefix needs more than {MAX_BITS} bits of precision")
-        try:
-            return _enclose_text(network, subject, blocks, bits)
-        except Widened as widened:
-            bits = widened.bits
 
-
-def _enclose_text(
-    network: Network, subject: LanguageModel, blocks: int, bits: int
-) -> tuple[list[KeysValues], np.ndarray]:
-    with ctx.workprec(bits):
+    def work(descent: Descent) -> tuple[list[KeysValues], np.ndarray]:
         forward = Forward(Balls(), network, subject)
-        h = forward.enter(forward.prefix())
-        for index in range(blocks):
-            h = forward.block(index, h)
-            parts = (h, *forward.ops.seen[index // 2]) if index % 2 == 0 else (h,)
-            accuracy = -max(map(radius_exponent, parts))
-            if accuracy < ACCURACY + 1:
-                raise Widened(ACCURACY + 2 * GUARD + (bits - accuracy) * blocks // (index + 1))
-            ctx.prec = max(PRECISION, min(ctx.prec, accuracy + magnitude(h) + GUARD))
+        h = descent.run(forward, forward.enter(forward.prefix()))
         return list(forward.ops.seen.values()), h
+
+    return descend(work, len(network.blocks) if blocks is None else blocks, ACCURACY)
 
 
 def identity(subject: LanguageModel) -> LanguageModel:

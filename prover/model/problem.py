@@ -67,10 +67,12 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
         temperature: float | None = None,
         log10_temperature: float | None = None,
         alpha: float | None = None,
+        greedy: bool = False,
     ) -> "Problem":
         """Read a problem file. The other arguments override it, and suffice without one.
 
         `alpha` is that of the first steering vector. Another `model` drops the file's `revision`.
+        A `greedy` problem may leave out the temperature.
         """
         problem = Problem(model="", prompt=Prompt()) if path is None else _read(Path(path))
         if model is not None and model != problem.model:
@@ -86,7 +88,12 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
                 raise BadInput("alpha was given, but the problem has no [[steering]] vector")
             first, *others = problem.steering
             problem = problem.replace(steering=[msgspec.structs.replace(first, alpha=alpha), *others])
-        return problem.checked()
+        return (problem.greedy() if greedy else problem).checked()
+
+    def greedy(self) -> Self:
+        """This problem with T = 1 if it has no temperature, for work in which T plays no part."""
+        unset = self.temperature is None and self.log10_temperature is None
+        return self.replace(temperature=1.0) if unset else self
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. Setting one spelling of the temperature clears the other."""

@@ -1,6 +1,6 @@
 """A problem, resolved to exact constants and to files that are pinned by their hashes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -37,6 +37,16 @@ class Setting:
 
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
         return _required_tokenizer(self.subject.checkpoint, self.checkpoint).encode(text, special_tokens)
+
+    def continued(self, later: Sequence[tuple[str, str]]) -> list[int]:
+        """The ids of the prompt followed by further messages, each a role and a content."""
+        prompt = self.subject.prompt
+        if prompt is None:
+            raise BadInput("a conversation needs a prompt given as `user` or `text`, not as `token_ids`")
+        if isinstance(prompt, subjects.PlainText):
+            return self.encode("\n".join([prompt.text, *(content for _, content in later)]))
+        tokenizer = _required_tokenizer(self.subject.checkpoint, self.checkpoint)
+        return tokenizer.chat(prompt.system, prompt.user, later)
 
     def decode(self, ids: Iterable[int]) -> str | None:
         """The text of `ids`, or None if the checkpoint has no tokenizer."""

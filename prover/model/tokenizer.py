@@ -1,7 +1,7 @@
 """A checkpoint's tokenizer and chat template, by the rules of docs/map.md."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -42,17 +42,17 @@ class Tokenizer:
         with self._calling():
             return self._inner.decode(known, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
-    def chat(self, system: str | None, user: str) -> list[int]:
+    def chat(self, system: str | None, user: str, later: Sequence[tuple[str, str]] = ()) -> list[int]:
+        """The ids of a chat, which may go on with `later` pairs of a role and a content."""
         if not self._inner.chat_template:
             raise BadInput("the model has no chat template: give the prompt as `text` or `token_ids`")
         messages = [{"role": "system", "content": system}] if system is not None else []
+        messages += [{"role": role, "content": content} for role, content in [("user", user), *later]]
         # The library turns a function passed to a template into a string, so its clock is replaced instead.
         clock = Mock(now=lambda: TEMPLATE_DATE)
         with self._calling(), patch("transformers.utils.chat_template_utils.datetime", clock):
             text = self._inner.apply_chat_template(
-                [*messages, {"role": "user", "content": user}],
-                add_generation_prompt=True,
-                tokenize=False,
+                messages, add_generation_prompt=messages[-1]["role"] == "user", tokenize=False
             )
         return self.encode(text, special_tokens=False)
 

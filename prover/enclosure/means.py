@@ -1,0 +1,105 @@
+"""Mean residuals of texts, and their greedy tokens: what a tipping forecast is made of."""
+
+import os
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from flint import arb, ctx
+
+from prover.arithmetic.balls import floor, floor_integers, largest, midpoints, objects, precise, require
+from prover.arithmetic.platform import check_platform
+from prover.cache import cached
+from prover.enclosure.prefix import Descent, descend, identity, radius_exponent
+from prover.enclosure.values import Balls
+from prover.model.forward import Forward, KeysValues
+from prover.model.setting import Setting
+from witnesses.numbers import Array
+
+GRID = -48  # a mean lies on this grid, and within two of its steps of the truth
+ACCURACY = 56
+MARGIN_SLACK = 2.0**-19
+
+
+class Greedy(msgspec.Struct, frozen=True):
+    """A text's greedy token, a lower bound on its lead, and the mean of the text lengthened by it."""
+
+    token: int
+    margin: float
+    mean: Array
+
+
+def _mean(residuals: np.ndarray) -> Array:
+    mean = residuals.sum(axis=0) / len(residuals)
+    require(radius_exponent(mean) <= GRID, f"a mean residual is not known within 2^{GRID}")
+    return Array.of(objects(floor_integers(mean, GRID), mean.shape), GRID)
+
+
+def _penultimate(
+    setting: Setting, descent: Descent, past: Sequence[KeysValues], ids: list[int]
+) -> tuple[Forward, np.ndarray]:
+    """Run `ids` after `past` through all layers but the last."""
+    ctx.prec = descent.bits
+    forward = Forward(Balls(past), setting.network, setting.subject)
+    stop = len(setting.network.blocks) - 2
+    return forward, descent.run(forward, forward.enter(forward.embed(ids)), stop=stop)
+
+
+def _key(setting: Setting) -> tuple[object, ...]:
+    subject = identity(setting.subject)
+    return subject.checkpoint, subject.adapter, subject.steering
+
+
+@precise
+def phrase_mean(setting: Setting, ids: list[int]) -> Array:
+    """The residual before the last layer, averaged over the positions of `ids`."""
+
+    def work(descent: Descent) -> Array:
+        check_platform()
+        return _mean(_penultimate(setting, descent, (), ids)[1])
+
+    blocks = len(setting.network.blocks) - 2
+    return cached(("mean", _key(setting), ids), Array, lambda: descend(work, blocks, ACCURACY))
+
+
+class _Reader:
+    """Reads texts in turn. What a text shares with the one before is not run again."""
+
+    def __init__(self, setting: Setting, descent: Descent) -> None:
+        self.setting, self.descent = setting, descent
+        self.ids: list[int] = []
+        self.past: list[KeysValues] = []
+        self.residuals = np.empty((0, setting.network.width), object)
+
+    def _logits(self, ids: list[int]) -> np.ndarray:
+        shared = len(os.path.commonprefix([self.ids, ids[:-1]]))  # type: ignore[type-var, arg-type]
+        kept = [(keys[:, :shared], values[:, :shared]) for keys, values in self.past if shared]
+        forward, h = _penultimate(self.setting, self.descent, kept, ids[shared:])
+        last = self.descent.run(forward, h, start=self.descent.blocks - 2)
+        self.ids, self.residuals = ids, np.concatenate([self.residuals[:shared], h])
+        self.past = list(forward.ops.seen.values())
+        for layer, earlier in enumerate(kept):
+            keys, values = (np.concatenate(pair, 1) for pair in zip(earlier, self.past[layer], strict=True))
+            self.past[layer] = keys, values
+        return forward.logits(last[-1:])[0]
+
+    def read(self, ids: list[int]) -> Greedy | None:
+        logits = self._logits(ids)
+        token = int(midpoints(logits).argmax())
+        margin = floor(logits[token] - largest(np.delete(logits, token)) - arb(MARGIN_SLACK))
+        if margin > 0:
+            _, h = _penultimate(self.setting, self.descent, self.past, [token])
+            return Greedy(token, margin, _mean(np.concatenate([self.residuals, h])))
+        return None
+
+
+@precise
+def greedy_means(setting: Setting, texts: list[list[int]]) -> list[Greedy | None]:
+    """For each text its greedy token and mean, or None if no token is proved to lead."""
+
+    def work(descent: Descent) -> list[Greedy | None]:
+        check_platform()
+        return list(map(_Reader(setting, descent).read, texts))
+
+    key = "greedy means", _key(setting), setting.subject.logit_bias, texts
+    return cached(key, list[Greedy | None], lambda: descend(work, len(setting.network.blocks), ACCURACY))
