@@ -1,6 +1,5 @@
 """Mean residuals of texts, and their greedy tokens: what a tipping forecast is made of."""
 
-import os
 from collections.abc import Sequence
 
 import msgspec
@@ -72,15 +71,13 @@ class _Reader:
         self.residuals = np.empty((0, setting.network.width), object)
 
     def _logits(self, ids: list[int]) -> np.ndarray:
-        shared = len(os.path.commonprefix([self.ids, ids[:-1]]))  # type: ignore[type-var, arg-type]
+        shared = min(len(self.ids), len(ids) - 1)
+        shared = next((i for i in range(shared) if self.ids[i] != ids[i]), shared)
         kept = [(keys[:, :shared], values[:, :shared]) for keys, values in self.past if shared]
         forward, h = _penultimate(self.setting, self.descent, kept, ids[shared:])
         last = self.descent.run(forward, h, start=self.descent.blocks - 2)
         self.ids, self.residuals = ids, np.concatenate([self.residuals[:shared], h])
-        self.past = list(forward.ops.seen.values())
-        for layer, earlier in enumerate(kept):
-            keys, values = (np.concatenate(pair, 1) for pair in zip(earlier, self.past[layer], strict=True))
-            self.past[layer] = keys, values
+        self.past = forward.ops.lengthened()
         return forward.logits(last[-1:])[0]
 
     def read(self, ids: list[int]) -> Greedy | None:

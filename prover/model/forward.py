@@ -53,6 +53,15 @@ class Values(ABC):
     def softmax(self, scores: Tensor, visible: np.ndarray | None = None) -> Tensor:
         """Along the last axis, over the entries that are `visible`."""
 
+    def lengthened(self) -> list[KeysValues]:
+        """The past, followed by the positions of the latest pass through all layers."""
+        if not self.past:
+            return list(self.seen.values())
+        return [
+            (self.xp.concatenate([keys, k], axis=-2), self.xp.concatenate([values, v], axis=-2))
+            for (keys, values), (k, v) in zip(self.past, self.seen.values(), strict=True)
+        ]
+
     def table(self, numbers: np.ndarray) -> Tensor:
         """A numpy array of this class's scalars, as a tensor."""
         return numbers
