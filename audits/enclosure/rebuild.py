@@ -123,7 +123,7 @@ def _chain(shared: Shared, center: Balls, radius: mpq, bits: int) -> Chain:
         product = enclosed.center
         stages.append(stage)
         roundings.append(enclosed.radius)
-        sizes.append(max(product.norm, power(-200)))
+        sizes.append(max(product.sharp_norm(0), power(-200)))
 
     node = network.state_inputs(center)
     for k, (block, past, norms) in enumerate(zip(network.blocks, shared.prefix, shared.norms, strict=True)):
