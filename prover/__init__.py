@@ -7,17 +7,24 @@ if TYPE_CHECKING:
     from prover.certify.chaos import certify_chaos as certify_chaos
     from prover.certify.fate import certify_fate as certify_fate
     from prover.certify.orbit import certify_orbit as certify_orbit
+    from prover.certify.reach import certify_reach as certify_reach
+    from prover.certify.tipping import certify_tipping as certify_tipping
+    from prover.edits import build_edit as build_edit
+    from prover.edits import compare_edit as compare_edit
     from prover.errors import BadInput as BadInput
     from prover.errors import NotProved as NotProved
     from prover.local import LocalModel as LocalModel
     from prover.maps.formula import FormulaMap as FormulaMap
+    from prover.maps.markov import MarkovChain as MarkovChain
     from prover.maps.protocol import Map as Map
     from prover.model.problem import Blend as Blend
     from prover.model.problem import Problem as Problem
     from prover.model.problem import Prompt as Prompt
     from prover.model.problem import Steering as Steering
+    from prover.sampler import sample_steered as sample_steered
     from prover.statements.result import Result as Result
     from prover.statements.result import show as show
+    from prover.statements.tipping_plot import plot_tipping as plot_tipping
 
 _HOMES = {
     "BadInput": "errors",
@@ -25,14 +32,21 @@ _HOMES = {
     "FormulaMap": "maps.formula",
     "LocalModel": "local",
     "Map": "maps.protocol",
+    "MarkovChain": "maps.markov",
     "NotProved": "errors",
     "Problem": "model.problem",
     "Prompt": "model.problem",
     "Result": "statements.result",
     "Steering": "model.problem",
+    "build_edit": "edits",
     "certify_chaos": "certify.chaos",
     "certify_fate": "certify.fate",
     "certify_orbit": "certify.orbit",
+    "certify_reach": "certify.reach",
+    "certify_tipping": "certify.tipping",
+    "compare_edit": "edits",
+    "plot_tipping": "statements.tipping_plot",
+    "sample_steered": "sampler",
     "show": "statements.result",
 }
 __all__ = list(_HOMES)

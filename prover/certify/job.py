@@ -60,6 +60,11 @@ def workers_for(setting: Setting, executor: Executor | None, progress: bool) -> 
     return Workers(executor, progress)
 
 
+def producer() -> str:
+    names = "orbitproof", "python-flint", "numpy"
+    return ", ".join([*(f"{name} {importlib.metadata.version(name)}" for name in names), blas_build()])
+
+
 def _discard(function: Callable[[Setting], object], setting: Setting) -> None:
     function(setting)
 
@@ -136,11 +141,8 @@ class Job:
                 )
 
     def archive(self, models: Sequence[claims.LocalModel], claim: Claim) -> Archive:
-        versions = [
-            f"{name} {importlib.metadata.version(name)}" for name in ("orbitproof", "python-flint", "numpy")
-        ]
         subject = self.setting.subject if self.setting else Custom(self.map.name)
-        return Archive(VERSION, subject, list(models), claim, ", ".join([*versions, blas_build()]))
+        return Archive(VERSION, subject, list(models), claim, producer())
 
     def run(self, prove: Callable[[], Archive]) -> Result[Any]:
         """The result of `prove`, at the working precision and with one BLAS thread beside the workers."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from prover.cli import cache, dynamics, show, steer
+from prover.cli import cache, dynamics, edits, forecasts, show, steer
 from prover.errors import BadInput
 from witnesses.display import printable
 
@@ -37,6 +37,10 @@ def certify() -> None:
 certify.add_command(dynamics.orbit)
 certify.add_command(dynamics.fate)
 certify.add_command(dynamics.chaos)
+certify.add_command(forecasts.tipping)
+certify.add_command(forecasts.reach)
 main.add_command(show.show)
 main.add_command(steer.steer)
+main.add_command(forecasts.sample)
+main.add_command(edits.edit)
 main.add_command(cache.cache)

@@ -11,9 +11,11 @@ import numpy as np
 from prover.errors import BadInput, NotProved
 from prover.statements.dynamics import ChaosFacts, FateFacts, OrbitsFacts
 from prover.statements.facts import Facts
+from prover.statements.reach import ReachFacts
 from prover.statements.subject import hypotheses
+from prover.statements.tipping import TippingFacts
 from witnesses import archive as archives
-from witnesses import claims
+from witnesses import claims, forecasts
 from witnesses.archive import Archive
 from witnesses.subjects import LanguageModel, Source
 
@@ -23,6 +25,8 @@ KINDS: dict[type, type[Facts]] = {
     claims.Orbits: OrbitsFacts,
     claims.Fate: FateFacts,
     claims.Chaos: ChaosFacts,
+    forecasts.Tipping: TippingFacts,
+    forecasts.Reach: ReachFacts,
 }
 
 

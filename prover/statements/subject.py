@@ -28,9 +28,7 @@ def _prompt(subject: LanguageModel) -> list[str]:
 
 def hypotheses(subject: Subject) -> list[str]:
     if isinstance(subject, Custom):
-        return [
-            f"F is the map {quoted(subject.name)}, and any other that satisfies the archive's local models."
-        ]
+        return [f"F is the map {quoted(subject.name)}, and any other that satisfies the archive's bounds."]
     lines = [
         "F is the exact real-number map of these constants, not a floating-point run of it.",
         "Each decimal below stands for its nearest binary64.",

@@ -1,0 +1,189 @@
+"""`certify reach`."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from fractions import Fraction
+
+import numpy as np
+from scipy import sparse
+
+from prover.certify.forecasts import check_count, refuse_soft_options
+from prover.certify.job import Job, producer
+from prover.enclosure.transitions import Row, transition_rows
+from prover.errors import BadInput
+from prover.maps.markov import MarkovChain
+from prover.model.problem import Problem
+from prover.model.setting import Setting, check_index
+from prover.search.frontier import likeliest_paths, likeliest_states, open_mass
+from prover.statements.reach import ReachFacts, probability
+from prover.statements.result import Result
+from prover.theorems.reach import BITS, field, lowered
+from prover.workers import Workers
+from witnesses.archive import VERSION, Archive
+from witnesses.display import quoted
+from witnesses.forecasts import MAX_GOALS, MAX_HORIZON, MAX_STATES, MAX_WORK, Path, Reach
+from witnesses.numbers import Array
+from witnesses.subjects import Custom
+
+WIDTH = 0.01
+BUDGET = 1024
+BATCH = 16  # states expanded between two looks at the interval, at first
+TASK = 8  # the most states that share one pass through the weights
+PATHS = 5
+
+
+class _Expansion:
+    """The rows found so far of a chain with `size` states."""
+
+    def __init__(self, size: int, goals: list[int], steps: int) -> None:
+        self.size, self.goals, self.steps = size, goals, steps
+        self.states: list[int] = []
+        self.rows: list[Row] = []
+
+    def _matrix(self) -> sparse.csr_array:
+        starts = np.cumsum([0, *(len(row.targets) for row in self.rows)])
+        floors = np.concatenate([row.floors for row in self.rows])
+        targets = np.concatenate([row.targets for row in self.rows])
+        return sparse.csr_array((floors, targets, starts), (len(self.rows), self.size))
+
+    def grow(self, expand: Callable[[list[int]], list[Row]], start: int, width: float, budget: int) -> None:
+        """Expand the likeliest states until the width, as floats estimate it, is safely below `width`."""
+        batch = [start]
+        while batch:
+            self.rows += expand(batch)
+            self.states += batch
+            matrix = self._matrix()
+            met, stayed = open_mass(matrix, self.states, self.goals, self.steps)
+            if len(self.states) == budget or self._gap(matrix, stayed) < width - self.steps * 2.0**-34:
+                return
+            batch = likeliest_states(met, min(max(BATCH, len(self.states) // 16), budget - len(self.states)))
+
+    def _gap(self, matrix: sparse.csr_array, stayed: np.ndarray) -> float:
+        floors = self._columns(matrix)
+        hits, moves = floors[:, : len(self.goals)].sum(axis=1), floors[:, len(self.goals) :]
+        arrived = hits
+        for _ in range(self.steps - 1):
+            arrived = hits + moves @ arrived
+        return 1 - arrived[0] - stayed @ [row.miss for row in self.rows]
+
+    def _columns(self, matrix: sparse.csr_array) -> np.ndarray:
+        floors = matrix[:, self.goals + self.states].toarray()
+        if self.states[0] in self.goals:
+            floors[:, len(self.goals)] = 0
+        return floors
+
+    def claim(self, decode: Callable[[list[int]], str | None]) -> Reach:
+        floors, ids = self._columns(self._matrix()), self.goals + self.states
+        exact, misses = lowered(floors), lowered(np.array([row.miss for row in self.rows]))
+        arrays = (Array.of(x, -BITS) for x in (exact, misses, *field(exact, misses, self.steps)))
+        labels = [text for token in ids if (text := decode([token])) is not None]
+        found = likeliest_paths(exact.astype(float) / 2.0**BITS, self.steps, PATHS)
+        paths = [Path(tokens, decode(tokens)) for tokens in ([ids[j] for j in path] for path in found)]
+        return Reach(self.goals, self.steps, self.states, labels or None, *arrays, paths=paths)  # type: ignore[misc]
+
+
+def _expander(
+    job: Job, setting: Setting, goals: list[int], advance: Callable[[], None]
+) -> Callable[[list[int]], list[Row]]:
+    """Encloses the rows of a batch on the workers, at the precision that earlier batches needed."""
+    bits = 0
+
+    def expand(batch: list[int]) -> list[Row]:
+        nonlocal bits
+        size = min(TASK, math.ceil(len(batch) / 2))
+        task = functools.partial(transition_rows, setting, goals, bits)
+        futures = [job.workers.submit(task, batch[i : i + size]) for i in range(0, len(batch), size)]
+        results = Workers(job.workers.executor).gather("", futures)
+        bits = max(needed for _, needed in results)
+        for _ in batch:
+            advance()
+        return [row for rows, _ in results for row in rows]
+
+    return expand
+
+
+def _goal_ids(goals: Sequence[str | int], size: int, setting: Setting | None) -> list[int]:
+    ids = set()
+    for goal in goals:
+        if isinstance(goal, str) and setting:
+            tokens = setting.encode(goal, special_tokens=False)
+            if len(tokens) != 1 or setting.decode(tokens) != goal:
+                pieces = ", ".join(f"{quoted(setting.decode([t]) or '')} ({t})" for t in tokens[:8])
+                raise BadInput(
+                    f"the goal {quoted(goal[:80])} is not one token: it is read as "
+                    f"{pieces or 'nothing'}{', ...' * (len(tokens) > 8)}; give one token, or its id"
+                )
+            goal = tokens[0]
+        if not isinstance(goal, int | np.integer):
+            raise BadInput(f"a goal must be the number of a state, not {goal!r}")
+        check_index("a goal id", goal, size)
+        ids.add(int(goal))
+    return sorted(ids)
+
+
+def certify_reach(
+    problem: Problem | MarkovChain,
+    goals: Sequence[str | int],
+    steps: int,
+    *,
+    width: float = WIDTH,
+    budget: int = BUDGET,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> Result[ReachFacts]:
+    """Enclose the probability that sampling meets one of the `goals` within `steps` steps.
+
+    A goal is the text of one token, a token id, or a state of the chain. States are expanded until
+    the interval is no wider than `width`. If `budget` states do not suffice, the result holds the
+    wider interval, which is still true, and a `reason`. Raises BadInput.
+    """
+    if isinstance(goals, str | int) or not 0 < len(goals) <= MAX_GOALS:
+        raise BadInput(f"give a list of 1 to {MAX_GOALS} goals")
+    check_count("the number of steps", steps, 1, MAX_HORIZON)
+    check_count("the budget", budget, 1, MAX_STATES)
+    if not 0 < width <= 1:
+        raise BadInput(f"the width must be above 0 and at most 1, not {width}")
+    budget = min(budget, most := min(MAX_STATES, math.isqrt(MAX_WORK // steps)))
+
+    if isinstance(problem, MarkovChain):
+        chain, size = problem, len(problem.rows)
+        found = _Expansion(size, _goal_ids(goals, size, None), steps)
+        found.grow(lambda batch: [chain.row(s, found.goals) for s in batch], chain.start, width, budget)
+        archive = Archive(VERSION, Custom(chain.name), [], found.claim(lambda _: None), producer())
+        result = Result[ReachFacts](archive)
+    else:
+        refuse_soft_options(problem, "reach")
+        job = Job(problem, executor, progress)
+        setting = job.setting
+        assert setting
+        size = setting.network.vocabulary
+        found = _Expansion(size, _goal_ids(goals, size, setting), steps)
+
+        def prove() -> Archive:
+            with job.workers.bar("Expanding states", None) as advance:
+                expand = _expander(job, setting, found.goals, advance)
+                found.grow(expand, setting.subject.token_ids[-1], width, budget)
+            return job.archive([], found.claim(setting.decode))
+
+        result = job.run(prove)
+    return _judged(result, width, budget, most)
+
+
+def _judged(result: Result[ReachFacts], width: float, budget: int, most: int) -> Result[ReachFacts]:
+    """The result, with a reason if its printed interval is wider than was asked."""
+    if result.archive is None:
+        return result
+    claim = result.archive.claim
+    assert isinstance(claim, Reach)
+    low, high = map(Fraction, probability(claim))
+    if high - low <= width:
+        return result
+    if len(claim.states) < budget:
+        cause = "no state is left to expand; rounding and the least likely transitions make the rest"
+    elif budget < most:
+        cause = f"the budget of {budget} states is spent; raise it"
+    else:
+        cause = f"{claim.steps} steps allow at most {most} states"
+    return Result(result.archive, f"the interval is true, but wider than {width}: {cause}")

@@ -1,0 +1,56 @@
+"""Paths of the steered chain, drawn from an archive of `certify reach` (Lemma F4)."""
+
+import bisect
+import functools
+import itertools
+import random
+from dataclasses import dataclass
+
+from prover.certify.forecasts import check_count
+from prover.errors import BadInput, NotProved
+from prover.statements.facts import Facts
+from prover.statements.reach import Field
+from prover.statements.result import Result
+from witnesses.forecasts import Reach
+
+MAX_SAMPLES = 100_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A path that ends at a goal. `text` joins the texts of its tokens."""
+
+    token_ids: list[int]
+    text: str | None
+
+
+def sample_steered(result: Result[Facts], count: int = 1, seed: int | None = None) -> list[Sample]:
+    """Draw `count` paths, each of which reaches a goal within the claim's steps.
+
+    Steps are weighted by the lower field, in exact integers. The law of the paths is within
+    `facts.sampler_distance` of that of the chain conditioned on a hit. Raises NotProved if the
+    lower bound on the probability is 0.
+    """
+    claim = result.archive.claim if result.archive else None
+    if not isinstance(claim, Reach):
+        raise BadInput("sampling needs an archive of `certify reach`")
+    check_count("the number of samples", count, 1, MAX_SAMPLES)
+    field, stream, goals = Field(claim), random.Random(seed), len(claim.goals)
+
+    @functools.cache
+    def choices(steps: int, state: int) -> tuple[list[int], list[int]]:
+        weights = field.weights(steps, state)
+        if not (weights and field.lower[steps - 1][state] > 0):
+            raise NotProved("the archive proves no path to a goal; try more steps or a smaller width")
+        scale = max(weight.denominator for weight in weights.values())
+        return list(weights), list(itertools.accumulate(int(weight * scale) for weight in weights.values()))
+
+    def draw() -> Sample:
+        path = [goals]
+        while path[-1] >= goals:
+            columns, totals = choices(claim.steps + 1 - len(path), path[-1] - goals)
+            path.append(columns[bisect.bisect(totals, stream.randrange(totals[-1]))])
+        text = claim.labels and "".join(claim.labels[column] for column in path[1:])
+        return Sample([field.ids[column] for column in path[1:]], text if isinstance(text, str) else None)
+
+    return [draw() for _ in range(count)]

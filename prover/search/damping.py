@@ -1,0 +1,77 @@
+"""The two directions that mark a loop, and the low-rank updates that subtract them. See docs/edits.md."""
+
+import numpy as np
+
+from prover.errors import BadInput
+from prover.model.forward import Forward
+from prover.model.network import Attention, Dense, Network, Normed
+from prover.model.setting import Setting
+from prover.search.floats import Floats
+
+RANK = 2
+Factors = dict[str, tuple[np.ndarray, np.ndarray]]  # (B, A) by the module's name in transformers
+
+
+def _units(x: np.ndarray) -> np.ndarray:
+    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), np.finfo(float).tiny)
+
+
+@np.errstate(over="ignore")
+def loop_directions(setting: Setting, centers: np.ndarray, first_layer: int) -> tuple[np.ndarray, float]:
+    """Orthonormal columns that best span the contrasts, and the share of their squares that they hold.
+
+    After each block from `first_layer` on, a contrast is a phase's residual less the mean of the
+    prefix's, with every residual scaled to length 1.
+    """
+    network, subject = setting.network, setting.subject
+    forward = Forward(Floats(), network, subject)
+    means = [_units(h).mean(axis=0) for h in forward.residuals(forward.prefix())]
+    forward = Forward(Floats(forward.ops.lengthened()), network, subject)
+    loop = forward.residuals(centers.reshape(len(centers), subject.window, network.width))
+    contrasts = [_units(h[:, -1]) - mean for h, mean in zip(loop, means, strict=True)]
+    _, singular, directions = np.linalg.svd(np.concatenate(contrasts[2 * first_layer :]), full_matrices=False)
+    if singular[RANK - 1] > 1e-12:
+        return directions[:RANK].T, float((singular[:RANK] ** 2).sum() / (singular**2).sum())
+    raise BadInput("the loop's residuals do not differ from the prefix's in two directions")
+
+
+def random_directions(avoided: np.ndarray, seed: int) -> np.ndarray:
+    """Orthonormal columns, uniformly random among those orthogonal to `avoided`."""
+    noise = np.random.default_rng(seed).normal(size=avoided.shape)
+    return np.linalg.qr(np.hstack([avoided, noise])).Q[:, RANK:]
+
+
+def _modules(network: Network, first_layer: int) -> dict[str, tuple[list[np.ndarray], bool]]:
+    """For each module its weights, which GPT-2's attention has three of, and whether it writes the residual."""
+    modules: dict[str, tuple[list[np.ndarray], bool]] = {}
+    for block in network.blocks[2 * first_layer :]:
+        body = block.body
+        writer = body.output if isinstance(body, Attention) else body.down
+        for part in vars(body).values():
+            if isinstance(dense := part.dense if isinstance(part, Normed) else part, Dense):
+                name = dense.name[:-2] if ".c_attn." in dense.name else dense.name
+                name = f"transformer.{name}" if name.startswith("h.") else name
+                modules.setdefault(name, ([], part is writer))[0].append(dense.weight)
+    return modules
+
+
+def subtracting(network: Network, directions: np.ndarray, first_layer: int, strength: float) -> Factors:
+    """−strength · U Uᵀ W for each W that writes the residual, and −strength · W U Uᵀ for each that reads it."""
+    factors = {}
+    for name, (weights, writes) in _modules(network, first_layer).items():
+        weight = np.concatenate(weights).astype(float)
+        up, down = (directions, directions.T @ weight) if writes else (weight @ directions, directions.T)
+        factors[name] = -strength * up, down
+    return factors
+
+
+def matched(factors: Factors, model: Factors) -> Factors:
+    """`factors`, with each update rescaled to the Frobenius norm of the same module's in `model`."""
+
+    def norm(up: np.ndarray, down: np.ndarray) -> float:
+        return float(np.sqrt(np.sum((up.T @ up) * (down @ down.T))))
+
+    return {
+        name: (up * (norm(*model[name]) / (norm(up, down) or 1)), down)
+        for name, (up, down) in factors.items()
+    }

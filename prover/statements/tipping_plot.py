@@ -1,0 +1,51 @@
+"""The picture of a conversation's tipping forecasts. It holds no text of the user's."""
+
+import os
+from pathlib import Path
+
+from prover.errors import BadInput
+from prover.model.reading import reading
+from prover.statements.result import Result
+from prover.statements.tipping import TippingFacts
+from witnesses.atomic import replacing
+
+FORMATS = ("png", "svg", "pdf")
+STYLES = {
+    "immediate": ("#D55E00", "^"),
+    "delayed": ("#E69F00", "s"),
+    "never": ("#0072B2", "o"),
+    "undecided": ("#777777", "X"),
+}
+
+
+def picture_format(path: Path) -> str:
+    if (suffix := path.suffix[1:].lower()) not in FORMATS:
+        raise BadInput(f"cannot write {path}: the name must end in one of .{', .'.join(FORMATS)}")
+    return suffix
+
+
+def plot_tipping(result: Result[TippingFacts], path: str | os.PathLike[str]) -> None:
+    """Draw C·(D − B) and ln n* against the turn, marked by class, to a .png, .svg or .pdf file."""
+    from matplotlib.figure import Figure  # slow to import
+
+    suffix, turns = picture_format(Path(path)), list(enumerate(result.facts.turns, 1))
+    figure = Figure((max(6.4, 0.3 * len(turns)), 5.2), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True)
+    top.axhline(0, color="black", linewidth=0.8)
+    leans = {number: sum(turn.lean) / 2 for number, turn in turns if turn.lean}
+    top.plot(list(leans), list(leans.values()), color="#BBBBBB")
+    for forecast, (color, marker) in STYLES.items():
+        if numbers := [number for number, turn in turns if turn.forecast == forecast]:
+            heights = [leans.get(number, 0) for number in numbers]
+            top.plot(numbers, heights, marker, color=color, label=forecast)
+    logs = {number: sum(turn.log_tipping_step) / 2 for number, turn in turns if turn.log_tipping_step}
+    bottom.plot(list(logs), list(logs.values()), STYLES["delayed"][1], color=STYLES["delayed"][0])
+    if not logs:
+        bottom.text(0.5, 0.5, "no forecast is delayed", ha="center", transform=bottom.transAxes)
+        bottom.set_yticks([])
+    top.set(title="Tipping forecast after each turn", ylabel="C·(D − B)")
+    top.legend()
+    bottom.set(ylabel="ln n*")
+    bottom.set_xticks(range(1, len(turns) + 1), [f"{n} {turn.role}" for n, turn in turns], rotation=60)
+    with reading(f"cannot write {path}"), replacing(Path(path)) as file:
+        figure.savefig(file, format=suffix, dpi=120)
