@@ -77,11 +77,21 @@ class _Expansion:
     def claim(self, decode: Callable[[list[int]], str | None]) -> Reach:
         floors, ids = self._columns(self._matrix()), self.goals + self.states
         exact, misses = lowered(floors), lowered(np.array([row.miss for row in self.rows]))
-        arrays = (Array.of(x, -BITS) for x in (exact, misses, *field(exact, misses, self.steps)))
+        lower, upper = field(exact, misses, self.steps)
         labels = [text for token in ids if (text := decode([token])) is not None]
         found = likeliest_paths(exact.astype(float) / 2.0**BITS, self.steps, PATHS)
         paths = [Path(tokens, decode(tokens)) for tokens in ([ids[j] for j in path] for path in found)]
-        return Reach(self.goals, self.steps, self.states, labels or None, *arrays, paths=paths)  # type: ignore[misc]
+        return Reach(
+            goals=self.goals,
+            steps=self.steps,
+            states=self.states,
+            labels=labels or None,
+            floors=Array.of(exact, -BITS),
+            misses=Array.of(misses, -BITS),
+            lower=Array.of(lower, -BITS),
+            upper=Array.of(upper, -BITS),
+            paths=paths,
+        )
 
 
 def _expander(

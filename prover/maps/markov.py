@@ -59,5 +59,5 @@ class MarkovChain:
 
     def row(self, state: int, goals: list[int]) -> Row:
         row = self.rows[state]
-        miss = 1 - sum((row.get(goal, 0) for goal in goals), Fraction(0))
+        miss = Fraction(1 - sum(row.get(goal, 0) for goal in goals))
         return Row(np.array(list(row)), np.array([_float_below(p) for p in row.values()]), _float_below(miss))

@@ -42,7 +42,7 @@ def random_directions(avoided: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _modules(network: Network, first_layer: int) -> dict[str, tuple[list[np.ndarray], bool]]:
-    """For each module its weights, which GPT-2's attention has three of, and whether it writes the residual."""
+    """Each module's weights (three in GPT-2's attention), and whether it writes the residual."""
     modules: dict[str, tuple[list[np.ndarray], bool]] = {}
     for block in network.blocks[2 * first_layer :]:
         body = block.body
@@ -56,7 +56,7 @@ def _modules(network: Network, first_layer: int) -> dict[str, tuple[list[np.ndar
 
 
 def subtracting(network: Network, directions: np.ndarray, first_layer: int, strength: float) -> Factors:
-    """−strength · U Uᵀ W for each W that writes the residual, and −strength · W U Uᵀ for each that reads it."""
+    """−strength · U Uᵀ W where W writes the residual, and −strength · W U Uᵀ where it reads it."""
     factors = {}
     for name, (weights, writes) in _modules(network, first_layer).items():
         weight = np.concatenate(weights).astype(float)

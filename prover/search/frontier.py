@@ -20,7 +20,7 @@ def open_mass(
 
 
 def likeliest_states(met: np.ndarray, most: int) -> list[int]:
-    """The states with the most open mass. Those far behind the first wait, as its successors may lead them."""
+    """The states with the most open mass. Those far behind the first wait for a later batch."""
     order = np.argsort(-met, kind="stable")[:most]
     return order[met[order] > met[order[0]] / 32].tolist()
 

@@ -134,7 +134,7 @@ class ReachFacts(Facts, frozen=True):
         lines = [
             f"Sampling reaches {goals} within {self.steps} steps with a probability in "
             f"{list(self.probability)}.",
-            f"The endpoint field, with {self.steps} steps left, at the first of {len(self.states)} expanded states:",
+            f"States expanded: {len(self.states)}. The field with {self.steps} steps left, at the first few:",
         ]
         lines += [f"  {_short(s.field[-1])}  from {named(s.text, s.token_id)}" for s in self.states[:SHOWN]]
         if self.steered_step:
