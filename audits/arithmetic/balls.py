@@ -51,10 +51,8 @@ class Balls:
     def row_norms(matrix: Matrix, bits: int) -> "Balls":
         """Numbers that are at least the norms of the rows of every member."""
         squares, exponent = matrix.row_squares()
-        return (
-            Balls.points(_isqrt(squares.astype(object) << 32) + 1, 16 - exponent // 2).at(bits)
-            + matrix.radius
-        )
+        roots = _isqrt(squares.astype(object) << 32) + (squares > 0)
+        return Balls.points(roots, 16 - exponent // 2).at(bits) + matrix.radius
 
     def at(self, bits: int) -> "Balls":
         shift = self.bits - bits

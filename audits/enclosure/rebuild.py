@@ -17,6 +17,7 @@ from audits.failures import Rejected, within
 from audits.network.forward import HeadTrace, Network, Prefix
 
 B = mpq(5, 4)
+SWEEP_BITS = 28  # of the first try at the κ_k, which need little accuracy
 LEAST_REACH = power(-48)  # R_k = 2 N_k (R + LEAST_REACH), which leaves room for ε
 
 
@@ -86,7 +87,7 @@ def rebuild(shared: Shared, center: Balls, radius: mpq, bits: int) -> Rebuilt:
     network = shared.network
     stages, sizes, roundings, product, head, logit_slope = _chain(shared, center, radius, bits)
     omega = max(sizes[-1] / 64, power(-20))
-    kappas = _kappas(stages, sizes, omega)
+    kappas = _kappas(stages, sizes, omega, SWEEP_BITS if bits == NORMAL else bits)
     reaches = [B * size for size in sizes]
     epsilon = up(sum(kappas[k] * stage.defect for k, stage in enumerate(stages)) / omega)
     growth = up(sum(kappas[k] * stage.bend * reaches[k] ** 2 for k, stage in enumerate(stages)))
@@ -138,11 +139,11 @@ def _chain(shared: Shared, center: Balls, radius: mpq, bits: int) -> Chain:
     return Chain(stages, sizes, roundings, product, head, logit_slope)
 
 
-def _kappas(stages: list[Stage], sizes: list[mpq], omega: mpq) -> list[mpq]:
+def _kappas(stages: list[Stage], sizes: list[mpq], omega: mpq, bits: int) -> list[mpq]:
     """κ_1, …, κ_n, by a sweep from Q_n = I."""
     gramian, kappas = Matrix.identity(stages[-1].jacobian.shape[0]), [mpq(1)]
     for k in range(len(stages) - 1, 0, -1):
-        jacobian, floor = stages[k].jacobian.center, up((4 * omega / sizes[k]) ** 2)
+        jacobian, floor = stages[k].jacobian.center.at(bits), up((4 * omega / sizes[k]) ** 2)
         rest = jacobian.T @ (gramian @ jacobian)
         kappas.insert(0, root(floor + rest.norm))
         gramian = (rest + Matrix.identity(rest.shape[0]) * floor).ceiling()

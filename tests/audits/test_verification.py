@@ -7,11 +7,13 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from safetensors.numpy import load_file, save_file
 
 import audits
 from audits import verification
 from audits.enclosure import rebuild
 from audits.workers import Workers, local_executor
+from prover import Problem, Prompt, certify_orbit
 from tests import tiny
 from tests.audits.mutants import get, mutations, put, rewritten, scaled
 from witnesses.archive import read, write
@@ -223,3 +225,12 @@ def test_a_lost_task_is_no_pass(folder, end):
 def test_any_executor_serves(folder):
     with ThreadPoolExecutor(2) as executor:
         assert audits.audit(folder / "plain.zip", executor=executor).verdict == "verified"
+
+
+def test_a_saturated_softmax_is_verified(tmp_path):
+    """Without blocks and at a low temperature, the growth is tiny and any needless unit would exceed it."""
+    weights = tiny.checkpoint(tmp_path, "llama", 1, width=64, layers=1, dtype="f32") / "model.safetensors"
+    save_file({k: v * ("_proj" not in k) for k, v in load_file(weights).items()}, weights)
+    problem = Problem(model=str(tmp_path), temperature=0.02, prompt=Prompt(token_ids=[1, 5]))
+    certify_orbit(problem).save(tmp_path / "cold.zip")
+    assert audits.audit(tmp_path / "cold.zip").verdict == "verified"
