@@ -22,11 +22,16 @@ if TYPE_CHECKING:
     from prover.model.problem import Prompt as Prompt
     from prover.model.problem import Steering as Steering
     from prover.sampler import sample_steered as sample_steered
+    from prover.scan.follow import follow_orbit as follow_orbit
+    from prover.scan.grid import Axis as Axis
+    from prover.scan.spectrum import lyapunov_spectrum as lyapunov_spectrum
+    from prover.scan.survey import scan_parameters as scan_parameters
     from prover.statements.result import Result as Result
     from prover.statements.result import show as show
     from prover.statements.tipping_plot import plot_tipping as plot_tipping
 
 _HOMES = {
+    "Axis": "scan.grid",
     "BadInput": "errors",
     "Blend": "model.problem",
     "FormulaMap": "maps.formula",
@@ -47,6 +52,9 @@ _HOMES = {
     "compare_edit": "edits",
     "plot_tipping": "statements.tipping_plot",
     "sample_steered": "sampler",
+    "follow_orbit": "scan.follow",
+    "lyapunov_spectrum": "scan.spectrum",
+    "scan_parameters": "scan.survey",
     "show": "statements.result",
 }
 __all__ = list(_HOMES)

@@ -1,0 +1,109 @@
+"""`scan`, `follow` and `lyapunov`: the commands whose results are numerical."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+import prover
+from prover.cli.options import FILE, Command, check_writable, json_option, problem_options, scheduler_option
+from prover.errors import NotProved
+from witnesses.display import printable
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+device_option = click.option("--device", help="Compute with torch on this device, such as cuda.")
+
+
+def trajectory_options(command: Command) -> Command:
+    precision = click.Choice(["float64", "float32"])
+    for option in (
+        click.option("--precision", type=precision, default="float64", show_default=True),
+        device_option,
+        click.option("--measured", default=300, show_default=True, help="Steps that are measured."),
+        click.option("--transient", default=300, show_default=True, help="Steps before the measured ones."),
+    ):
+        command = option(command)
+    return command
+
+
+@contextlib.contextmanager
+def _failing(as_json: bool) -> Iterator[None]:
+    """A search that finds nothing ends in one line and exit status 1."""
+    try:
+        yield
+    except NotProved as failure:
+        facts = {"numerical": True, "reason": str(failure)}
+        click.echo(json.dumps(facts) if as_json else f"no result: {printable(str(failure))}")
+        click.get_current_context().exit(1)
+
+
+def _print(result: Any, as_json: bool, folder: Path | None = None) -> None:
+    click.echo(json.dumps(result.json()) if as_json else result.words())
+    if folder and not as_json:
+        click.echo(f"Files: {printable(str(folder))}")
+
+
+@click.command()
+@problem_options
+@click.option(
+    "--vary",
+    type=(str, float, float, int),
+    multiple=True,
+    required=True,
+    metavar="NAME LOW HIGH COUNT",
+    help="An axis, once or twice: temperature, log10_temperature, alpha, alpha2, ..., memory, blend, "
+    "start1 or start2.",
+)
+@click.option("-o", "--output", type=FOLDER, required=True, help="The folder to write, or to resume.")
+@click.option("--certify", is_flag=True, help="Prove one cell of every distinct loop.")
+@click.option("--starts", default=1, help="Starts in each cell: the fixed one, then random tokens.")
+@click.option("--more-starts", type=FILE, help="Further starts for each cell, one a row.")
+@click.option("--towards", multiple=True, metavar="TOKEN|FILE", help="Where start1, then start2, is 1.")
+@trajectory_options
+@click.option("--batch", default=128, show_default=True, help="States in one forward pass.")
+@json_option
+@scheduler_option
+def scan(vary: list[tuple[str, float, float, int]], output: Path, as_json: bool, **options: Any) -> None:
+    """Label a grid of parameters numerically: a table, pictures, and centers to certify."""
+    axes = [prover.Axis(*axis) for axis in vary]
+    with _failing(as_json):
+        result = prover.scan_parameters(axes=axes, folder=output, progress=True, **options)
+    _print(result, as_json, output)
+    click.get_current_context().exit(1 if result.failures else 0)
+
+
+@click.command()
+@problem_options
+@click.option("--vary", required=True, metavar="NAME", help="The parameter, named as for `scan`.")
+@click.option("--to", type=float, required=True, help="The value to go to, from the problem's.")
+@click.option("--period", type=int, help="The period of the orbit to begin with.")
+@click.option("--centers", type=FILE, help="Rough states of that orbit, one row a phase.")
+@click.option("--doublings", default=0, help="Turn onto the doubled orbit at this many flips.")
+@click.option("--strides", default=8, show_default=True, help="The fewest steps across the interval.")
+@device_option
+@click.option("-o", "--output", type=FOLDER, help="A folder for the table, the centers and the pictures.")
+@json_option
+def follow(output: Path | None, as_json: bool, **options: Any) -> None:
+    """Follow an orbit numerically in a parameter, and locate its flips and folds."""
+    if output:
+        check_writable(output / "branch.csv" if output.exists() else output)
+    with _failing(as_json):
+        result = prover.follow_orbit(progress=True, **options)
+    if output:
+        result.save(output)
+    _print(result, as_json, output)
+
+
+@click.command()
+@problem_options
+@click.option("--count", default=4, show_default=True, help="How many exponents.")
+@click.option("--start", type=FILE, help="A state to start from, in place of the fixed start.")
+@trajectory_options
+@json_option
+def lyapunov(as_json: bool, **options: Any) -> None:
+    """Estimate the leading Lyapunov exponents and the Kaplan–Yorke dimension."""
+    with _failing(as_json):
+        _print(prover.lyapunov_spectrum(progress=True, **options), as_json)

@@ -1,0 +1,1 @@
+"""Numerical instruments: scans, continuation and Lyapunov spectra. Nothing here is a proof."""

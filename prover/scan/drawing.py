@@ -1,0 +1,54 @@
+"""What all pictures share."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+
+from prover.scan.files import write_bytes
+
+_STYLE: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.family": "DejaVu Sans",
+    "legend.fontsize": 8,
+}
+COORDINATE = "state along the fixed start"
+
+
+@contextmanager
+def picture(path: Path, title: str, height: float = 5.6) -> Iterator[Axes]:
+    """Axes that are saved as a PNG. Text is never read as mathematics."""
+    with matplotlib.rc_context(_STYLE):
+        axes = (figure := Figure(figsize=(6.6, height))).subplots()
+        axes.set_title(f"{title} (numerical)")
+        yield axes
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=130, bbox_inches="tight")
+    write_bytes(path, buffer.getvalue())
+
+
+def drawable(text: str) -> str:
+    """The text with the characters that the font lacks escaped."""
+    font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
+    return "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in text)
+
+
+def draw_multipliers(path: Path, multipliers: Sequence[complex], values: Sequence[float], name: str) -> None:
+    """Multipliers and their conjugates in the complex plane, coloured by a parameter."""
+    with picture(path, "Multipliers") as axes:
+        points = np.array([*multipliers, *np.conj(multipliers)], complex)
+        axes.add_patch(Circle((0, 0), 1, fill=False, color="grey"))
+        dots = axes.scatter(points.real, points.imag, s=14, c=[*values, *values], zorder=3)
+        axes.figure.colorbar(dots, label=name)
+        for place, event in (-0.96, "flip"), (0.96, "fold"):
+            axes.text(place, 0.06, event, color="grey", ha="left" if place < 0 else "right")
+        reach = 1.1 * min(3, np.abs(points).max(initial=1))
+        axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1, xlabel="real", ylabel="imaginary")

@@ -1,0 +1,113 @@
+"""The pictures of a scan. A cell has the colour of its fixed start."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import TwoSlopeNorm, to_rgb
+from matplotlib.patches import Patch
+
+from prover.scan.atlas import Scan
+from prover.scan.drawing import COORDINATE, draw_multipliers, drawable, picture
+from prover.scan.palette import Palette
+
+_CERTIFIED = {"marker": "*", "s": 110, "label": "certified"}
+_COEXISTING = {"marker": "o", "s": 12, "label": "coexisting attractors"}
+
+
+def _across(scan: Scan, runs: Sequence[int]) -> list[float]:
+    return [scan.grid.position(run)[scan.grid.axes[0].name] for run in runs]
+
+
+def _cells(scan: Scan) -> range:
+    return range(0, scan.grid.size, len(scan.grid.starts))
+
+
+def _marks(axes: Axes, x: Sequence[float], y: Sequence[float], style: dict[str, Any]) -> list[Artist]:
+    return [axes.scatter(x, y, c="white", edgecolors="black", linewidths=0.6, zorder=3, **style)] if x else []
+
+
+def _plane(axes: Axes, scan: Scan, cells: np.ndarray, **style: Any) -> tuple[Any, list[Artist]]:
+    """Draw one entry of `cells` for each cell, and the marks. With one parameter this is a strip."""
+    grid, extent = scan.grid, []
+    for axis in grid.axes:
+        half = (axis.high - axis.low) / (axis.count - 1) / 2
+        extent += [axis.low - half, axis.high + half]
+    left, right, bottom, top = [*extent, -1, 1][:4]
+    table = cells.reshape(grid.axes[0].count, -1, *cells.shape[1:]).swapaxes(0, 1)
+    image = axes.imshow(
+        table,
+        origin="lower",
+        extent=(left, right, bottom, top),
+        aspect="auto",
+        interpolation="nearest",
+        **style,
+    )
+    axes.set(xlabel=grid.axes[0].name, ylabel=grid.axes[-1].name)
+    axes.yaxis.set_visible(len(grid.axes) == 2)
+    marks = []
+    coexisting = [run for run in _cells(scan) if scan.attractors(run) > 1]
+    for runs, mark in (coexisting, _COEXISTING), (list(scan.certified), _CERTIFIED):
+        heights = [[*grid.position(run).values(), 0][1] for run in runs]
+        marks += _marks(axes, _across(scan, runs), heights, mark)
+    return image, marks
+
+
+def _legend(axes: Axes, palette: Palette, marks: list[Artist]) -> None:
+    patches = [Patch(color=colour, label=drawable(words)) for colour, words in palette.legend]
+    axes.legend(handles=[*patches, *marks], loc="upper left", bbox_to_anchor=(1.01, 1.01), frameon=False)
+
+
+def _phases(scan: Scan, palette: Palette) -> None:
+    name, title = ("basins", "Basins") if palette.basins else ("phases", "Phase map")
+    with picture(scan.folder / f"{name}.png", title, 5.6 if scan.grid.axes[1:] else 1.5) as axes:
+        _, marks = _plane(axes, scan, np.array([to_rgb(palette.colour(run)) for run in _cells(scan)]))
+        _legend(axes, palette, marks)
+
+
+def _exponent_plane(scan: Scan) -> None:
+    exponents = np.array([scan.labels[run].exponent for run in _cells(scan)], float)
+    known = exponents[np.isfinite(exponents)]
+    norm = TwoSlopeNorm(0, max(-3, known.min(initial=-0.1)), known.max(initial=0.1))
+    with picture(scan.folder / "lyapunov.png", "Largest Lyapunov exponent") as axes:
+        image, _ = _plane(axes, scan, exponents, cmap="RdBu_r", norm=norm)
+        bar = axes.figure.colorbar(image, label="nats per step", extend="min")
+        bar.ax.set_yscale("linear")
+
+
+def _along_axis(
+    axes: Axes, scan: Scan, palette: Palette, heights: Sequence[Sequence[float]], size: int
+) -> None:
+    """Dots at each run's heights, over the one parameter."""
+    runs = [run for run, own in enumerate(heights) for _ in own]
+    colours = [palette.colour(run) for run in runs]
+    axes.scatter(_across(scan, runs), [y for own in heights for y in own], s=size, c=colours, linewidths=0)
+    proved = list(scan.certified)
+    _legend(
+        axes, palette, _marks(axes, _across(scan, proved), [heights[run][0] for run in proved], _CERTIFIED)
+    )
+    axes.set_xlabel(scan.grid.axes[0].name)
+
+
+def draw(scan: Scan, palette: Palette) -> None:
+    _phases(scan, palette)
+    if palette.basins:
+        return
+    periodic = list(scan.loop_of)
+    multipliers = [complex(*scan.labels[run].multiplier or ()) for run in periodic]
+    draw_multipliers(
+        scan.folder / "multipliers.png", multipliers, _across(scan, periodic), scan.grid.axes[0].name
+    )
+    if scan.grid.axes[1:]:
+        _exponent_plane(scan)
+        return
+    with picture(scan.folder / "bifurcation.png", "Bifurcation diagram") as axes:
+        _along_axis(axes, scan, palette, [label.samples for label in scan.labels], 7)
+        axes.set_ylabel(COORDINATE)
+    with picture(scan.folder / "lyapunov.png", "Largest Lyapunov exponent") as axes:
+        exponents = [[] if label.exponent is None else [label.exponent] for label in scan.labels]
+        _along_axis(axes, scan, palette, exponents, 18)
+        axes.axhline(0, color="grey", linewidth=0.6)
+        axes.set_ylabel("nats per step")

@@ -1,0 +1,51 @@
+"""A scan's table, and the page that shows the same rows."""
+
+import importlib.resources
+from collections.abc import Iterator
+from typing import Any
+
+import jinja2
+
+from prover.scan.atlas import NUMERICAL, Scan
+from prover.scan.files import write_bytes
+from prover.scan.palette import Palette
+from prover.scan.proofs import centers_path, command
+
+
+def rows(scan: Scan) -> Iterator[dict[str, Any]]:
+    """One for each run. The text is in quotes, so that no spreadsheet takes it for a formula."""
+    for run, label in enumerate(scan.labels):
+        real, imaginary = label.multiplier or (None, None)
+        yield {
+            "run": run,
+            **scan.grid.position(run),
+            "start": run % len(scan.grid.starts),
+            "numerical_label": label.kind,
+            "period": label.period,
+            "loop": scan.loop_of[run].number if label.period else None,
+            "text": scan.text(run),
+            "token_ids": list(label.token_ids),
+            "multiplier": label.modulus,
+            "multiplier_real": real,
+            "multiplier_imag": imaginary,
+            "exponent": label.exponent,
+            "steps": label.steps,
+            "attractors": scan.attractors(run),
+            "certified": run in scan.certified,
+            "centers": centers_path(scan, run).relative_to(scan.folder).as_posix() if label.period else None,
+            "command": command(scan, run),
+        }
+
+
+def write_page(scan: Scan, palette: Palette) -> None:
+    source = importlib.resources.files("prover.scan").joinpath("page.html").read_text("utf-8")
+    keys = "numerical_label", "period", "text", "multiplier", "exponent", "certified", "attractors", "command"
+    runs = [[palette.colour(row["run"]), *(row[key] for key in keys)] for row in rows(scan)]
+    axes = [{"name": axis.name, "values": axis.values} for axis in scan.grid.axes]
+    page = jinja2.Template(source, autoescape=True).render(
+        model=scan.grid.problem.model,
+        numerical=NUMERICAL,
+        legend=palette.legend,
+        data={"axes": axes, "starts": len(scan.grid.starts), "runs": runs},
+    )
+    write_bytes(scan.folder / "scan.html", page.encode(errors="replace"))
