@@ -80,14 +80,14 @@ class Horseshoe:
         if longer is None:
             raise NotProved("Newton's method loses the homoclinic loop as it is lengthened")
 
+        # The ends go exactly onto the lines through the saddle's exact center.
+        exit_, reader = saddle.exits[0], saddle.readers[0]
+        leaving, arriving = longer[[0, -1]] - saddle.cycle[0]
         chain = balls(longer)
-        chain[0] = self.centers[0] + balls(
-            saddle.exits[0] * (saddle.exits[0] @ (longer[0] - saddle.cycle[0]))
-        )
-        offset = float(saddle.readers[0] @ midpoints(chain[-1] - self.centers[0]))
-        centers = self.job.sharpened(
-            [point(x) for x in chain], loop_solver(step, saddle, offset), closed=False
-        )
+        chain[0] = self.centers[0] + balls(exit_ * (exit_ @ leaving))
+        chain[-1] = self.centers[0] + balls(arriving - exit_ * (reader @ arriving) / (reader @ exit_))
+        solver = loop_solver(step, saddle, keep_end=True)
+        centers = self.job.sharpened([point(x) for x in chain], solver, closed=False)
         distances = [np.linalg.norm(midpoints(balls(center) - self.centers[0])) for center in centers]
         starts = range(0, period * before + 1, period)
         ends = range(len(centers) - 1 - period * (after - regrowth), len(centers), period)
@@ -117,7 +117,6 @@ class Horseshoe:
         phases = [
             int(np.linalg.norm(self.saddle.cycle - s.model.center.floats(), axis=1).argmin()) for s in savers
         ]
-        caps = [2 * max(sizes.exit for sizes in short_sizes)] * len(rates)
 
         def attempt(tolerance: float) -> Archive:
             orbit = self.cycle.decided(list(tolerance * np.minimum(self.stretches, 1)))
@@ -130,9 +129,7 @@ class Horseshoe:
                     savers, along.stretches[1:], phases, frames, strict=True
                 )
             ]
-            sizes = horseshoe.long_loop(
-                [short[0], *long], rates, short_sizes[0], orbit.cone_norms.forms[0], caps
-            )
+            sizes = horseshoe.long_loop([short[0], *long], rates, short_sizes[0], orbit.cone_norms.forms[0])
             return self._archive(
                 orbit, list(zip(short, short_sizes, strict=True)), list(zip(long, sizes, strict=True)), rates
             )

@@ -118,14 +118,18 @@ class Job:
         self.await_preparation()
         return self.workers.map("Local models", self.map.local_model, centers)
 
-    def sharpened(self, centers: Sequence[Array], solve: Solver, closed: bool = True) -> list[Array]:
-        """One Newton step on a chain, with its residuals taken beyond float64."""
+    def sharpened(self, centers: list[Array], solve: Solver, closed: bool = True) -> list[Array]:
+        """Newton steps on a chain, with residuals taken beyond float64. Each gains about 20 bits."""
         self.await_preparation()
-        values = self.workers.map("Refining the centers", self.map.value, centers)
-        exact, images = (np.array([balls(array) for array in arrays]) for arrays in (centers, values))
-        states = midpoints(exact)
-        delta = solve(states, self.map.step(states), midpoints(residuals_of(exact, images, closed)))
-        return [point(row) for row in exact + balls(delta)]
+        for _ in range(3):
+            values = self.workers.map("Refining the centers", self.map.value, centers)
+            exact, images = (np.array([balls(array) for array in arrays]) for arrays in (centers, values))
+            states = midpoints(exact)
+            delta = solve(states, self.map.step(states), midpoints(residuals_of(exact, images, closed)))
+            centers = [point(row) for row in exact + balls(delta)]
+            if np.linalg.norm(delta, axis=1).max() < 2.0**-44:
+                break
+        return centers
 
     def text(self, models: Sequence[claims.LocalModel]) -> str | None:
         token_ids = [model.token.id for model in models if model.token]

@@ -27,12 +27,12 @@ class Saddle:
         return np.tile(self.cycle, (count, 1))
 
 
-def loop_solver(step: FloatStep, saddle: Saddle, end_offset: float | None = None) -> Solver:
+def loop_solver(step: FloatStep, saddle: Saddle, keep_end: bool = False) -> Solver:
     """For an open chain that starts on phase 0's exit line and ends with no exit coordinate there.
 
     Corrections are split along a transported exit direction. The part across it is solved forward
     and the part along it backward, so neither meets the expansion that ruins plain shooting.
-    `end_offset` is the last state's exit coordinate, where floats are too coarse to give it.
+    With `keep_end` the last exit coordinate stays as it is: it may be set more finely than floats show.
     """
 
     def solve(states: np.ndarray, images: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ def loop_solver(step: FloatStep, saddle: Saddle, end_offset: float | None = None
             spills.append(exits[-1] @ (moved + residual))
             across.append(moved + residual - spills[-1] * exits[-1])
         reader = saddle.readers[0]
-        offset = reader @ (states[-1] - saddle.cycle[0]) if end_offset is None else end_offset
+        offset = 0 if keep_end else reader @ (states[-1] - saddle.cycle[0])
         along = [-(offset + reader @ across[-1]) / (reader @ exits[-1])]
         for stretch, spill in zip(reversed(stretches), reversed(spills), strict=True):
             along.append((along[-1] - spill) / stretch)

@@ -48,6 +48,12 @@ class Crossing:
         self.exit_miss = (there.frame.readers.T @ miss).size * SLACK + room
         self.entry_miss = form.norm(miss) * SLACK + room
 
+    def comfortable_width(self) -> float:
+        """A guess at the widest set for which this step's curvature hardly matters."""
+        p, step = self.passage, self.here.step
+        curvature = ceiling((p.gain + p.reader) * step.growth) + 2.0**-500
+        return min(floor(step.radius) / 8, min(floor(p.stretch), 1) / (4 * curvature))
+
     def image(self, sizes: Sizes) -> tuple[arb, arb]:
         """The set covers any next set with a′ below the first bound and b′ above the second."""
         p, a, b = self.passage, arb(sizes.exit), arb(sizes.entry)
@@ -79,20 +85,22 @@ def short_loop(stations: Sequence[Station], norms: CycleNorms, sizes: Sequence[S
 
 
 def long_loop(
-    stations: Sequence[Station], rates: Sequence[float], home: Sizes, home_form: Form, caps: Sequence[float]
+    stations: Sequence[Station], rates: Sequence[float], home: Sizes, home_form: Form
 ) -> list[Sizes]:
-    """Sets at positions 1 to L − 1, no wider than `caps`, that lead from the set `home` back to it."""
-    crossings, form = [], home_form
+    """Sets at positions 1 to L − 1 that lead from the set `home` back to it."""
+    crossings, caps, form = [], [home.exit], home_form
     for t in reversed(range(len(stations))):
         earlier = pull_back(stations[t].step, form, rates[t], stations[t].frame)
         rate = arb(rates[t]) if t else earlier.gain * SLACK * rates[t]
         crossings.append(Crossing(stations[t], stations[(t + 1) % len(stations)], rate, form))
+        # A set's entry size only shrinks at the rate, so the sets narrow well ahead of a curved step.
+        caps.append(min(crossings[-1].comfortable_width(), caps[-1] / rates[t]))
         form = earlier
 
     sizes = [home]
     for t, crossing in enumerate(reversed(crossings)):
         width, height = crossing.image(sizes[-1])
-        fitted = Sizes(min(floor(width / SLACK), caps[t]), ceiling(height * SLACK))
+        fitted = Sizes(min(floor(width / SLACK), caps[-2 - t]), ceiling(height * SLACK))
         sizes.append(fitted if t + 1 < len(stations) else home)
         crossing.covers(sizes[-2], sizes[-1], f"at step {t} of the long loop")
     return sizes[1:-1]
