@@ -39,9 +39,10 @@ class FormulaMap:
 
     def _coefficient(self, base: np.ndarray, direction: np.ndarray, order: int) -> np.ndarray:
         """The coefficient of t^order in F(base + t · direction)."""
-        inputs = [arb_series([x, v], prec=order + 1) for x, v in zip(base, direction, strict=True)]
+        series = (arb_series([x, v], prec=order + 1) for x, v in zip(base, direction, strict=True))
+        inputs = objects(series, (len(base), 1))  # numpy would take a bare series for a list of numbers
         try:
-            outputs = [arb_series([], prec=order + 1) + y for y in self.formula(*inputs)]
+            outputs = [arb_series([], prec=order + 1) + np.asarray(y).item() for y in self.formula(*inputs)]
         except (ValueError, ZeroDivisionError) as error:
             raise NotProved(
                 f"the formula is not smooth near a center ({error}); try a smaller radius"
