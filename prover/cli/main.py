@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from prover.cli import cache, dynamics, edits, forecasts, show, steer
+from prover.cli import audit, cache, dynamics, edits, forecasts, numerics, show, steer
 from prover.errors import BadInput
 from witnesses.display import printable
 
@@ -39,8 +39,13 @@ certify.add_command(dynamics.fate)
 certify.add_command(dynamics.chaos)
 certify.add_command(forecasts.tipping)
 certify.add_command(forecasts.reach)
+main.add_command(audit.audit)
+main.add_command(audit.basin)
 main.add_command(show.show)
 main.add_command(steer.steer)
+main.add_command(numerics.scan)
+main.add_command(numerics.follow)
+main.add_command(numerics.lyapunov)
 main.add_command(forecasts.sample)
 main.add_command(edits.edit)
 main.add_command(cache.cache)
