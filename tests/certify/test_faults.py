@@ -1,0 +1,119 @@
+"""Kills, full disks and damaged caches lose no work and prove nothing false."""
+
+import errno
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from loky import ProcessPoolExecutor
+
+import audits
+from prover import BadInput, FormulaMap, cache, certify_fate, certify_orbit
+from prover.enclosure import chain
+from tests import cases
+from tests.maps import henon
+
+
+@pytest.fixture
+def problem(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path / "cache"))
+    return cases.cycling(tmp_path, "llama")
+
+
+def entries():
+    return sorted(cache.folder().glob("*.entry"))
+
+
+def test_a_rerun_takes_up_the_finished_work(problem, monkeypatch):
+    computed, local_model = [], chain.local_model
+
+    def interrupted_once(setting, center):
+        computed.append(center)
+        if len(computed) == 6:
+            raise KeyboardInterrupt
+        return local_model(setting, center)
+
+    monkeypatch.setattr(chain, "local_model", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        certify_fate(problem)
+    result = certify_fate(problem)
+    assert result.proved
+    assert len(computed) == len(result.archive.models) + 1
+
+
+@pytest.mark.parametrize("damage", ["truncate", "flip", "swap"])
+def test_a_damaged_cache_is_computed_again(problem, damage):
+    expected = certify_orbit(problem).archive
+    contents = [path.read_bytes() for path in entries()]
+    for index, (path, data) in enumerate(zip(entries(), contents, strict=True)):
+        flipped = data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]
+        path.write_bytes({"truncate": data[:-5], "flip": flipped, "swap": contents[index - 1]}[damage])
+    assert certify_orbit(problem).archive == expected
+    assert [path.read_bytes() for path in entries()] == contents
+
+
+def test_the_cache_keeps_to_its_limit(problem, monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 6000)
+    assert certify_orbit(problem).proved
+    assert 0 < cache.size() <= 6000
+
+
+def test_runs_at_once_share_the_cache(problem):
+    with ThreadPoolExecutor(4) as threads:
+        results = threads.map(lambda n: cache.cached(n % 3, bytes, lambda: bytes([n % 3]) * 10**5), range(60))
+        assert list(results) == [bytes([n % 3]) * 10**5 for n in range(60)]
+    assert len(os.listdir(cache.folder())) == 3
+
+
+@pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_a_failed_write_leaves_the_old_archive(fault, tmp_path, monkeypatch):
+    result = certify_orbit(henon(1.0))
+    (tmp_path / "proof.zip").write_bytes(b"old")
+
+    def fail(_):
+        raise fault
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises((BadInput, KeyboardInterrupt)):
+        result.save(tmp_path / "proof.zip")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"proof.zip": b"old"}
+
+
+def test_a_model_too_large_for_memory_is_refused_with_the_estimate(problem, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000))
+    with pytest.raises(BadInput, match=r"needs about .* GB"):
+        certify_orbit(problem)
+
+
+class Dying(FormulaMap):
+    def local_model(self, center):
+        os._exit(0)
+
+
+def test_a_lost_worker_is_not_a_proof():
+    with ProcessPoolExecutor(1) as executor:
+        result = certify_orbit(Dying(lambda x: [x / 2], [1], "dying"), executor=executor)
+    assert result.archive is None and "worker failed" in result.reason
+
+
+def test_a_cluster_that_loses_a_worker_still_gives_a_verified_proof(problem, tmp_path):
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster) as client, ThreadPoolExecutor(1) as thread:
+        victim = min(client.run(os.getpid).values())
+
+        def kill_midway():
+            while len(entries()) < 5:
+                time.sleep(0.01)
+            os.kill(victim, signal.SIGKILL)
+            return len(entries())
+
+        killing = thread.submit(kill_midway)
+        executor = client.get_executor(pure=False)
+        certify_fate(problem, executor=executor).save(tmp_path / "fate.zip")
+        assert killing.result() < len(entries())
+        assert audits.audit(tmp_path / "fate.zip", executor=executor).verdict == "verified"

@@ -1,0 +1,118 @@
+"""Known answers, through the map protocol."""
+
+import math
+
+import numpy as np
+import pytest
+
+import audits
+from prover import BadInput, FormulaMap, certify_chaos, certify_fate, certify_orbit
+from tests.maps import henon, logistic
+
+
+def consistent(result, folder):
+    result.save(folder / "proof.zip")
+    return audits.audit(folder / "proof.zip", witnesses_only=True).verdict == "consistent"
+
+
+@pytest.mark.parametrize("r", [3.1, 3.2, 3.44])
+def test_the_logistic_two_cycle(r, tmp_path):
+    result = certify_orbit(logistic(r))
+    (orbit,) = result.facts.orbits
+    assert (orbit.period, orbit.stability) == (2, "attracting")
+    assert abs(4 + 2 * r - r * r) <= orbit.multiplier_bound <= 2 * abs(4 + 2 * r - r * r)
+    root = math.sqrt((r + 1) * (r - 3))
+    np.testing.assert_allclose(
+        np.sort(result.centers()[0], 0).ravel(), (r + 1 + np.array([-root, root])) / (2 * r)
+    )
+    assert consistent(result, tmp_path)
+
+
+def test_a_repeller_with_complex_multipliers(tmp_path):
+    spiral = FormulaMap(lambda x, y, z: [x - y + z * z, x + y, 0.2 * z + np.sin(x)], [0, 0, 0], "spiral")
+    result = certify_orbit(spiral, centers=[[[1e-3, 0, 0]]])
+    (orbit,) = result.facts.orbits
+    assert orbit.stability == "unstable"
+    assert 1 < orbit.multiplier_floor <= 2**0.5 <= orbit.multiplier_bound
+    assert consistent(result, tmp_path)
+
+
+def test_a_multiplier_on_the_unit_circle_is_undecided(tmp_path):
+    result = certify_orbit(FormulaMap(lambda x: [-x + x * x], [0], "flip"))
+    assert result.facts.orbits[0].stability == "undecided"
+    assert consistent(result, tmp_path)
+
+
+def test_points_of_the_basin_balls_do_converge():
+    map_ = henon(1.0)
+    result = certify_orbit(map_)
+    (centers,), (claim,) = result.centers(), result.archive.claim.orbits
+    angles = np.linspace(0, 7, 50)
+    for center, radius in zip(centers, claim.stability.radii, strict=True):
+        x = center + float(radius) * np.stack([np.cos(angles), np.sin(angles)], 1)
+        for _ in range(100 * len(centers)):
+            x = map_.step(x)
+        assert np.abs(x - center).max() < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ({"period": 3}, "wrong"),
+        ({"period": 4}, "not primitive"),
+        ({"centers": [[[0.51], [0.8], [0.51], [0.8]]]}, "not primitive"),
+        ({"centers": [[[0.51], [0.8]], [[0.8], [0.51]]]}, "same orbit"),
+        ({"centers": [[[0.1], [0.3], [0.9]]]}, "period 3"),
+    ],
+)
+def test_false_claims_about_an_orbit(arguments, reason):
+    result = certify_orbit(logistic(3.2), **arguments)
+    assert (result.proved, result.archive) == (False, None)
+    assert reason in result.reason
+
+
+def test_no_orbit_and_no_fate_in_chaos_or_at_infinity():
+    assert "chaotic" in certify_orbit(henon(1.4)).reason
+    assert "chaotic" in certify_fate(henon(1.4)).reason
+    assert "infinity" in certify_fate(henon(1.0), start=[9, 9]).reason
+    assert "not attract" in certify_fate(logistic(3.2), start=[0]).reason
+
+
+def test_fate(tmp_path):
+    result = certify_fate(logistic(3.2), start=[0.01])
+    x = np.array([[0.01]])
+    for _ in range(len(result.facts.transient_token_ids) + 200):
+        x = logistic(3.2).step(x)
+    assert x[0] == pytest.approx(result.centers()[0][result.archive.claim.phase])
+    assert consistent(result, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("map_", "period", "entropy"),
+    [(henon(1.4), None, 0.465), (henon(1.4), 2, 0.465), (logistic(4), None, math.log(2))],
+)
+def test_chaos_has_less_than_the_known_entropy(map_, period, entropy, tmp_path):
+    result = certify_chaos(map_, period=period)
+    assert 0.03 < result.facts.entropy_lower_bound < entropy
+    assert result.facts.orbits[0].period == period or period is None
+    assert "nothing about typical starts" in result.words()
+    assert consistent(result, tmp_path)
+
+
+@pytest.mark.parametrize("map_", [FormulaMap(lambda x: [x / 2], [1], "contraction"), logistic(3.2)])
+@pytest.mark.parametrize("centers", [None, [[0.0]], [[0.7]]])
+def test_no_chaos_in_a_simple_map(map_, centers):
+    assert not certify_chaos(map_, centers=centers).proved
+
+
+@pytest.mark.parametrize("formula", [lambda x: [np.sqrt(x * x + 1e-9) / 2], lambda x: [1e-12 / (x + 1e-4)]])
+def test_a_singularity_in_the_ball_is_not_proved(formula):
+    assert not certify_orbit(FormulaMap(formula, [1e-6], "singular")).proved
+
+
+@pytest.mark.parametrize(
+    "centers", [[[[np.nan]]], [[[1, 2]]], [np.zeros((0, 1))], [[["a"]]], np.ones((2, 1))]
+)
+def test_bad_centers(centers):
+    with pytest.raises(BadInput, match="centers"):
+        certify_orbit(logistic(3.2), centers=centers)

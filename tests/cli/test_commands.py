@@ -1,0 +1,98 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from prover.cli.main import main
+from tests import cases
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    cases.cycling(tmp_path, "llama")
+    (tmp_path / "p.toml").write_text('model = "model"\ntemperature = 0.3\n[prompt]\nuser = "hi"\n')
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_certify_show_audit_and_basin_agree(folder):
+    proved = run("certify", "orbit", "p.toml", "-o", "a.zip", "--json")
+    report = json.loads(proved.stdout)
+    assert (proved.exit_code, report["verdict"]) == (0, "proved")
+    shown = json.loads(run("show", "a.zip", "--json", "--export-centers", "c.npy").stdout)
+    audited = json.loads(run("audit", "a.zip", "--json").stdout)
+    assert shown["orbits"] == report["orbits"] and audited["verdict"] == "verified"
+    for key in [
+        "period",
+        "token_ids",
+        "text",
+        "stability",
+        "multiplier_bound",
+        "min_margin",
+        "basin_radius_log2",
+    ]:
+        assert audited["orbits"][0][key] == report["orbits"][0][key]
+    assert json.loads(run("basin", "a.zip", "--point", "c.npy", "--json").stdout)["verdict"] == "inside"
+    assert run("certify", "orbit", "p.toml", "--centers", "c.npy", "-o", "b.zip").exit_code == 0
+    assert "sha256" in run("show", "b.zip").stdout
+
+
+def test_options_suffice_without_a_file_and_text_stays_text(folder):
+    options = "--model", "model", "--user", "hi\x1b[2J\u202e", "--temperature", 0.3
+    assert run("certify", "fate", *options, "-o", "a.zip").exit_code == 0
+    assert r'user: "hi\x1b[2J\u202e"' in run("show", "a.zip").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["--period", 3], 1, "period 3 is wrong"),
+        (["--period", 0], 2, "period"),
+        (["--centers", "nan.npy"], 2, "nan.npy"),
+        (["--centers", "narrow.npy"], 2, "16 numbers"),
+        (["--centers", "absent.npy"], 2, "absent.npy"),
+        (["--model", "./absent"], 2, "absent"),
+        (["--temperature", "nan"], 2, "temperature"),
+        (["-o", "absent/a.zip"], 2, "cannot write"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_the_archive_alone(folder, arguments, status, words):
+    np.save("nan.npy", np.full((2, 16), np.nan))
+    np.save("narrow.npy", np.ones((2, 15)))
+    (folder / "a.zip").write_bytes(b"old")
+    result = run("certify", "orbit", "p.toml", "-o", "a.zip", *arguments)
+    (line,) = (result.stdout if status == 1 else result.stderr).splitlines()
+    assert result.exit_code == status and words in line
+    assert (folder / "a.zip").read_bytes() == b"old"
+
+
+def test_show_refuses_what_is_no_archive(folder):
+    assert [run("show", name).exit_code for name in ("p.toml", "absent.zip")] == [2, 2]
+
+
+def test_the_cache_can_be_cleared(folder, monkeypatch):
+    monkeypatch.setenv("ORBITPROOF_CACHE", str(folder))
+    run("certify", "orbit", "p.toml", "-o", "a.zip")
+    assert list(folder.glob("*.entry"))
+    assert run("cache", "--clear").exit_code == 0
+    assert not list(folder.glob("*.entry")) and (folder / "a.zip").exists()
+
+
+@pytest.mark.parametrize("arguments", ["--help", "show a.zip", "certify orbit typo.toml -o b.zip"])
+def test_quick_answers_load_nothing_slow(folder, arguments):
+    run("certify", "orbit", "p.toml", "-o", "a.zip")
+    (folder / "typo.toml").write_text("temprature = 1")
+    code = "from prover.cli.main import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-c", code, *arguments.split()], capture_output=True, text=True
+    )
+    assert done.returncode == (2 if "typo" in arguments else 0)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "click" in imported and not imported & {"transformers", "flint", "scipy", "safetensors"}

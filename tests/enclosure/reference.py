@@ -1,0 +1,69 @@
+"""The map in mpmath at 300 bits, with derivatives by differences. It shares no bound with the prover."""
+
+import mpmath
+import numpy as np
+
+from prover.model.forward import Forward, Values
+from witnesses.numbers import Array, Dyadic
+
+mp = mpmath.mp.clone()
+mp.prec = 300
+STEP = mp.mpf(2) ** -70
+reals = np.frompyfunc(mp.mpf, 1, 1)
+
+
+class Functions:
+    exp, sqrt = np.frompyfunc(mp.exp, 1, 1), np.frompyfunc(mp.sqrt, 1, 1)
+    divide, concatenate = np.divide, staticmethod(np.concatenate)
+
+
+class Reals(Values):
+    xp = Functions
+
+    def number(self, x):
+        return mp.ldexp(x.mantissa, x.exponent) if isinstance(x, Dyadic) else mp.mpf(x)
+
+    def constant(self, array):
+        if isinstance(array, Array):
+            return reals(array.integers().astype(object)) * mp.ldexp(1, array.exponent)
+        return reals(array.astype(float))
+
+    def pi(self):
+        return +mp.pi
+
+    def clamp(self, x):
+        return min(max(x, 0), 1)
+
+    def turns(self, rotary, size, count):
+        frequencies = [self.frequency(rotary, pair, size) for pair in range(size // 2)]
+        angles = [[f * (self.offset + position) for f in frequencies] for position in range(count)]
+        return tuple(np.frompyfunc(function, 1, 1)(angles) for function in (mp.cos, mp.sin))
+
+    def product(self, weight, x, transposed=False):
+        rows = (weight.T if transposed else weight).astype(float).tolist()
+        return np.array([[mp.fdot(row, v) for row in rows] for v in x])
+
+    def matmul(self, a, b):
+        return a @ b
+
+    def softmax(self, scores, visible=None):
+        weights = Functions.exp(scores) * (1 if visible is None else visible)
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def reference(setting):
+    prefix = Forward(Reals(), setting.network, setting.subject)
+    list(prefix.residuals(prefix.prefix()))
+    return Forward(Reals(list(prefix.ops.seen.values())), setting.network, setting.subject)
+
+
+def norm(x):
+    return mp.sqrt((x * x).sum())
+
+
+def first_derivative(function, x, direction):
+    return (function(x + direction * STEP) - function(x - direction * STEP)) / (2 * STEP)
+
+
+def second_derivative(function, x, direction):
+    return (function(x + direction * STEP) - function(x) * 2 + function(x - direction * STEP)) / STEP**2
