@@ -1,5 +1,7 @@
 """The command tree. Commands import what is slow only when they run."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -27,6 +29,8 @@ def main() -> None:
 
     Exit status: 0 proved or passed, 1 not proved or rejected, 2 bad input.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding holds the symbols and the tokens
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @main.group()

@@ -2,8 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from prover import Problem
+from prover.cli.main import main
 from prover.model.sentences import read_sentences
 from tests.forecasts import examples
 from tests.forecasts.examples import run
@@ -39,6 +41,11 @@ def test_a_conversation_is_plotted_and_its_text_stays_text(folder):
     assert "\x1b" not in proved.stdout
     picture = (folder / "talk.svg").read_text()
     assert "3 user" in picture and "delayed" in picture and "bad{" not in picture
+
+
+def test_an_encoding_without_the_symbols_escapes_them(folder):
+    proved = CliRunner(charset="cp1252").invoke(main, TIPPING, catch_exceptions=False)
+    assert proved.exit_code == 0 and r"(D \u2212 B)" in proved.stdout
 
 
 def test_undecided_is_not_proved(folder):
