@@ -88,13 +88,14 @@ class Tracer:
         return Point(solved[0], value, states, *spectrum)
 
     def _next(self, point: Point, tangent: np.ndarray, period: int, free: bool) -> Point:
-        """One stride on, and no further than the interval. It may turn sharply only if `free`."""
+        """One stride on, and no further than the interval. Unless `free`, only a short one turns sharply."""
+        short = np.inf if free else self.stride / 5
         while self.stride > SHORTEST * self.longest:
             guess, normal = point.place + self.stride * tangent, tangent
             if (inside := np.clip(guess[-1], 0, self.length)) != guess[-1]:
                 guess, normal = point.place + tangent * (inside - point.place[-1]) / tangent[-1], self.axis
             found = self._solve(guess, normal, period)
-            if found and (free or _unit(found.place - point.place) @ tangent > MAX_TURN):
+            if found and (self.stride < short or _unit(found.place - point.place) @ tangent > MAX_TURN):
                 change = max(
                     abs(found.test(e) - point.test(e)) / max(1, abs(point.test(e))) for e in CRITICAL
                 )
@@ -137,8 +138,8 @@ class Tracer:
         yield point, None
         taken = 0
         while (taken := taken + 1) <= MAX_POINTS:
-            before, point = point, self._next(point, tangent, period, free=taken == 1)
-            fresh = taken == 1 and left < doublings
+            fresh = taken == 1 and left < doublings  # the branch leaves a flip
+            before, point = point, self._next(point, tangent, period, taken == 1 and not fresh)
             if period % 2 == 0 and not fresh and before.split @ point.split <= 1e-16:
                 raise NotProved(f"the orbit merges with one of period {period // 2} near {before.value:.10g}")
             tangent = _unit(point.place - before.place)
@@ -164,6 +165,6 @@ class Tracer:
         The first stride fixes the amplitude, so Newton's method cannot slide back to the shorter cycle.
         """
         vector = flip.vectors[np.abs(flip.multipliers + 1).argmin()].real
-        self.stride /= 2
+        self.stride /= 8
         twice = Point(flip.place, flip.value, np.tile(flip.states, (2, 1)), flip.multipliers**2, flip.vectors)
         return twice, np.append(_unit(vector), 0)

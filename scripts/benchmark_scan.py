@@ -1,0 +1,155 @@
+"""Compares a scan of steering strength against temperature with a plain transformers loop.
+
+One run scans a grid, scans a tenth as many cells of the same window, times the plain loop on a few
+cells, and compares labels on cells drawn with a fixed seed. Needs torch and pandas.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+import click
+import numpy as np
+import pandas as pd
+import psutil
+
+from prover import Problem
+from prover.model.setting import Setting, resolve
+from prover.scan.atlas import canonical
+from prover.workers import local_processes
+
+STEERED = Path(__file__).parents[1] / "problems/smollm2/steered-three.toml"
+Label = tuple[str, tuple[int, ...], float]  # the kind, a cycle's tokens, and the twin's exponent
+
+
+def measured_scan(arguments: list[object]) -> tuple[float, float, float]:
+    """Processor seconds, clock seconds and peak GB of the command and its workers together."""
+    command = [sys.executable, "-c", "from prover.cli.main import main; main()", "scan", *map(str, arguments)]
+    before, peak = os.times(), 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
+        time.sleep(0.5)
+    if process.returncode:
+        raise click.ClickException("the scan failed")
+    _, _, user, system, clock = np.subtract(os.times(), before)
+    return user + system, clock, peak / 1e9
+
+
+def plain_loop(setting: Setting, cells: np.ndarray, stop: bool) -> tuple[list[Label], float]:
+    """The labels of rows (alpha, log10 T) by transformers in float64, and the processor seconds.
+
+    It takes 300 steps, then 300 with a twin. With `stop`, a cell leaves once it returns within 1e-11.
+    """
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    # The library computes norms and rotary angles in float32, which would drown the twin's offset.
+    with (
+        patch.multiple(torch, float32=torch.float64, float=torch.float64),
+        patch.object(torch.Tensor, "float", torch.Tensor.double),
+        torch.no_grad(),
+    ):
+        model = AutoModelForCausalLM.from_pretrained(setting.checkpoint, dtype=torch.float64).eval()
+        began, embedding = time.process_time(), model.get_input_embeddings().weight
+        (steering,), ids = setting.subject.steering, setting.subject.token_ids
+        pushes = torch.tensor(np.outer(cells[:, 0], steering.vector.floats()))[:, None]
+        temperatures, live = torch.tensor(10 ** cells[:, 1:]), torch.arange(len(cells))
+        model.model.layers[steering.layer].register_forward_hook(lambda _m, _i, h: h + pushes[live])
+        cache = model(torch.tensor([ids] * len(cells)), logits_to_keep=1).past_key_values
+
+        def step(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+            logits = model(inputs_embeds=x[:, None], past_key_values=cache).logits[:, -1]
+            cache.crop(-1)
+            return torch.softmax(logits / temperatures[live], -1) @ embedding, logits.argmax(-1)
+
+        states = embedding[ids[-1]].repeat(601, len(cells), 1)
+        tokens, growth = torch.zeros(600, len(cells), dtype=int), torch.zeros(len(cells), dtype=torch.float64)
+        twins = torch.nn.functional.normalize(
+            torch.tensor(np.random.default_rng(1).normal(size=states[0].shape))
+        )
+        labels = {}
+        for t in range(600):
+            x, tokens[t, live] = step(states[t, live])
+            states[t + 1, live] = x
+            if t >= 300:
+                apart = step(states[t, live] + 1e-6 * twins[live])[0] - x
+                growth[live] += (apart.norm(dim=1) / 1e-6).log()
+                twins[live] = torch.nn.functional.normalize(apart, eps=1e-300)
+            gaps = (states[max(0, t - 31) : t + 1, live].flip(0) - x).norm(dim=2) / x.norm(dim=1).clamp(min=1)
+            done = (gaps.amin(0) < 1e-11) & stop | (t == 599)
+            for cell, close in zip(live[done].tolist(), (gaps.T[done] < 1e-8).numpy(), strict=True):
+                exponent = float(growth[cell]) / 300
+                cycle = canonical(tokens[t - close.argmax() : t + 1, cell].tolist()) if close.any() else ()
+                labels[cell] = (
+                    "periodic" if cycle else "chaotic" if exponent > 1e-3 else "unsettled",
+                    cycle,
+                    exponent,
+                )
+            if done.all():
+                break
+            if done.any():
+                cache.batch_select_indices((~done).nonzero()[:, 0])
+                live = live[~done]
+    return [labels[cell] for cell in range(len(cells))], time.process_time() - began
+
+
+def agreement(rows: pd.DataFrame, labels: list[Label]) -> int:
+    """How many rows have the plain loop's kind, period and tokens. Prints the others."""
+    count = 0
+    for row, label in zip(rows.itertuples(), labels, strict=True):
+        ours = (
+            row.numerical_label,
+            canonical(json.loads(row.token_ids)) if row.period > 0 else (),
+            row.exponent,
+        )
+        count += ours[:2] == label[:2]
+        if ours[:2] != label[:2]:
+            print(f"  ({row.alpha}, {row.log10_temperature}), {row.steps} steps: {ours}; plain: {label}")
+    return count
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--problem", type=click.Path(path_type=Path), default=STEERED, help="With one steering vector.")
+@click.option("--alpha", type=(float, float), default=(0.0, 0.124), show_default=True)
+@click.option("--log10-temperature", type=(float, float), default=(-0.23, 0.39), show_default=True)
+@click.option("--side", default=32, show_default=True)
+@click.option("--timed", default=2, show_default=True, help="Cells on which the plain loop runs in full.")
+@click.option("--compared", default=30, show_default=True)
+def main(
+    folder: Path,
+    problem: Path,
+    alpha: tuple[float, float],
+    log10_temperature: tuple[float, float],
+    side: int,
+    timed: int,
+    compared: int,
+) -> None:
+    folder.mkdir()  # a scan that resumed would look fast
+    seconds = {}
+    for count in side, max(2, round(side / 10**0.5)):
+        axes = ["--vary", "alpha", *alpha, count, "--vary", "log10_temperature", *log10_temperature, count]
+        seconds[count], clock, peak = measured_scan([problem, *axes, "-o", folder / str(count)])
+        print(f"{count**2} cells: {seconds[count]:.0f} processor s, {clock:.0f} s, {peak:.2f} GB", flush=True)
+
+    table, setting = pd.read_csv(folder / str(side) / "scan.csv"), resolve(Problem.load(problem))
+    rows = table.iloc[np.random.RandomState(0).choice(len(table), compared, replace=False)]
+    cells, pool = rows[["alpha", "log10_temperature"]].to_numpy(), local_processes(2)
+    batched = pool.submit(plain_loop, setting, cells, True)
+    full = [pool.submit(plain_loop, setting, cell[None], False) for cell in cells[:timed]]
+    plain, ours = [future.result()[1] for future in full], seconds[side] / side**2
+    print(f"Plain loop, processor s per cell: {', '.join(f'{s:.1f}' for s in plain)}; scan: {ours:.3f}")
+    print(f"The scan is {min(plain) / ours:.1f} times as fast as the fastest of these")
+    print(f"Drawn cells: {rows.numerical_label.value_counts().to_dict()}")
+    print(f"Labels agree on {agreement(rows, batched.result()[0])} of {compared} cells")
+
+
+if __name__ == "__main__":
+    main()

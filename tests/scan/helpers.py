@@ -1,0 +1,49 @@
+import numpy as np
+from click.testing import CliRunner
+
+from prover import Blend, Problem, Prompt, Steering
+from prover.cli.main import main
+from prover.model.setting import resolve
+from prover.search.family import problem_at
+from prover.search.floats import FloatMap
+from tests import tiny
+
+
+def plain(folder, seed=1, architecture="llama", **options):
+    """Seed 1 has long loops and chaos, 3 a period doubling, and 5 coexisting orbits."""
+    model = tiny.checkpoint(folder / "model", architecture, seed, tied=False, **options)
+    return Problem(model=str(model), log10_temperature=0.0, prompt=Prompt(token_ids=[1, 7, 9, 2]))
+
+
+def varied(folder, architecture="llama", window=1):
+    """A problem that has every parameter."""
+    stream = np.random.RandomState(0)
+    for name, size in ("v", 16), ("w", 16), ("bias", 32):
+        np.save(folder / f"{name}.npy", stream.normal(size=size) / 2)
+    return plain(folder, 1, architecture).replace(
+        steering=[
+            Steering(vector=folder / "v.npy", layer=0, alpha=0.1),
+            Steering(vector=folder / "w.npy", layer=0, alpha=-0.1),
+        ],
+        logit_bias=folder / "bias.npy",
+        blend=Blend(position=1, token_id=20, weight=0.25),
+        memory=0.125,
+        window=window,
+    )
+
+
+def float_map(problem, **values):
+    return FloatMap(resolve(problem_at(problem, values)))
+
+
+def multipliers(step, cycle):
+    """From dense Jacobians, largest first."""
+    product, nudges = np.eye(cycle.shape[1]), 1e-6 * np.eye(cycle.shape[1])
+    for x in cycle:
+        product = (step(x + nudges) - step(x - nudges)).T / 2e-6 @ product
+    values = np.linalg.eigvals(product)
+    return values[np.argsort(-np.abs(values))]
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

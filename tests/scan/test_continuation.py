@@ -1,0 +1,82 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from prover import NotProved, certify_orbit, follow_orbit
+from prover.scan.files import write_problem
+from prover.search.continuation import Tracer
+from tests.scan.helpers import float_map, multipliers, plain, run, varied
+
+
+def henon(a):
+    return lambda x: np.stack([1 - a * x[:, 0] ** 2 + x[:, 1], 0.3 * x[:, 0]], axis=1)
+
+
+def logistic(r):
+    return lambda x: r * x * (1 - x)
+
+
+def test_the_cascade_of_the_logistic_map_has_feigenbaums_ratio():
+    points = Tracer(logistic, np.array([[0.64]]), 2.8, 3.6, 8).points(5)
+    flips = {len(point.states): point.value for point, event in points if event == "flip"}
+    assert list(flips) == [1, 2, 4, 8, 16, 32]
+    assert [flips[1], flips[2]] == pytest.approx([3, 1 + 6**0.5], abs=1e-8)
+    assert (flips[16] - flips[8]) / (flips[32] - flips[16]) == pytest.approx(4.669, abs=2e-3)
+
+
+@pytest.mark.parametrize(("last", "kind", "value"), [(0.5, "flip", 0.3675), (-0.5, "fold", -0.1225)])
+def test_the_fixed_point_of_the_henon_map(last, kind, value):
+    points = list(Tracer(henon, np.array([[1.2, 0.36]]), 0.1 if last > 0 else -0.1, last, 4).points(0))
+    assert [(event, point.value) for point, event in points if event] == [
+        (kind, pytest.approx(value, abs=1e-8))
+    ]
+    assert points[-1][0].value == pytest.approx(last if kind == "flip" else -0.1)
+    assert abs(points[-1][0].multipliers[0]) > 1
+
+
+def test_a_doubled_cycle_ends_where_it_merges():
+    with pytest.raises(NotProved, match=r"merges with one of period 1 near 3\.0"):
+        list(Tracer(logistic, np.array([[0.513], [0.799]]), 3.2, 2.8, 8).points(0))
+
+
+def test_a_cascade_of_a_network_from_the_command_line(tmp_path):
+    problem = plain(tmp_path, 3).replace(log10_temperature=0.35)
+    write_problem(tmp_path / "p.toml", problem)
+    options = "--vary", "log10_temperature", "--to", 0.1, "--doublings", 2, "--json", "-o", tmp_path / "out"
+    result = run("follow", tmp_path / "p.toml", *options)
+    facts, table = json.loads(result.stdout), pd.read_csv(tmp_path / "out/branch.csv")
+    assert (result.exit_code, facts["numerical"], facts["reason"]) == (0, True, None)
+    assert [(e["kind"], e["period"]) for e in facts["events"][:3]] == [("flip", 1), ("fold", 2), ("flip", 2)]
+    a, b, c = (event["value"] for event in facts["events"] if event["kind"] == "flip")
+    assert facts["ratios"] == [pytest.approx((b - a) / (c - b))]
+    for row in table.dropna(subset="numerical_event").itertuples():
+        step = float_map(problem, log10_temperature=row.log10_temperature).step
+        found = multipliers(step, np.load(tmp_path / "out" / row.centers))
+        assert abs(found - {"flip": -1, "fold": 1}[row.numerical_event]).min() < 1e-5
+    row = table[table.period == 4].sort_values("multiplier").iloc[0]
+    there = problem.replace(log10_temperature=row.log10_temperature)
+    assert certify_orbit(there, centers=[tmp_path / "out" / row.centers]).facts.orbits[0].period == 4
+    assert {path.name for path in (tmp_path / "out").glob("*.png")} == {
+        "branch.png",
+        "branch-multipliers.png",
+    }
+
+
+@pytest.mark.parametrize(("name", "to"), [("alpha2", 0.0), ("memory", 0.0), ("blend", 0.5)])
+def test_every_point_is_an_orbit_of_its_own_map(tmp_path, name, to):
+    problem = varied(tmp_path).replace(log10_temperature=0.6)
+    branch = follow_orbit(problem, name, to, strides=2)
+    assert (branch.ending, branch.orbits[-1].value) == (None, pytest.approx(to, abs=1e-9))
+    for orbit in branch.orbits:
+        own = float_map(problem, **{name: orbit.value})
+        np.testing.assert_allclose(own.step(orbit.centers), np.roll(orbit.centers, -1, axis=0), atol=1e-9)
+        assert own.logits(orbit.centers).argmax(axis=1).tolist() == orbit.token_ids
+
+
+def test_no_orbit_to_follow_is_one_line_and_status_1(tmp_path):
+    write_problem(tmp_path / "p.toml", plain(tmp_path, 2).replace(log10_temperature=-0.15))
+    result = run("follow", tmp_path / "p.toml", "--vary", "memory", "--to", 0.5)
+    assert (result.exit_code, result.stdout.count("\n")) == (1, 1)
+    assert "does not settle" in result.stdout
