@@ -1,5 +1,7 @@
 """What can be checked about an archive's subject without its checkpoint."""
 
+from collections.abc import Iterable
+
 from audits.arithmetic.rationals import at_most, exact, less
 from audits.failures import require
 from witnesses.archive import Archive
@@ -48,10 +50,20 @@ def check_steering(subject: LanguageModel, hidden: int) -> None:
 
 def check_vocabulary(archive: Archive, subject: LanguageModel, size: int) -> None:
     written = [model.token.id for model in archive.models if model.token]
-    largest = max(subject.token_ids + written + ([subject.blend.token_id] if subject.blend else []))
-    require(largest < size, f"token id {largest} is outside the vocabulary of {size}")
+    check_ids(subject.token_ids + written + ([subject.blend.token_id] if subject.blend else []), size)
     if subject.logit_bias:
         require(subject.logit_bias.shape == (size,), f"the logit bias does not have shape ({size},)")
+
+
+def check_ids(ids: Iterable[int], size: int) -> None:
+    largest = max(ids)
+    require(largest < size, f"token id {largest} is outside the vocabulary of {size}")
+
+
+def check_forecast_subject(subject: LanguageModel, ids: Iterable[int]) -> None:
+    require(subject.memory.mantissa == 0 and subject.window == 1, "a forecast needs memory 0 and window 1")
+    if subject.logit_bias:
+        check_ids(ids, subject.logit_bias.shape[0])
 
 
 def _check_sources(checkpoint: Source, adapter: Source | None) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from audits.arithmetic.matrices import FINE, NORMAL
-from audits.claims import chaos, fate, orbits
+from audits.claims import chaos, fate, orbits, reach, tipping
 from audits.claims.evidence import Evidence
 from audits.failures import Rejected, Unavailable, require
 from audits.results import Audit, Theorem
@@ -16,6 +16,7 @@ from audits.verification import verify
 from audits.workers import Progress
 from witnesses.archive import Archive, ArchiveError, read
 from witnesses.claims import Chaos, Fate, Orbits
+from witnesses.forecasts import Reach, Tipping
 
 MAX_MEMORY = 4 * 2**30
 
@@ -23,6 +24,8 @@ KINDS: dict[type, Callable[[Any, Evidence], Theorem]] = {
     Orbits: orbits.check,
     Fate: fate.check,
     Chaos: chaos.check,
+    Tipping: tipping.check,
+    Reach: reach.check,
 }
 
 

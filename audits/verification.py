@@ -1,7 +1,9 @@
 """The second level of an audit: everything that needs the checkpoint."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import Any
 
 from audits.checkpoint.architectures import read_network
 from audits.checkpoint.sources import check_hashes, checkpoint_files, locate
@@ -10,15 +12,23 @@ from audits.claims.evidence import Evidence, Local
 from audits.enclosure.constants import BITS, block_norms
 from audits.enclosure.rebuild import Shared, confirm
 from audits.failures import Rejected, Unavailable, require, within
+from audits.forecasts import means, transitions
 from audits.network.forward import Network
 from audits.network.layers import Attention
 from audits.network.prefix import compute_prefix
 from audits.subjects import ADAPTER_CONFIG, ADAPTER_WEIGHTS, check_vocabulary, has_tokenizer
 from audits.workers import Progress, Workers, local_executor
 from witnesses.archive import Archive
+from witnesses.forecasts import Reach, Tipping
 from witnesses.subjects import LanguageModel
 
 SMALL_STATE = 64  # a map with no more coordinates than this runs in the calling process
+
+# Claims without local models. Each gets the network, the memory limit, and workers for a need in bytes.
+FORECASTS: dict[type, Callable[[Any, Network, int, Callable[[int], Workers]], None]] = {
+    Tipping: means.confirm,
+    Reach: transitions.confirm,
+}
 
 
 def verify(
@@ -39,24 +49,25 @@ def verify(
     if subject.adapter:
         adapter_folder = locate(subject.adapter, path, adapter)
         check_hashes(subject.adapter, adapter_folder, {ADAPTER_CONFIG, ADAPTER_WEIGHTS})
-    network = read_network(subject, folder, adapter_folder)
+    network = read_network(subject, folder, adapter_folder, evidence.length)
     check_vocabulary(archive, subject, network.vocabulary)
     if has_tokenizer(subject):
-        check_texts(subject, folder, evidence.texts)
+        check_texts(subject, folder, evidence.texts, evidence.encodings)
     for check in evidence.checks:
         check(network)
-    if not archive.models:
-        return
-
     dimension = network.hidden * subject.window
+
+    def hire(need: int) -> Workers:
+        limit = evidence.memory
+        require(need <= limit, f"a worker may need {need >> 20} MiB; the limit is {limit >> 20}")
+        pooled = executor is None and dimension > SMALL_STATE
+        return Workers(local_executor(need + 2**29) if pooled else executor, progress)
+
+    if not archive.models:
+        FORECASTS[type(archive.claim)](archive.claim, network, evidence.memory, hire)
+        return
     require(evidence.dimension == dimension, f"the state does not have {dimension} coordinates")
-    need = _memory_needed(network)
-    require(
-        need <= evidence.memory, f"a worker may need {need >> 20} MiB; the limit is {evidence.memory >> 20}"
-    )
-    if executor is None and dimension > SMALL_STATE:
-        executor = local_executor(need + 2**29)
-    workers = Workers(executor, progress)
+    workers = hire(_memory_needed(network))
     shared = prepare(network, workers)
     tasks = [(shared, Local(saved, dimension), index) for index, saved in enumerate(archive.models)]
     if workers.run(confirm, tasks, "local models") != list(range(len(tasks))):

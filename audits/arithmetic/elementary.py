@@ -8,7 +8,7 @@ from gmpy2 import iroot, mpq, mpz
 
 from audits.arithmetic.balls import Balls, Imprecise
 from audits.arithmetic.products import width
-from audits.arithmetic.rationals import power
+from audits.arithmetic.rationals import magnitude, power
 from audits.failures import require
 
 MAX_BITS = 4096
@@ -68,15 +68,24 @@ def power_of_ten(x: mpq, bits: int) -> Balls:
     return (small.reciprocal() if x > 0 else small).at(bits)
 
 
+def log(x: mpq, bits: int) -> Balls:
+    """ln x, for x > 0. With x = m · 2^k and 1 < m ≤ 2, ln m = 2 artanh((m − 1) / (m + 1))."""
+    require(x > 0, "the argument of ln is not positive")
+    k = magnitude(x) - 1
+    k -= x <= power(k)
+    m = x * power(-k)
+    return (_arctangent((m + 1) / (m - 1), 1, bits) + _arctangent(3, 1, bits) * k) * 2
+
+
 def nth_root(x: mpq, n: int, bits: int) -> Balls:
     """x^(1/n), for x ≥ 0."""
     mid = iroot(x * power(n * bits) // 1, n)[0]
     return Balls(np.array([mid], object), np.array([1], object), bits)
 
 
-def _arctangent(n: int, sign: int, bits: int) -> Balls:
+def _arctangent(n: int | mpq, sign: int, bits: int) -> Balls:
     """arctan(1/n) for sign −1 and artanh(1/n) for sign 1, with n ≥ 3. The tail is below one unit."""
-    series = sum(mpq(sign**k, (2 * k + 1) * mpz(n) ** (2 * k + 1)) for k in range(bits // 3 + 1))
+    series = sum(sign**k / ((2 * k + 1) * mpq(n) ** (2 * k + 1)) for k in range(bits // 3 + 1))
     near = Balls.of(series, bits)
     return Balls(near.mid, near.rad + 1, bits)
 

@@ -18,9 +18,12 @@ from witnesses.subjects import LanguageModel
 BUFFERS = re.compile(r".*\.(rotary_emb\.inv_freq|attn\.bias|attn\.masked_bias)")
 
 
-def read_network(subject: LanguageModel, folder: Path, adapter_folder: Path | None) -> Network:
+def read_network(
+    subject: LanguageModel, folder: Path, adapter_folder: Path | None, length: int = 0
+) -> Network:
+    """The network, for the subject's map and for any sequence of up to `length` positions."""
     with within(CONFIG):
-        config = read_config(read_json(folder / CONFIG), len(subject.token_ids) + subject.window)
+        config = read_config(read_json(folder / CONFIG), max(length, len(subject.token_ids) + subject.window))
     require(config.vocabulary > 1, "the vocabulary has one row")
     check_steering(subject, config.hidden)
     for steering in subject.steering:

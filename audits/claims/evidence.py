@@ -1,7 +1,7 @@
 """What a claim rests on: its local models (Lemma 6), and what only the checkpoint can confirm."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 from gmpy2 import mpq
@@ -12,8 +12,9 @@ from audits.failures import require, within
 from audits.subjects import has_tokenizer
 from witnesses.archive import Archive
 from witnesses.claims import LocalModel
+from witnesses.forecasts import Message
 from witnesses.numbers import Array, Dyadic
-from witnesses.subjects import LanguageModel
+from witnesses.subjects import Chat, LanguageModel, PlainText
 
 if TYPE_CHECKING:
     from audits.network.forward import Network
@@ -73,6 +74,15 @@ class Local:
         return up(root(squared_distance(self.value(), following.center())) + self.value_error)
 
 
+class Encoding(NamedTuple):
+    """The statement that a prompt, followed by the later messages, has these token ids."""
+
+    name: str
+    prompt: Chat | PlainText
+    later: list[Message]
+    token_ids: list[int]
+
+
 class Evidence:
     """Hands a claim its local models, and collects what is left for the checkpoint to confirm."""
 
@@ -82,6 +92,8 @@ class Evidence:
         self.models: list[Local] = []
         self.unused = set(range(len(archive.models)))
         self.texts: list[tuple[list[int], str]] = []
+        self.encodings: list[Encoding] = []
+        self.length = 0  # of the longest sequence that the claim runs besides the subject's map
         self.checks: list[Callable[[Network], None]] = []
         for index, saved in enumerate(archive.models):
             with within(f"local model {index}"):
@@ -98,7 +110,10 @@ class Evidence:
 
     def text(self, chain: Sequence[Local], text: str | None) -> None:
         """Note the statement that the chain's tokens read as `text`."""
-        ids = token_ids(chain)
+        self.wording(token_ids(chain), text)
+
+    def wording(self, ids: list[int] | None, text: str | None) -> None:
+        """Note the statement that the ids read as `text`."""
         if ids is not None and has_tokenizer(self.subject):
             require(text is not None, "a text is missing")
             self.texts.append((ids, text or ""))

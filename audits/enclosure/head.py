@@ -46,7 +46,6 @@ def _batches(p: Balls, order: np.ndarray, bits: int) -> Iterator[tuple[np.ndarra
         start += len(rows)
 
 
-def lead(trace: HeadTrace, token: int) -> mpq:
+def lead(logits: Balls, token: int) -> mpq:
     """At most the amount by which a token's logit exceeds every other."""
-    logits = trace.logits[0]
     return logits[token : token + 1].lower() - logits[np.arange(logits.shape[0]) != token].upper()

@@ -73,7 +73,7 @@ def _compare(model: Local, shared: Shared, bits: int) -> None:
         miss = (own.value - model.value()).norm() + own.value_error
         at_most(miss, model.value_error, "‖y − y′‖ + e′ ≤ e")
         if model.token:
-            margin = lead(own.head, model.token.id) - 2 * own.logit_drift
+            margin = lead(own.head.logits[0], model.token.id) - 2 * own.logit_drift
             at_most(exact(model.token.margin), margin, f"margin ≤ the lead of token {model.token.id}")
     except Rejected as error:
         raise Refuted(str(error)) from None

@@ -76,14 +76,15 @@ class Network:
             else power_of_ten(-number, bits)
         )
 
+    def logits(self, x: Balls) -> Balls:
+        """z, for each row of the final norm's output."""
+        z = Balls.join([transform(self.output.read(rows), x) for rows in self.vocabulary_slices()], 1)
+        return z + entries(self.subject.logit_bias) if self.subject.logit_bias else z
+
     def head(self, h: Balls) -> HeadTrace:
         """The soft token after the last position of the residual h."""
         norm = self.final_norm(h[-1:])
-        logits = Balls.join(
-            [transform(self.output.read(rows), norm.out) for rows in self.vocabulary_slices()], 1
-        )
-        if self.subject.logit_bias:
-            logits += entries(self.subject.logit_bias)
+        logits = self.logits(norm.out)
         weights = softmax(logits * self.coldness(h.bits))
         return HeadTrace(norm, logits, weights, self.average(self.embedding, weights))
 

@@ -115,6 +115,9 @@ class Cache(NamedTuple):
     values: Balls
 
 
+Mixed = tuple[Balls, Cache, list[Balls], Balls]  # as in the trace, but before the output projection
+
+
 class AttentionTrace(NamedTuple):
     query_norm: NormTrace | None
     key_norm: NormTrace | None
@@ -138,23 +141,28 @@ class Attention:
     key_norm: Norm | None = None
 
     def __call__(self, x: Balls, past: Cache | None) -> AttentionTrace:
-        count, start = x.shape[0], past.keys.shape[0] if past else 0
         q, k, v = self.query(x), self.key(x), self.value(x)
         q_norm = self.query_norm(q) if self.query_norm else None
         k_norm = self.key_norm(k) if self.key_norm else None
         q, k = q_norm.out if q_norm else q, k_norm.out if k_norm else k
-        q, k, v = (part.reshape(count, -1, self.size) for part in (q, k, v))
+        q, k, v = (part.reshape(x.shape[0], -1, self.size) for part in (q, k, v))
+        q, seen, weights, mixed = self.mix(q, k, v, past)
+        return AttentionTrace(q_norm, k_norm, q, seen, weights, self.out(mixed))
+
+    def mix(self, q: Balls, k: Balls, v: Balls, past: Cache | None) -> Mixed:
+        """Attend from consecutive positions that follow `past`."""
+        count, start = q.shape[0], past.keys.shape[0] if past else 0
         if self.rotary:
             q, k = self.rotary.turn(q, start), self.rotary.turn(k, start)
         if past:
             k, v = Balls.join([past.keys, k]), Balls.join([past.values, v])
-        scale, weights, mixed = self.scale(x.bits), [], []
+        scale, weights, mixed = self.scale(q.bits), [], []
         for i in range(count):
             keys, values = (part[: start + i + 1].swap(0, 1) for part in (k, v))
             p = softmax((q[i].reshape(self.groups, -1, self.size) @ keys.swap(1, 2)) * scale)
             weights.append(p.reshape(self.heads, -1))
             mixed.append((p @ values).reshape(1, -1))
-        return AttentionTrace(q_norm, k_norm, q, Cache(k, v), weights, self.out(Balls.join(mixed)))
+        return q, Cache(k, v), weights, Balls.join(mixed)
 
     def scale(self, bits: int) -> Balls:
         return nth_root(mpq(1, self.size), 2, bits)
