@@ -167,3 +167,15 @@ def test_bad_points(folder, tmp_path, content):
     path.write_text(content) if isinstance(content, str) else np.save(path, content)
     result = run(basin, folder / "plain.zip", "--point", path)
     assert result.exit_code == 2 and len(result.stderr.splitlines()) == 1
+
+
+def test_a_dask_cluster_verifies_and_rejects(folder, plain):
+    distributed = pytest.importorskip("distributed")
+    write(put(plain, ("models", 1, "growth"), Dyadic(0, 0)), folder / "flat.zip")
+    shape = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**shape) as cluster:
+        result = run(
+            audit, folder / "plain.zip", folder / "flat.zip", "--scheduler", cluster.scheduler_address
+        )
+    verified, rejected = result.stdout.splitlines()
+    assert result.exit_code == 1 and ": verified: " in verified and "L′ ≤ L fails" in rejected
