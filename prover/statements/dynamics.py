@@ -65,7 +65,8 @@ class OrbitFacts(msgspec.Struct, frozen=True):
             lines.append(f"  It writes {writing(self.text, self.token_ids)}.")
             lines.append(f"  Each token leads all other logits by at least {self.min_margin}.")
         lines.append(
-            f"  No other orbit stays within 2^{self.box_radius_log2} of the centers in each coordinate."
+            f"  It is the only {self.period}-step cycle with each coordinate of each phase "
+            f"within 2^{self.box_radius_log2} of its center."
         )
         lines.append(f"  Every multiplier is at most {self.multiplier_bound} in modulus.")
         if self.multiplier_floor is not None:

@@ -1,7 +1,7 @@
 """The hypotheses of a theorem in words: which map it is about."""
 
 from witnesses.display import printable, quoted
-from witnesses.numbers import Dyadic
+from witnesses.numbers import Array, Dyadic
 from witnesses.subjects import Chat, Custom, LanguageModel, Source, Subject
 
 
@@ -10,6 +10,10 @@ def exactly(number: Dyadic) -> str:
     if abs(number.exponent) < 900 and number.fraction == float(number):
         return repr(float(number))
     return f"{number.mantissa}·2^{number.exponent}"
+
+
+def _named(vector: Array) -> str:
+    return f"{vector.digest[:16]} times 2^{vector.exponent}"
 
 
 def _source(label: str, source: Source) -> list[str]:
@@ -41,10 +45,10 @@ def hypotheses(subject: Subject) -> list[str]:
     for steering in subject.steering:
         lines.append(
             f"  steering after layer {steering.layer}: alpha = {exactly(steering.alpha)}, "
-            f"the archive's vector {steering.vector.digest[:16]}"
+            f"the archive's vector {_named(steering.vector)}"
         )
     if subject.logit_bias:
-        lines.append(f"  logit bias: the archive's vector {subject.logit_bias.digest[:16]}")
+        lines.append(f"  logit bias: the archive's vector {_named(subject.logit_bias)}")
     if subject.memory.mantissa:
         lines.append(f"  memory = {exactly(subject.memory)}")
     if subject.window > 1:

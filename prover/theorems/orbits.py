@@ -16,7 +16,7 @@ from prover.theorems.steps import Step, with_next
 
 @dataclass(frozen=True)
 class Located:
-    """The only orbit within `radius` of the steps' centers. It lies within `offset` of them."""
+    """The only p-step cycle within `radius` of the p centers, phase by phase. It lies within `offset`."""
 
     steps: list[Step]
     radius: float
