@@ -25,7 +25,7 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with ctx.workprec(PRECISION), np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        with ctx.workprec(PRECISION), np.errstate(all="ignore"):
             return function(*args, **kwargs)
 
     return wrapped

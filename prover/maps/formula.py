@@ -4,19 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from flint import arb, arb_series
+from flint import arb
 
 from prover.arithmetic.balls import balls, ceiling, length, objects, point, precise
 from prover.arithmetic.matrices import Matrix
-from prover.errors import BadInput, NotProved
+from prover.errors import BadInput
 from prover.local import LocalModel
+from prover.maps.series import Series
 from witnesses.numbers import Array
 
 
 class FormulaMap:
     """The map (x₁, …, x_D) ↦ formula(x₁, …, x_D), where the formula returns D numbers.
 
-    The formula may use + − * /, integer powers, and numpy's exp, log, sqrt, sin and cos. It is run on
+    The formula may use + − * / **, and numpy's exp, log, sqrt, sin and cos. It is run on
     floats for the search and on Arb power series for the proof. Its constants are the floats that
     Python makes of them, read exactly. Local models hold within `radius`.
     """
@@ -35,21 +36,17 @@ class FormulaMap:
             raise BadInput(f"the formula must return a list of {len(self.start)} numbers, like its start")
 
     def step(self, x: np.ndarray) -> np.ndarray:
-        return np.stack(np.broadcast_arrays(x[:, 0], *self.formula(*x.T))[1:], axis=1)
+        return np.array([self.formula(*state) for state in x], float)
 
     def _coefficient(self, base: np.ndarray, direction: np.ndarray, order: int) -> np.ndarray:
         """The coefficient of t^order in F(base + t · direction)."""
-        series = (arb_series([x, v], prec=order + 1) for x, v in zip(base, direction, strict=True))
-        inputs = objects(series, (len(base), 1))  # numpy would take a bare series for a list of numbers
+        inputs = [Series.line(x, v) for x, v in zip(base, direction, strict=True)]
         try:
-            outputs = [arb_series([], prec=order + 1) + np.asarray(y).item() for y in self.formula(*inputs)]
-        except (ValueError, ZeroDivisionError) as error:
-            raise NotProved(
-                f"the formula is not smooth near a center ({error}); try a smaller radius"
+            return objects((Series.of(y).coefficient(order) for y in self.formula(*inputs)), base.shape)
+        except TypeError as error:
+            raise BadInput(
+                f"the formula may only use + − * / **, exp, log, sqrt, sin and cos: {error}"
             ) from error
-        if any(y.prec <= order for y in outputs):
-            raise NotProved("the formula divides by zero at a center")
-        return objects((y[order] for y in outputs), base.shape)
 
     @precise
     def value(self, center: Array) -> Array:

@@ -105,7 +105,14 @@ def test_no_chaos_in_a_simple_map(map_, centers):
     assert not certify_chaos(map_, centers=centers).proved
 
 
-@pytest.mark.parametrize("formula", [lambda x: [np.sqrt(x * x + 1e-9) / 2], lambda x: [1e-12 / (x + 1e-4)]])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: [np.sqrt(x * x + 1e-9) / 2],
+        lambda x: [1e-12 / (x + 1e-4)],
+        lambda x: [x / 2 + 0 * np.log(x + 1e-6)],
+    ],
+)
 def test_a_singularity_in_the_ball_is_not_proved(formula):
     assert not certify_orbit(FormulaMap(formula, [1e-6], "singular")).proved
 
@@ -116,3 +123,40 @@ def test_a_singularity_in_the_ball_is_not_proved(formula):
 def test_bad_centers(centers):
     with pytest.raises(BadInput, match="centers"):
         certify_orbit(logistic(3.2), centers=centers)
+
+
+def test_a_formula_may_assign_in_place():
+    def euler(x, v):
+        old = x
+        x += 0.5 * v
+        v -= 0.5 * (old + 0.25 * v)
+        return [x, v]
+
+    (orbit,) = certify_orbit(FormulaMap(euler, [0, 0], "Euler")).facts.orbits
+    assert orbit.stability == "unstable" and orbit.multiplier_floor <= 1.125**0.5 <= orbit.multiplier_bound
+
+
+def test_a_formula_may_use_matrices_and_powers():
+    def layer(*x):
+        h = np.array([[0.5, 0.1], [-0.2, 0.3]]) @ x + x[0] * np.array([0.1, 0.2])
+        return 1 / (1 + np.exp(-h)) + 0.1 * np.cos(x) * (2 + x[1]) ** -1.5 - 2 ** x[0] / 9
+
+    map_ = FormulaMap(layer, [0, 0], "layer")
+    (center,) = certify_orbit(map_).centers()
+    np.testing.assert_allclose(map_.step(center), center, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: [np.where(x == 5, 1.0, x / 2)],
+        lambda x: [x / 2 if x else 0],
+        lambda x: [x / 2 if x != 0 else 0],
+        lambda x: [abs(x) / 2],
+        lambda x: [math.sin(x) / 2],
+        lambda x: [np.tanh(x) / 2],
+    ],
+)
+def test_a_formula_that_branches_or_leaves_the_balls_is_refused(formula):
+    with pytest.raises(BadInput, match="may only use"):
+        certify_orbit(FormulaMap(formula, [1.0], "branching"))

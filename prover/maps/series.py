@@ -1,0 +1,102 @@
+"""The numbers on which a user's formula is run for a proof."""
+
+import math
+from numbers import Integral
+from typing import Any, NoReturn
+
+import numpy as np
+from flint import arb, arb_series
+
+from prover.arithmetic.balls import require
+
+TERMS = 3
+_SINGULAR = "the formula is not smooth within the radius of a center; try a smaller radius"
+
+
+class Series:
+    """A power series to second order, with finite ball coefficients.
+
+    It is immutable and no sequence, so a formula does with it what it does with a float. It cannot be
+    compared, so a formula cannot branch on it.
+    """
+
+    def __init__(self, terms: arb_series) -> None:
+        require(terms.prec == TERMS and all(term.is_finite() for term in terms.coeffs()), _SINGULAR)
+        self._terms = terms
+
+    @staticmethod
+    def line(base: arb, direction: arb) -> "Series":
+        return Series(arb_series([base, direction], prec=TERMS))
+
+    @staticmethod
+    def of(x: Any) -> "Series":
+        if isinstance(x, Series):
+            return x
+        if isinstance(x, Integral | float):
+            return Series.line(arb(float(x) if isinstance(x, float) else int(x)), arb(0))
+        raise TypeError(f"a {type(x).__name__} is neither an integer nor a float64")
+
+    def coefficient(self, order: int) -> arb:
+        return self._terms[order]
+
+    def __add__(self, other: Any) -> Any:
+        return NotImplemented if np.ndim(other) else Series(self._terms + Series.of(other)._terms)
+
+    def __mul__(self, other: Any) -> Any:
+        return NotImplemented if np.ndim(other) else Series(self._terms * Series.of(other)._terms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "Series":
+        return self * -1
+
+    def __pos__(self) -> "Series":
+        return self
+
+    def __sub__(self, other: Any) -> "Series":
+        return self + -Series.of(other)
+
+    def __rsub__(self, other: Any) -> "Series":
+        return -self + other
+
+    def __truediv__(self, other: Any) -> "Series":
+        divisor = Series.of(other)
+        require(divisor.coefficient(0).abs_lower() > 0, _SINGULAR)
+        return Series(self._terms / divisor._terms)
+
+    def __rtruediv__(self, other: Any) -> "Series":
+        return Series.of(other) / self
+
+    def __pow__(self, exponent: Any) -> "Series":
+        if isinstance(exponent, Series) or exponent != int(exponent):
+            return (self.log() * exponent).exp()
+        product = math.prod([self] * abs(int(exponent)), start=Series.of(1))  # Arb's own power fails at 0
+        return 1 / product if exponent < 0 else product
+
+    def __rpow__(self, base: Any) -> "Series":
+        return Series.of(base) ** self
+
+    def _positive(self) -> arb_series:
+        require(self.coefficient(0) > 0, _SINGULAR)
+        return self._terms
+
+    def exp(self) -> "Series":
+        return Series(self._terms.exp())
+
+    def log(self) -> "Series":
+        return Series(self._positive().log())
+
+    def sqrt(self) -> "Series":
+        return Series(self._positive().sqrt())
+
+    def sin(self) -> "Series":
+        return Series(self._terms.sin())
+
+    def cos(self) -> "Series":
+        return Series(self._terms.cos())
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("it branches on the state")
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("it compares the state")
