@@ -1,8 +1,8 @@
 """Finished work on disk: prefixes, weight norms and local models. The auditor never reads it."""
 
 import contextlib
-import functools
 import hashlib
+import importlib.metadata
 import io
 import os
 import time
@@ -28,12 +28,16 @@ def folder() -> Path:
     return Path(os.environ.get("ORBITPROOF_CACHE") or platformdirs.user_cache_dir("orbitproof"))
 
 
-@functools.cache
 def _code_digest() -> bytes:
     """Entries are only as good as the code that made them, so that code is part of every key."""
-    root = Path(__file__).parent
-    sources = [path for part in ("arithmetic", "enclosure", "model") for path in (root / part).rglob("*.py")]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).digest()
+    parts = "prover/arithmetic", "prover/enclosure", "prover/maps", "prover/model", "witnesses"
+    root = Path(__file__).parents[1]
+    sources = [root / "prover/local.py", *(path for part in parts for path in (root / part).rglob("*.py"))]
+    versions = [importlib.metadata.version(name).encode() for name in ("python-flint", "numpy")]
+    return hashlib.sha256(b"".join([*versions, *(path.read_bytes() for path in sorted(sources))])).digest()
+
+
+_CODE = _code_digest()
 
 
 def _pack(item: Any) -> Any:
@@ -50,7 +54,7 @@ def _unpack(kind: type, item: Any) -> Any:
 
 def cached(key: object, kind: type[T], compute: Callable[[], T]) -> T:
     """The stored result for `key`, or else `compute()`. A damaged entry is computed again."""
-    name = hashlib.sha256(_code_digest() + msgspec.msgpack.encode(key, enc_hook=_pack)).digest()
+    name = hashlib.sha256(_CODE + msgspec.msgpack.encode(key, enc_hook=_pack)).digest()
     path = folder() / f"{name.hex()}{_SUFFIX}"
     with contextlib.suppress(OSError):
         stored = path.read_bytes()

@@ -13,7 +13,7 @@ from prover.certify.fate import certify_fate
 from prover.certify.forecasts import check_count
 from prover.certify.job import Points
 from prover.certify.orbit import certify_orbit
-from prover.enclosure.prefix import identity
+from prover.enclosure.memory import identity
 from prover.errors import BadInput
 from prover.model import lora
 from prover.model.problem import Problem

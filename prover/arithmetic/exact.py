@@ -59,6 +59,7 @@ class ExactWeights:
         # Cutting bits off a float leaves floats of its own precision, so these types hold the slices.
         storage = ml_dtypes.bfloat16 if weight.dtype == ml_dtypes.bfloat16 else np.float32
         require(weight.dtype.itemsize <= 4, "weights have at most 32 bits")
+        require(max(weight.shape) <= 2**20, "a weight matrix has more than 2^20 rows or columns")
         starts = range(0, self.outputs, tile)
         self.top = math.frexp(max(np.abs(weight[i : i + tile].astype(np.float32)).max() for i in starts))[1]
         self.tiles: list[_Tile] = []

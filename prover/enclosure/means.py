@@ -8,8 +8,8 @@ from flint import arb, ctx
 
 from prover.arithmetic.balls import floor, floor_integers, largest, midpoints, objects, precise, require
 from prover.arithmetic.platform import check_platform
-from prover.cache import cached
-from prover.enclosure.prefix import Descent, descend, identity, radius_exponent
+from prover.enclosure.memory import identity, remembered
+from prover.enclosure.prefix import Descent, descend, radius_exponent
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues
 from prover.model.setting import Setting
@@ -58,7 +58,7 @@ def phrase_mean(setting: Setting, ids: list[int]) -> Array:
         return _mean(_penultimate(setting, descent, (), ids)[1])
 
     blocks = len(setting.network.blocks) - 2
-    return cached(("mean", _key(setting), ids), Array, lambda: descend(work, blocks, ACCURACY))
+    return remembered(setting, ("mean", _key(setting), ids), Array, lambda: descend(work, blocks, ACCURACY))
 
 
 class _Reader:
@@ -99,4 +99,6 @@ def greedy_means(setting: Setting, texts: list[list[int]]) -> list[Greedy | None
         return list(map(_Reader(setting, descent).read, texts))
 
     key = "greedy means", _key(setting), setting.subject.logit_bias, texts
-    return cached(key, list[Greedy | None], lambda: descend(work, len(setting.network.blocks), ACCURACY))
+    return remembered(
+        setting, key, list[Greedy | None], lambda: descend(work, len(setting.network.blocks), ACCURACY)
+    )

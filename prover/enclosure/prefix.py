@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-import msgspec
 import numpy as np
 from flint import arb, ctx
 
 from prover.arithmetic.balls import PRECISION, balls, floor_integers, magnitude, objects, power, require
-from prover.cache import cached
+from prover.enclosure.memory import identity, remembered
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues
 from prover.model.network import Network
@@ -92,16 +91,6 @@ def enclose_text(
     return descend(work, len(network.blocks) if blocks is None else blocks, ACCURACY)
 
 
-def identity(subject: LanguageModel) -> LanguageModel:
-    """The subject without what only says where its numbers came from."""
-    replace = msgspec.structs.replace
-    checkpoint, adapter = (
-        source and replace(source, place="hub", name="", revision=None)
-        for source in (subject.checkpoint, subject.adapter)
-    )
-    return replace(subject, checkpoint=checkpoint, adapter=adapter, prompt=None)
-
-
 def stored_prefix(setting: Setting) -> list[Array]:
     """For each layer, exact keys and values that are within 2^-ACCURACY of the true ones."""
 
@@ -112,7 +101,7 @@ def stored_prefix(setting: Setting) -> list[Array]:
 
     subject = identity(setting.subject)
     key = "prefix", subject.checkpoint, subject.adapter, subject.token_ids, subject.steering, subject.blend
-    return cached(key, list[Array], compute)
+    return remembered(setting, key, list[Array], compute)
 
 
 @functools.lru_cache(maxsize=1)

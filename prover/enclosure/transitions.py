@@ -6,8 +6,8 @@ from flint import arb, ctx
 
 from prover.arithmetic.balls import balls, floor, floor_integers, magnitude, midpoints, objects, precise
 from prover.arithmetic.platform import check_platform
-from prover.cache import cached
-from prover.enclosure.prefix import Descent, descend, identity, radius_exponent
+from prover.enclosure.memory import identity, remembered
+from prover.enclosure.prefix import Descent, descend, radius_exponent
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues
 from prover.model.setting import Setting
@@ -38,7 +38,9 @@ def _graded_past(setting: Setting, descent: Descent) -> list[KeysValues]:
             descent.run(forward, forward.enter(forward.prefix()), stop=descent.blocks - 1)
             return [stored(np.stack(pair)) for pair in forward.ops.seen.values()]
 
-    layers = cached(("graded prefix", identity(setting.subject), descent.bits), list[Array], compute)
+    layers = remembered(
+        setting, ("graded prefix", identity(setting.subject), descent.bits), list[Array], compute
+    )
     # One step of the grid covers the radius, and one the rounding.
     return [(keys, values) for keys, values in (balls(x) + arb(0, (2, x.exponent)) for x in layers)]
 
@@ -67,4 +69,6 @@ def transition_rows(
         coldness = magnitude(np.array([1 / Forward(Balls(), network, subject).temperature]))
         return descend(work, len(network.blocks), ACCURACY + max(coldness, 0), bits)
 
-    return cached(("rows", identity(subject), goals, bits, states), tuple[list[Row], int], compute)
+    return remembered(
+        setting, ("rows", identity(subject), goals, bits, states), tuple[list[Row], int], compute
+    )

@@ -2,8 +2,7 @@
 
 from prover.arithmetic.balls import ceiling, precise
 from prover.arithmetic.matrices import Matrix
-from prover.cache import cached
-from prover.enclosure.prefix import identity
+from prover.enclosure.memory import identity, remembered
 from prover.enclosure.values import Balls
 from prover.model.network import Dense
 from prover.model.setting import Setting
@@ -26,4 +25,4 @@ def weight_norms(setting: Setting) -> dict[str, float]:
         return {dense.name: ceiling(linear_part(dense).norm(1)) for dense in setting.network.denses()}
 
     subject = identity(setting.subject)
-    return cached(("norms", subject.checkpoint, subject.adapter), dict[str, float], compute)
+    return remembered(setting, ("norms", subject.checkpoint, subject.adapter), dict[str, float], compute)

@@ -4,9 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from prover.cache import cached
 from prover.enclosure import chain
-from prover.enclosure.prefix import identity
+from prover.enclosure.memory import identity, remembered
 from prover.local import LocalModel
 from prover.model.setting import Setting
 from prover.search.floats import FloatMap
@@ -39,8 +38,8 @@ class LanguageMap:
 
     def value(self, center: Array) -> Array:
         key = "value", identity(self.setting.subject), center
-        return cached(key, Array, lambda: chain.approximate_value(self.setting, center))
+        return remembered(self.setting, key, Array, lambda: chain.approximate_value(self.setting, center))
 
     def local_model(self, center: Array) -> LocalModel:
         key = "local model", identity(self.setting.subject), center
-        return cached(key, LocalModel, lambda: chain.local_model(self.setting, center))
+        return remembered(self.setting, key, LocalModel, lambda: chain.local_model(self.setting, center))

@@ -1,6 +1,7 @@
 """A problem, resolved to exact constants and to files that are pinned by their hashes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -33,7 +34,15 @@ class Setting:
         pinned = [(self.subject.checkpoint, self.checkpoint)]
         if self.subject.adapter and self.adapter:
             pinned.append((self.subject.adapter, self.adapter))
-        return _network(pinned, verify=True)
+        return _network(pinned)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Refuse what the block has computed if the files were touched meanwhile."""
+        network = self.network
+        yield
+        if self.network is not network:
+            raise BadInput(f"the files of {self.checkpoint} or of the adapter were changed during the run")
 
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
         return _required_tokenizer(self.subject.checkpoint, self.checkpoint).encode(text, special_tokens)
@@ -61,7 +70,7 @@ def resolve(problem: Problem) -> Setting:
     bias = read_array(problem.logit_bias) if problem.logit_bias else None
     source, folder = sources.find_checkpoint(problem.model, problem.revision)
     adapter = sources.find_adapter(problem.adapter) if problem.adapter is not None else None
-    network = _network([(source, folder), *([adapter] if adapter else [])], verify=False)
+    network = _network([(source, folder), *([adapter] if adapter else [])])
     prompt, ids = _tokenize(problem.prompt, source, folder)
     check_sequence(network, ids, problem.window, "the prompt")
     _check_ranges(problem, network, ids)
@@ -137,22 +146,26 @@ def _tokenize(
 
 _Hashes = tuple[tuple[str, str], ...]
 _KEPT = 16  # each network holds its files open
-_networks: dict[tuple[tuple[Path, _Hashes], ...], Network] = {}
+_networks: dict[tuple[tuple[Path, _Hashes], ...], tuple[list[sources.Stamp], Network]] = {}
 
 
 def _hashes(source: subjects.Source) -> _Hashes:
     return tuple(sorted(source.files.items()))
 
 
-def _network(pinned: list[tuple[subjects.Source, Path]], verify: bool) -> Network:
-    """The network of a checkpoint and an optional adapter. `verify` unless they have just been hashed."""
+def _network(pinned: list[tuple[subjects.Source, Path]]) -> Network:
+    """The network of a checkpoint and an optional adapter.
+
+    Its tensors are views of the files, so it is checked and read again whenever one has been touched.
+    """
     key = tuple((folder, _hashes(source)) for source, folder in pinned)
-    network = _networks.pop(key, None)
-    if network is None:
-        for source, folder in pinned if verify else ():
+    stamps = [stamp for source, folder in pinned for stamp in sources.stamps(source, folder)]
+    known, network = _networks.pop(key, ([], None))
+    if network is None or known != stamps:
+        for source, folder in pinned:
             sources.verify(source, folder)
         network = read_network(*(folder for _, folder in pinned))
-    _networks[key] = network
+    _networks[key] = stamps, network
     if len(_networks) > _KEPT:
         del _networks[next(iter(_networks))]
     return network

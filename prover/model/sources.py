@@ -10,6 +10,8 @@ from prover.model import checkpoint, lora, tokenizer
 from prover.model.reading import reading
 from witnesses.subjects import Source
 
+Stamp = tuple[int, int, int, int]
+
 
 def find_checkpoint(name: str, revision: str | None = None) -> tuple[Source, Path]:
     def weights(folder: Path) -> list[str]:
@@ -22,6 +24,13 @@ def find_checkpoint(name: str, revision: str | None = None) -> tuple[Source, Pat
 
 def find_adapter(name: str) -> tuple[Source, Path]:
     return _find(name, None, [lora.CONFIG], lambda _: [lora.WEIGHTS])
+
+
+def stamps(source: Source, folder: Path) -> list[Stamp]:
+    """What writing to one of the files, or replacing it, would change."""
+    with reading(folder):
+        statuses = [(folder / name).stat() for name in source.files]
+    return [(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
 
 
 def verify(source: Source, folder: Path) -> None:
