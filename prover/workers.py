@@ -1,5 +1,6 @@
 """Where independent pieces of work run, and the progress bars that follow them."""
 
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, as_completed
@@ -24,7 +25,12 @@ _ENVIRONMENT = {
 
 def local_processes(most: int) -> Executor:
     """A pool of one-threaded processes, which later calls reuse with the weights that it has loaded."""
-    return loky.get_reusable_executor(max(1, min(most, loky.cpu_count())), timeout=120, env=_ENVIRONMENT)
+    count = max(1, min(most, loky.cpu_count()))
+    deaf = {
+        "initializer": signal.signal,
+        "initargs": (signal.SIGINT, signal.SIG_IGN),
+    }  # Ctrl-C is the caller's
+    return loky.get_reusable_executor(count, timeout=120, env=_ENVIRONMENT, **deaf)
 
 
 @dataclass(frozen=True)

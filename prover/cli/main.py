@@ -12,7 +12,7 @@ from witnesses.display import printable
 
 
 class _Refusing(click.Group):
-    """Bad input ends in one line and exit status 2."""
+    """Bad input and Ctrl-C end in one line, and an exit status that is no verdict."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -20,6 +20,13 @@ class _Refusing(click.Group):
         except (BadInput, OSError) as error:
             click.echo(f"error: {printable(str(error))}", err=True)
             ctx.exit(2)
+        except KeyboardInterrupt:
+            import multiprocessing
+
+            for worker in multiprocessing.active_children():  # or exiting would wait for their tasks
+                worker.kill()
+            click.echo("interrupted; run the same command again to take up the finished work", err=True)
+            ctx.exit(130)
 
 
 @click.group(cls=_Refusing)
