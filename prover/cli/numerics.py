@@ -82,6 +82,7 @@ def scan(vary: list[tuple[str, float, float, int]], output: Path, as_json: bool,
 @click.option("--period", type=int, help="The period of the orbit to begin with.")
 @click.option("--centers", type=FILE, help="Rough states of that orbit, one row a phase.")
 @click.option("--doublings", default=0, help="Turn onto the doubled orbit at this many flips.")
+@click.option("--first-event", is_flag=True, help="Stop at the first flip or fold.")
 @click.option("--strides", default=8, show_default=True, help="The fewest steps across the interval.")
 @device_option
 @click.option("-o", "--output", type=FOLDER, help="A folder for the table, the centers and the pictures.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prover.scan.atlas import NUMERICAL, shown
-from prover.scan.drawing import COORDINATE, draw_multipliers, picture
+from prover.scan.drawing import BESIDE, COORDINATE, draw_multipliers, picture
 from prover.scan.files import write_array, write_table
 from prover.scan.palette import period_colour
 from prover.search.continuation import Event
@@ -30,6 +30,11 @@ class Orbit:
     @property
     def period(self) -> int:
         return len(self.centers)
+
+
+def _line(ends: tuple[Orbit, Orbit]) -> tuple[int, str]:
+    """The period and the line style between two neighbours."""
+    return ends[1].period, "--" if any(abs(orbit.multipliers[0]) > 1 + 1e-4 for orbit in ends) else "-"
 
 
 @dataclass(frozen=True)
@@ -111,12 +116,11 @@ class Branch:
 
     def _draw(self, path: Path) -> None:
         with picture(path, "Bifurcation diagram") as axes:
-            for a, b in itertools.pairwise(self.orbits):
-                unstable = any(abs(orbit.multipliers[0]) > 1 + 1e-4 for orbit in (a, b))
-                heights = np.array([np.resize(a.samples, b.period), b.samples])
-                axes.plot(
-                    [a.value, b.value], heights, "--" if unstable else "-", color=period_colour(b.period)
-                )
+            for (period, style), group in itertools.groupby(itertools.pairwise(self.orbits), _line):
+                pairs = list(group)
+                orbits = [pairs[0][0], *(orbit for _, orbit in pairs)]
+                heights = np.array([np.resize(orbit.samples, period) for orbit in orbits])
+                axes.plot([orbit.value for orbit in orbits], heights, style, color=period_colour(period))
             for orbit in self.events:
                 marker = "o" if orbit.event == "flip" else "s"
                 axes.plot([orbit.value] * orbit.period, orbit.samples, f"k{marker}", markersize=3.5)
@@ -124,5 +128,5 @@ class Branch:
                 axes.plot([], color=period_colour(period), label=f"period {period}")
             for style, label in ("k--", "unstable"), ("ko", "flip"), ("ks", "fold"):
                 axes.plot([], style, markersize=3.5, label=label)
-            axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1.01), frameon=False)
+            axes.legend(**BESIDE)
             axes.set(xlabel=self.parameter, ylabel=COORDINATE)

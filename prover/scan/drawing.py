@@ -21,6 +21,7 @@ _STYLE: Any = {
     "font.family": "DejaVu Sans",
     "legend.fontsize": 8,
 }
+BESIDE: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1.01), "frameon": False}  # of a legend
 COORDINATE = "state along the fixed start"
 
 
@@ -50,5 +51,5 @@ def draw_multipliers(path: Path, multipliers: Sequence[complex], values: Sequenc
         axes.figure.colorbar(dots, label=name)
         for place, event in (-0.96, "flip"), (0.96, "fold"):
             axes.text(place, 0.06, event, color="grey", ha="left" if place < 0 else "right")
-        reach = 1.1 * min(3, np.abs(points).max(initial=1))
+        reach = 1.1 * min(1.5, np.abs(points).max(initial=1))
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1, xlabel="real", ylabel="imaginary")

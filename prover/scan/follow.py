@@ -28,15 +28,17 @@ def follow_orbit(
     centers: Points | None = None,
     doublings: int = 0,
     strides: int = 8,
+    first_event: bool = False,
     device: str | None = None,
     progress: bool = False,
 ) -> Branch:
     """Follow an orbit numerically from the problem's value of `vary` towards `to`, locating flips and folds.
 
     The orbit is the one that `certify_orbit` would take. The branch is followed round folds, in steps
-    of at most 1 / `strides` of the interval, until it leaves the interval. With `doublings` it turns
-    onto the doubled orbit at that many flips, and stops at the next. Raises BadInput, or NotProved if
-    there is no orbit to begin with; a branch that is lost later is returned with its `ending`.
+    of at most 1 / `strides` of the interval, until it leaves the interval, or up to its
+    `first_event`. With `doublings` it turns onto the doubled orbit at that many flips, and stops at the
+    next. Raises BadInput, or NotProved if there is no orbit to begin with; a branch that is lost
+    later is returned with its `ending`.
     """
     check_parameter(problem := problem.checked(), vary)
     problem_at(problem, {vary: to})
@@ -64,6 +66,8 @@ def follow_orbit(
             orbits.append(
                 Orbit(point.value, event, ids, setting.decode(ids), multipliers, point.states, samples)
             )
+            if event and first_event:
+                break
     except NotProved as ending:
         if not orbits:
             raise

@@ -11,7 +11,7 @@ from prover.scan.atlas import Scan, shown
 APERIODIC = {"chaotic": "#111111", "unsettled": "#c8c8c8", "overflow": "#ffffff"}
 HUES = [to_hex(colormaps["tab10"](index)) for index in (0, 1, 2, 3, 4, 9, 6, 8, 5)]
 SHADES = (0, 0.45, -0.4, 0.7, 0.22, -0.2, -0.6, 0.58)  # towards white, or towards black
-LEGEND = 30  # loops that are named
+LEGEND = 24  # loops that are named
 
 
 def _shade(hue: str, rank: int) -> str:
@@ -29,7 +29,7 @@ class Palette:
 
     def __init__(self, scan: Scan) -> None:
         self.scan, self.basins = scan, not scan.grid.names
-        sizes = Counter(map(self._group, scan.loop_of))
+        sizes = Counter(map(self.group, scan.loop_of))
         ranks = {hue: itertools.count() for hue in HUES}
         self._colours = {}
         for index, (first, _) in enumerate(sizes.most_common()):
@@ -37,19 +37,20 @@ class Palette:
             self._colours[first] = _shade(hue, next(ranks[hue]))
 
         self.legend: list[tuple[str, str]] = []
-        for first in sorted(list(self._colours)[:LEGEND], key=lambda run: scan.loop_of[run].period):
+        self.named = list(self._colours)[:LEGEND]
+        for first in sorted(self.named, key=lambda run: scan.loop_of[run].period):
             loop = scan.loop_of[first]
-            words = f"period {loop.period}: {shown(loop.text, loop.token_ids, 44)}"
+            words = f"#{loop.number}, period {loop.period}: {shown(loop.text, loop.token_ids, 44)}"
             self.legend.append((self._colours[first], words))
         if len(sizes) > LEGEND:
             self.legend.append(("#ffffff", f"{len(sizes) - LEGEND} rarer loops are in the table"))
         kinds = {label.kind for label in scan.labels}
         self.legend += [(colour, kind) for kind, colour in APERIODIC.items() if kind in kinds]
 
-    def _group(self, run: int) -> int:
+    def group(self, run: int) -> int:
         """The run that stands for all of this colour."""
         return self.scan.orbit_of[run] if self.basins else self.scan.loop_of[run].runs[0]
 
     def colour(self, run: int) -> str:
         kind = self.scan.labels[run].kind
-        return self._colours[self._group(run)] if kind == "periodic" else APERIODIC[kind]
+        return self._colours[self.group(run)] if kind == "periodic" else APERIODIC[kind]

@@ -1,5 +1,6 @@
 """The pictures of a scan. A cell has the colour of its fixed start."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from matplotlib.colors import TwoSlopeNorm, to_rgb
 from matplotlib.patches import Patch
 
 from prover.scan.atlas import Scan
-from prover.scan.drawing import COORDINATE, draw_multipliers, drawable, picture
+from prover.scan.drawing import BESIDE, COORDINATE, draw_multipliers, drawable, picture
 from prover.scan.palette import Palette
 
 _CERTIFIED = {"marker": "*", "s": 110, "label": "certified"}
@@ -19,6 +20,10 @@ _COEXISTING = {"marker": "o", "s": 12, "label": "coexisting attractors"}
 
 def _across(scan: Scan, runs: Sequence[int]) -> list[float]:
     return [scan.grid.position(run)[scan.grid.axes[0].name] for run in runs]
+
+
+def _place(scan: Scan, run: int) -> list[float]:
+    return [*scan.grid.position(run).values(), 0][:2]
 
 
 def _cells(scan: Scan) -> range:
@@ -50,14 +55,29 @@ def _plane(axes: Axes, scan: Scan, cells: np.ndarray, **style: Any) -> tuple[Any
     marks = []
     coexisting = [run for run in _cells(scan) if scan.attractors(run) > 1]
     for runs, mark in (coexisting, _COEXISTING), (list(scan.certified), _CERTIFIED):
-        heights = [[*grid.position(run).values(), 0][1] for run in runs]
+        heights = [_place(scan, run)[1] for run in runs]
         marks += _marks(axes, _across(scan, runs), heights, mark)
     return image, marks
 
 
 def _legend(axes: Axes, palette: Palette, marks: list[Artist]) -> None:
     patches = [Patch(color=colour, label=drawable(words)) for colour, words in palette.legend]
-    axes.legend(handles=[*patches, *marks], loc="upper left", bbox_to_anchor=(1.01, 1.01), frameon=False)
+    axes.legend(handles=[*patches, *marks], **BESIDE)
+
+
+def _number(axes: Axes, scan: Scan, palette: Palette) -> None:
+    """Write each named loop's number on its most central cell, since shades are hard to tell apart."""
+    regions = defaultdict(list)
+    for run in _cells(scan):
+        if run in scan.loop_of and palette.group(run) in palette.named:
+            regions[palette.group(run)].append(run)
+    for runs in regions.values():
+        cells = np.transpose(np.unravel_index(runs, scan.grid.shape))
+        spread = np.linalg.norm(cells - np.median(cells, axis=0), axis=1)
+        run = runs[(spread + 1e9 * np.isin(runs, list(scan.certified))).argmin()]
+        x, y = _place(scan, run)
+        ink = "white" if sum(to_rgb(palette.colour(run))) < 1.5 else "black"
+        axes.text(x, y, str(scan.loop_of[run].number), color=ink, size=7, ha="center", va="center")
 
 
 def _phases(scan: Scan, palette: Palette) -> None:
@@ -65,6 +85,7 @@ def _phases(scan: Scan, palette: Palette) -> None:
     with picture(scan.folder / f"{name}.png", title, 5.6 if scan.grid.axes[1:] else 1.5) as axes:
         _, marks = _plane(axes, scan, np.array([to_rgb(palette.colour(run)) for run in _cells(scan)]))
         _legend(axes, palette, marks)
+        _number(axes, scan, palette)
 
 
 def _exponent_plane(scan: Scan) -> None:
@@ -72,7 +93,9 @@ def _exponent_plane(scan: Scan) -> None:
     known = exponents[np.isfinite(exponents)]
     norm = TwoSlopeNorm(0, max(-3, known.min(initial=-0.1)), known.max(initial=0.1))
     with picture(scan.folder / "lyapunov.png", "Largest Lyapunov exponent") as axes:
-        image, _ = _plane(axes, scan, exponents, cmap="RdBu_r", norm=norm)
+        image, marks = _plane(axes, scan, exponents, cmap="RdBu_r", norm=norm)
+        if marks:
+            axes.legend(handles=marks, loc="upper right", bbox_to_anchor=(1, -0.05), frameon=False)
         bar = axes.figure.colorbar(image, label="nats per step", extend="min")
         bar.ax.set_yscale("linear")
 

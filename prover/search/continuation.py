@@ -121,7 +121,7 @@ class Tracer:
                     raise NotProved(f"Newton's method fails at the {event} near {before.value:.10g}")
                 known[share] = found
             # Zero ends the search: differences do not resolve a multiplier any better.
-            return known[share].test(event) if abs(known[share].test(event)) > 1e-8 else 0.0
+            return known[share].test(event) if abs(known[share].test(event)) > 1e-7 else 0.0
 
         return known[brentq(test, 0, 1, xtol=1e-7, disp=False)]
 

@@ -64,6 +64,13 @@ def test_a_cascade_of_a_network_from_the_command_line(tmp_path):
     }
 
 
+def test_a_branch_can_stop_at_its_first_event(tmp_path):
+    problem = plain(tmp_path, 0).replace(log10_temperature=0.3)
+    branch = follow_orbit(problem, "temperature", 0.8, first_event=True)
+    assert [orbit.event for orbit in branch.events] == [branch.orbits[-1].event] == ["fold"]
+    assert branch.orbits[-1].value == min(orbit.value for orbit in branch.orbits)
+
+
 @pytest.mark.parametrize(("name", "to"), [("alpha2", 0.0), ("memory", 0.0), ("blend", 0.5)])
 def test_every_point_is_an_orbit_of_its_own_map(tmp_path, name, to):
     problem = varied(tmp_path).replace(log10_temperature=0.6)
