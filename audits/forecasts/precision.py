@@ -16,7 +16,7 @@ from audits.network.prefix import CHUNK, LOSS_PER_LAYER
 Item = TypeVar("Item")
 
 ACCURACY = 56  # bits after the point, of every mean and logit
-LOSS_OUTSIDE = 40  # bits: a first guess for the head and the means
+LOSS_OUTSIDE = 72  # bits: a first guess for the first layer, the head and the means
 
 
 def first_bits(network: Network) -> int:

@@ -107,6 +107,16 @@ def test_elementary_functions(bits):
     assert holds(elementary.softmax(a), weights / weights.sum(1, keepdims=True))
 
 
+@pytest.mark.parametrize("bits", [2, 9, 96])
+def test_logarithms(bits):
+    near_powers = [power(k) * (1 + mpq(side, 2**40)) for k in (-2500, -1, 0, 1, 7) for side in (-1, 0, 1)]
+    numbers = np.array([*near_powers, *(mpq(n, 7) for n in range(1, 30))], object)
+    found = Balls.join([elementary.log(x, bits) for x in numbers])
+    assert holds(found, oracle(mpmath.log, numbers)) and found.accuracy() >= bits - 14
+    with pytest.raises(Rejected):
+        elementary.log(mpq(0), bits)
+
+
 @pytest.mark.parametrize("bits", [3, 64, 700])
 def test_constants(bits):
     cases = [(elementary.pi(bits), oracle(lambda _: +mpmath.pi, mpq(0), bits))]
