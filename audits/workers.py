@@ -63,7 +63,7 @@ def cluster_executor(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise Unavailable("--scheduler needs Dask: pip install 'orbitproof[cluster]'") from error
+        raise Unavailable("--scheduler needs Dask: install the `cluster` extra") from error
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
