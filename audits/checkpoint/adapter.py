@@ -13,19 +13,21 @@ from audits.subjects import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 
 # Any other option must be unset, false or empty.
 READ = {"peft_type", "r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern", "bias"}
-READ |= {"init_lora_weights", "target_modules", "exclude_modules", "layers_to_transform"}
+READ |= {"init_lora_weights", "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"}
 WITHOUT_EFFECT = {"auto_mapping", "base_model_name_or_path", "revision", "task_type", "inference_mode"}
-WITHOUT_EFFECT |= {"lora_dropout", "fan_in_fan_out", "layers_pattern", "peft_version", "megatron_core"}
+WITHOUT_EFFECT |= {"lora_dropout", "fan_in_fan_out", "peft_version", "megatron_core"}
 WITHOUT_EFFECT |= {"qalora_group_size", "eva_config", "runtime_config"}
 KEEPING_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
 
 
 class Adapter:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, stack: str) -> None:
+        """`stack` is the name of the checkpoint's list of layers."""
         self.table = table = read_json(folder / ADAPTER_CONFIG)
         supported = {
             "peft_type": ("LORA",),
             "bias": (None, "none"),
+            "layers_pattern": (None, "", [], stack, [stack]),
             "init_lora_weights": (None, *KEEPING_THE_BASE),
         }
         for key, allowed in supported.items():

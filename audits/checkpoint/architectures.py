@@ -29,7 +29,7 @@ def read_network(
     for steering in subject.steering:
         require(steering.layer < config.layers, f"there is no layer {steering.layer} to steer")
     shelf = Shelf({name: t for name, t in read_checkpoint(folder).items() if not BUFFERS.fullmatch(name)})
-    adapter = Adapter(adapter_folder) if adapter_folder else None
+    adapter = Adapter(adapter_folder, "h" if config.kind == "gpt2" else "layers") if adapter_folder else None
     parts = _Parts(config, shelf, adapter)
     gpt2 = config.kind == "gpt2"
 

@@ -11,9 +11,6 @@ from audits.network.rotary import Rotary
 
 # An option may be absent or have one of these values.
 ONLY: dict[str, tuple[Any, ...]] = {
-    "quantization_config": (None,),
-    "auto_map": (None,),
-    "transformers_weights": (None,),
     "per_layer_config": (None, {}),
     "is_causal": (None, True),
     "is_encoder_decoder": (False,),
@@ -24,12 +21,26 @@ ONLY: dict[str, tuple[Any, ...]] = {
     "partial_rotary_factor": (None, 1),
     "rope_interleaved": (None, False),
     "use_mrope": (None, False),
-    "clip_qkv": (None,),
-    "attn_logit_softcapping": (None,),
-    "final_logit_softcapping": (None,),
     "scale_attn_weights": (True,),
     "scale_attn_by_inverse_layer_idx": (False,),
 }
+# Any option that is in none of these three collections must be null.
+READ = """
+    attention_bias head_dim hidden_size intermediate_size layer_norm_epsilon layer_types
+    max_position_embeddings mlp_bias model_type n_embd n_head n_inner n_layer n_positions
+    num_attention_heads num_hidden_layers num_key_value_heads original_max_position_embeddings rms_norm_eps
+    rope_parameters rope_scaling rope_theta sliding_window tie_word_embeddings use_sliding_window vocab_size
+""".split()  # noqa: SIM905
+WITHOUT_EFFECT = """
+    _attn_implementation_autoset _name_or_path _num_labels architectures attention_dropout attn_pdrop
+    bos_token_id chunk_size_feed_forward do_sample dtype embd_pdrop eos_token_id gradient_checkpointing
+    id2label initializer_range is_llama_config label2id max_length max_new_tokens max_window_layers n_ctx
+    name_or_path output_attentions output_hidden_states output_past pad_token_id pretraining_tp problem_type
+    reorder_and_upcast_attn repetition_penalty resid_pdrop return_dict sep_token_id summary_activation
+    summary_first_dropout summary_proj_to_labels summary_type summary_use_proj task_specific_params
+    temperature top_k top_p torch_dtype transformers.js_config transformers_version unsloth_fixed
+    unsloth_version use_cache
+""".split()  # noqa: SIM905
 GPT2_NAMES = {
     "hidden_size": "n_embd",
     "num_hidden_layers": "n_layer",
@@ -61,8 +72,9 @@ def read_config(table: dict[str, Any], length: int) -> Config:
     """The configuration, for sequences of `length` positions."""
     kind = table.get("model_type")
     require(kind in ("llama", "qwen2", "olmo2", "gpt2"), f"model_type {kind!r} is not supported")
-    for key, allowed in ONLY.items():
-        require(key not in table or table[key] in allowed, f"{key} = {table.get(key)!r} is not supported")
+    for key, value in table.items():
+        known = key in READ or key in WITHOUT_EFFECT
+        require(known or value in ONLY.get(key, (None,)), f"{key} = {value!r:.200} is not supported")
     layer_types = table.get("layer_types") or []
     require(
         isinstance(layer_types, list)

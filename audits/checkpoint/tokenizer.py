@@ -1,5 +1,7 @@
 """Checks the prompt and the texts with the checkpoint's tokenizer. No theorem depends on it."""
 
+import json
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -7,7 +9,9 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock, patch
 
+from audits.checkpoint.sources import read_json
 from audits.claims.evidence import Encoding
 from audits.failures import Rejected, require
 from audits.subjects import CONFIG, TOKENIZER_FILES
@@ -15,6 +19,7 @@ from witnesses.forecasts import Message
 from witnesses.subjects import Chat, LanguageModel
 
 DATE = datetime(2024, 7, 26)
+NAMES_FILES = re.compile(r"vocab|merges|init_inputs|.*_files?")  # options that could lead out of the copy
 
 
 def check_texts(
@@ -40,7 +45,13 @@ def _load(subject: LanguageModel, folder: Path) -> Any:
 
     with tempfile.TemporaryDirectory() as copy:
         for name in (TOKENIZER_FILES | {CONFIG}) & set(subject.checkpoint.files):
-            shutil.copyfile(folder / name, Path(copy, name))
+            if name in ("tokenizer_config.json", "special_tokens_map.json"):
+                table = {
+                    key: v for key, v in read_json(folder / name).items() if not NAMES_FILES.fullmatch(key)
+                }
+                Path(copy, name).write_text(json.dumps(table))
+            else:
+                shutil.copyfile(folder / name, Path(copy, name))
         return AutoTokenizer.from_pretrained(copy, local_files_only=True, trust_remote_code=False)
 
 
@@ -51,9 +62,8 @@ def _encode(tokenizer: Any, prompt: Any, later: Sequence[Message] = ()) -> list[
     messages.append({"role": "user", "content": prompt.user})
     messages += [{"role": message.role, "content": message.content} for message in later]
     asked = messages[-1]["role"] == "user"
-    text = tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=asked, strftime_now=DATE.strftime
-    )
+    with patch("transformers.utils.chat_template_utils.datetime", Mock(now=lambda: DATE)):
+        text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=asked)
     return tokenizer(text, add_special_tokens=False)["input_ids"]
 
 

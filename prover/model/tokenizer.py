@@ -1,6 +1,10 @@
 """A checkpoint's tokenizer and chat template, by the rules of docs/map.md."""
 
+import json
 import logging
+import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -8,7 +12,7 @@ from pathlib import Path
 from unittest.mock import Mock, patch
 
 from prover.errors import BadInput
-from prover.model.reading import reading
+from prover.model.reading import read_json, reading
 
 VOCABULARIES = ("tokenizer.json", "vocab.json", "tokenizer.model")
 FILES = (
@@ -22,15 +26,26 @@ FILES = (
 TEMPLATE_DATE = datetime(2024, 7, 26)
 
 
+def _copy_hashed(folder: Path, copy: Path) -> None:
+    """The library reads more files than an archive pins, and follows options that name others."""
+    for name in (*FILES, "config.json"):
+        if not (folder / name).exists():
+            continue
+        shutil.copyfile(folder / name, copy / name)
+        if name in ("tokenizer_config.json", "special_tokens_map.json"):
+            options = read_json(copy / name)
+            kept = [key for key in options if not re.fullmatch(r"vocab|merges|init_inputs|.*_files?", key)]
+            (copy / name).write_text(json.dumps({key: options[key] for key in kept}))
+
+
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        with self._calling():
+        with self._calling(), tempfile.TemporaryDirectory() as copy:
             from transformers import AutoTokenizer  # slow to import
 
-            self._inner = AutoTokenizer.from_pretrained(
-                folder, local_files_only=True, trust_remote_code=False
-            )
+            _copy_hashed(folder, Path(copy))
+            self._inner = AutoTokenizer.from_pretrained(copy, local_files_only=True, trust_remote_code=False)
             self._known = frozenset(self._inner.get_vocab().values())
 
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
