@@ -11,11 +11,6 @@ from witnesses.display import above, below, box_radius_log2
 DIGITS = 12  # of the bounds of a forecast
 
 
-def outward(low: Fraction, high: Fraction) -> list[float]:
-    """An interval in JSON."""
-    return [below(low, DIGITS), above(high, DIGITS)]
-
-
 @dataclass(frozen=True)
 class OrbitFacts:
     """What was checked about one orbit. Radii are Euclidean."""

@@ -4,6 +4,8 @@ import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
 
+Bounds = tuple[float, float]
+
 
 def printable(text: str) -> str:
     """The text with every control, formatting and line-breaking character escaped."""
@@ -23,6 +25,10 @@ def below(number: Fraction, digits: int = 8) -> float:
 def above(number: Fraction, digits: int = 8) -> float:
     """A float that is at least `number`, both as stored and as Python prints it."""
     return _directed(number, Context(digits, ROUND_CEILING), 1)
+
+
+def outward(low: Fraction, high: Fraction, digits: int = 12) -> Bounds:
+    return below(low, digits), above(high, digits)
 
 
 def _directed(number: Fraction, context: Context, side: int) -> float:

@@ -9,9 +9,9 @@ from gmpy2 import mpq
 from audits.arithmetic.rationals import at_most, entries, fraction, power
 from audits.claims.evidence import Evidence, counted
 from audits.failures import require, within
-from audits.results import DIGITS, Theorem, outward
+from audits.results import DIGITS, Theorem
 from audits.subjects import check_forecast_subject, has_tokenizer
-from witnesses.display import above, below
+from witnesses.display import above, below, outward
 from witnesses.forecasts import MAX_WORK, Path, Reach
 from witnesses.numbers import Array
 from witnesses.subjects import LanguageModel
@@ -29,7 +29,9 @@ def check(claim: Reach, evidence: Evidence) -> Theorem:
             paths.append({"token_ids": path.token_ids, "text": path.text, "probability_floor": floor})
     probability = _ends(low, high)
     details = {"probability": probability, "goal_ids": claim.goals, "steps": claim.steps, "paths": paths}
-    summary = f"a goal is reached within {claim.steps} steps with a probability in {probability}"
+    summary = (
+        f"the one-token chain reaches a goal within {claim.steps} steps with a probability in {probability}"
+    )
     return Theorem("reach", [], summary, details | _steering(claim, low, high))
 
 
@@ -126,4 +128,4 @@ def _steering(claim: Reach, low: mpq, high: mpq) -> dict[str, Any]:
 
 
 def _ends(low: mpq, high: mpq) -> list[float]:
-    return outward(fraction(low), fraction(high))
+    return list(outward(fraction(low), fraction(high)))

@@ -9,10 +9,10 @@ from audits.arithmetic.elementary import log
 from audits.arithmetic.rationals import at_most, entries, exact, less
 from audits.claims.evidence import Encoding, Evidence
 from audits.failures import Rejected, require, within
-from audits.results import Theorem, outward
+from audits.results import Theorem
 from audits.subjects import check_forecast_subject, check_steering, has_tokenizer
 from witnesses.base import MAX_DIMENSION
-from witnesses.display import below
+from witnesses.display import below, outward
 from witnesses.forecasts import Context, Delay, Forecast, Interval, Tipping, Turn
 from witnesses.numbers import Array
 from witnesses.subjects import LanguageModel, PlainText
@@ -119,7 +119,7 @@ def _bounds_delay(delay: Delay, context: Context, b: Interval) -> None:
 
 
 def _ends(interval: Interval) -> list[float]:
-    return outward(interval.low.fraction, interval.high.fraction)
+    return list(outward(interval.low.fraction, interval.high.fraction))
 
 
 def _facts(turn: Turn) -> dict[str, Any]:

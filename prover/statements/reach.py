@@ -8,13 +8,16 @@ import msgspec
 
 from prover.statements.facts import Facts
 from witnesses.archive import Archive, ArchiveError
-from witnesses.display import above, below, quoted
+from witnesses.display import Bounds, above, below, outward, quoted
 from witnesses.forecasts import Reach
 from witnesses.numbers import Array
+from witnesses.subjects import LanguageModel
 
-DIGITS = 12
 SHOWN = 5
-Bounds = tuple[float, float]
+CHAIN = (
+    "  It starts at the prefix's last token, and each drawn token replaces the one before in the position "
+    "after the prefix. This is not ordinary sampling."
+)
 
 
 def _exact(array: Array) -> list[list[Fraction]]:
@@ -22,12 +25,8 @@ def _exact(array: Array) -> list[list[Fraction]]:
     return [[entry * unit for entry in row] for row in array.integers().tolist()]
 
 
-def _bounds(low: Fraction, high: Fraction) -> Bounds:
-    return below(low, DIGITS), above(high, DIGITS)
-
-
 def probability(claim: Reach) -> Bounds:
-    return _bounds(_exact(claim.lower)[-1][0], _exact(claim.upper)[-1][0])
+    return outward(_exact(claim.lower)[-1][0], _exact(claim.upper)[-1][0])
 
 
 class Field:
@@ -41,6 +40,8 @@ class Field:
         if shapes != ((len(claim.states), len(self.ids)), shape, shape) or not labelled:
             raise ArchiveError("the claim's arrays do not fit its goals, states and steps")
         self.lower, self.upper = _exact(claim.lower), _exact(claim.upper)
+        if not all(0 <= bound <= 1 for row in self.lower + self.upper for bound in row):
+            raise ArchiveError("the claim's field is not between 0 and 1")
         self._floors, self._unit = claim.floors.integers(), Fraction(2) ** claim.floors.exponent
 
     def label(self, column: int) -> str | None:
@@ -94,7 +95,7 @@ def _steered(field: Field) -> list[SteeredStep]:
     least = {j: w / field.upper[-1][0] for j, w in field.weights(field.claim.steps, 0).items()}
     unplaced = 1 - sum(least.values())
     return [
-        SteeredStep(field.ids[j], field.label(j), _bounds(least[j], least[j] + unplaced))
+        SteeredStep(field.ids[j], field.label(j), outward(least[j], least[j] + unplaced))
         for j in sorted(least, key=least.__getitem__, reverse=True)
     ]
 
@@ -104,6 +105,7 @@ class ReachFacts(Facts, frozen=True):
     goal_ids: list[int]
     goal_texts: list[str | None]
     steps: int
+    sampled: bool  # whether the chain is that of a language model
     states: list[State]
     steered_step: list[SteeredStep]
     sampler_distance: float | None
@@ -120,8 +122,9 @@ class ReachFacts(Facts, frozen=True):
             goal_ids=claim.goals,
             goal_texts=[field.label(j) for j in range(goals)],
             steps=claim.steps,
+            sampled=isinstance(archive.subject, LanguageModel),
             states=[
-                State(token, field.label(goals + i), [_bounds(low[i], high[i]) for low, high in rows])
+                State(token, field.label(goals + i), [outward(low[i], high[i]) for low, high in rows])
                 for i, token in enumerate(claim.states)
             ],
             steered_step=steered,
@@ -132,8 +135,9 @@ class ReachFacts(Facts, frozen=True):
     def words(self) -> list[str]:
         goals = " or ".join(map(named, self.goal_texts, self.goal_ids))
         lines = [
-            f"Sampling reaches {goals} within {self.steps} steps with a probability in "
+            f"The chain reaches {goals} within {self.steps} steps with a probability in "
             f"{list(self.probability)}.",
+            *([CHAIN] if self.sampled else []),
             f"States expanded: {len(self.states)}. The field with {self.steps} steps left, at the first few:",
         ]
         lines += [f"  {_short(s.field[-1])}  from {named(s.text, s.token_id)}" for s in self.states[:SHOWN]]
@@ -151,4 +155,4 @@ class ReachFacts(Facts, frozen=True):
 
 
 def _short(bounds: Bounds) -> list[float]:
-    return [below(Fraction(bounds[0]), 4), above(Fraction(bounds[1]), 4)]
+    return list(outward(Fraction(bounds[0]), Fraction(bounds[1]), 4))

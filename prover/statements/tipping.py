@@ -7,14 +7,12 @@ import msgspec
 from prover.statements.dynamics import writing
 from prover.statements.facts import Facts
 from witnesses.archive import Archive
-from witnesses.display import above, below, quoted
+from witnesses.display import Bounds, below, outward, quoted
 from witnesses.forecasts import Centroid, Forecast, Interval, Tipping, Turn
-
-Bounds = tuple[float, float]
 
 
 def _bounds(interval: Interval) -> Bounds:
-    return below(interval.low.fraction, 12), above(interval.high.fraction, 12)
+    return outward(interval.low.fraction, interval.high.fraction)
 
 
 def _phrases(centroid: Centroid) -> list[str | list[int]]:
