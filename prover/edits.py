@@ -10,11 +10,10 @@ import numpy as np
 from safetensors.numpy import save
 
 from prover.certify.fate import certify_fate
-from prover.certify.forecasts import check_count
 from prover.certify.job import Points
 from prover.certify.orbit import certify_orbit
-from prover.enclosure.memory import identity
-from prover.errors import BadInput
+from prover.enclosure.cached import identity
+from prover.errors import BadInput, check_count
 from prover.model import lora
 from prover.model.problem import Problem
 from prover.model.reading import reading

@@ -6,8 +6,7 @@ import itertools
 import random
 from dataclasses import dataclass
 
-from prover.certify.forecasts import check_count
-from prover.errors import BadInput, NotProved
+from prover.errors import BadInput, NotProved, check_count
 from prover.statements.facts import Facts
 from prover.statements.reach import Field
 from prover.statements.result import Result

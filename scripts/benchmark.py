@@ -20,8 +20,9 @@ from threadpoolctl import threadpool_limits
 
 from prover import Problem
 from prover.arithmetic.balls import balls
-from prover.enclosure import chain, plain, prefix, weights
-from prover.enclosure.duals import Duals
+from prover.baseline import plain
+from prover.baseline.duals import Duals
+from prover.enclosure import chain, prefix, weights
 from prover.model.forward import Forward
 from prover.model.setting import Setting, resolve
 from prover.search.floats import FloatMap, Floats

@@ -8,6 +8,7 @@ from witnesses.base import MAX_STEPS, Index, Record, Steps, Text
 from witnesses.numbers import Array, Dyadic
 
 MAX_EXITS = 8
+MAX_ORBITS = 64
 
 Chain = Annotated[list[Index], Steps]
 Scalars = Annotated[list[Dyadic], Steps]
@@ -78,7 +79,7 @@ class Orbit(Record, frozen=True):
 
 
 class Orbits(Record, frozen=True, tag_field="kind", tag="orbits"):
-    orbits: Annotated[list[Orbit], msgspec.Meta(min_length=1, max_length=64)]
+    orbits: Annotated[list[Orbit], msgspec.Meta(min_length=1, max_length=MAX_ORBITS)]
 
 
 class Fate(Record, frozen=True, tag_field="kind", tag="fate"):

@@ -9,8 +9,3 @@ def refuse_soft_options(problem: Problem, forecast: str) -> None:
     for key, given in ("memory", problem.memory != 0), ("window", problem.window != 1):
         if given:
             raise BadInput(f"`{key}` acts on a soft state, and {forecast} has none; remove it")
-
-
-def check_count(name: str, count: int, least: int, most: int) -> None:
-    if not (isinstance(count, int) and least <= count <= most):
-        raise BadInput(f"{name} must be from {least} to {most}, not {count}")

@@ -9,7 +9,7 @@ import numpy as np
 from prover.arithmetic.balls import require
 from prover.certify.cycles import Cycle
 from prover.certify.job import Job, Points
-from prover.errors import BadInput
+from prover.errors import BadInput, check_count
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
 from prover.search.orbits import STEPS, find_cycle, refine_cycle, trajectory
@@ -19,13 +19,12 @@ from prover.theorems.orbits import distinct
 from witnesses import claims
 from witnesses.archive import Archive
 
-MAX_PERIOD = STEPS // 2
-MAX_ORBITS = 64
+MAX_GIVEN_PERIOD = STEPS // 2
 
 
 def check_period(period: int | None, given: Sequence[np.ndarray]) -> None:
-    if period is not None and not 0 < period <= MAX_PERIOD:
-        raise BadInput(f"the period must be from 1 to {MAX_PERIOD}, not {period}")
+    if period is not None:
+        check_count("the period", period, 1, MAX_GIVEN_PERIOD)
     for states in given:
         if period not in (None, len(states)):
             raise BadInput(f"the period is given as {period}, but the centers have {len(states)} rows")
@@ -47,8 +46,10 @@ def certify_orbit(
     default on local processes. Raises BadInput; a failed proof is a result with a `reason`.
     """
     job = Job(problem, executor, progress)
-    if not isinstance(centers, list | tuple) or len(centers) > MAX_ORBITS:
-        raise BadInput(f"centers must be a list of at most {MAX_ORBITS} arrays or files, one for each orbit")
+    if not isinstance(centers, list | tuple) or len(centers) > claims.MAX_ORBITS:
+        raise BadInput(
+            f"centers must be a list of at most {claims.MAX_ORBITS} arrays or files, one for each orbit"
+        )
     given = [job.states(item, "centers") for item in centers]
     check_period(period, given)
 

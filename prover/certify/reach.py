@@ -9,10 +9,10 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 
-from prover.certify.forecasts import check_count, refuse_soft_options
+from prover.certify.forecasts import refuse_soft_options
 from prover.certify.job import Job, producer
 from prover.enclosure.transitions import Row, transition_rows
-from prover.errors import BadInput
+from prover.errors import BadInput, check_count
 from prover.maps.markov import MarkovChain
 from prover.model.problem import Problem
 from prover.model.setting import Setting, check_index

@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 
 from prover.arithmetic.balls import ball, balls
-from prover.certify.forecasts import check_count, refuse_soft_options
+from prover.certify.forecasts import refuse_soft_options
 from prover.certify.job import Job
 from prover.enclosure.means import GRID, Greedy, greedy_means, phrase_mean
-from prover.errors import BadInput
+from prover.errors import BadInput, check_count
 from prover.model.problem import Problem
 from prover.model.reading import read_text, reading
 from prover.model.sentences import read_sentences

@@ -8,7 +8,7 @@ from flint import arb, ctx
 
 from prover.arithmetic.balls import floor, floor_integers, largest, midpoints, objects, precise, require
 from prover.arithmetic.platform import check_platform
-from prover.enclosure.memory import identity, remembered
+from prover.enclosure.cached import identity, remembered
 from prover.enclosure.prefix import Descent, descend, radius_exponent
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues

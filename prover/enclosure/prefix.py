@@ -9,7 +9,7 @@ import numpy as np
 from flint import arb, ctx
 
 from prover.arithmetic.balls import PRECISION, balls, floor_integers, magnitude, objects, power, require
-from prover.enclosure.memory import identity, remembered
+from prover.enclosure.cached import identity, remembered
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues
 from prover.model.network import Network
@@ -67,7 +67,7 @@ def descend(work: Callable[[Descent], T], blocks: int, accuracy: int, bits: int 
     """The result of `work` at the first precision, of at least `bits`, at which its balls stay narrow."""
     bits = max(bits, accuracy + 2 * GUARD + LOSS_PER_BLOCK * blocks)
     while True:
-        require(bits <= MAX_BITS, f"the prefix needs more than {MAX_BITS} bits of precision")
+        require(bits <= MAX_BITS, f"the text needs more than {MAX_BITS} bits of precision")
         try:
             with ctx.workprec(bits):
                 return work(Descent(blocks, accuracy, bits))

@@ -6,7 +6,7 @@ from flint import arb, ctx
 
 from prover.arithmetic.balls import balls, floor, floor_integers, magnitude, midpoints, objects, precise
 from prover.arithmetic.platform import check_platform
-from prover.enclosure.memory import identity, remembered
+from prover.enclosure.cached import identity, remembered
 from prover.enclosure.prefix import Descent, descend, radius_exponent
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues

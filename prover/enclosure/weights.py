@@ -2,7 +2,7 @@
 
 from prover.arithmetic.balls import ceiling, precise
 from prover.arithmetic.matrices import Matrix
-from prover.enclosure.memory import identity, remembered
+from prover.enclosure.cached import identity, remembered
 from prover.enclosure.values import Balls
 from prover.model.network import Dense
 from prover.model.setting import Setting

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from prover.enclosure import chain
-from prover.enclosure.memory import identity, remembered
+from prover.enclosure.cached import identity, remembered
 from prover.local import LocalModel
 from prover.model.setting import Setting
 from prover.search.floats import FloatMap

@@ -1,7 +1,7 @@
 """`follow`."""
 
 from prover.certify.job import Points
-from prover.certify.orbit import MAX_PERIOD, check_period
+from prover.certify.orbit import MAX_GIVEN_PERIOD, check_period
 from prover.errors import BadInput, NotProved
 from prover.model.forward import fixed_start
 from prover.model.problem import Problem
@@ -15,7 +15,7 @@ from prover.search.labels import coordinates
 from prover.search.orbits import find_cycle, refine_cycle, shortest, trajectory
 from prover.workers import Workers
 
-MAX_DOUBLINGS = MAX_PERIOD.bit_length() - 1
+MAX_DOUBLINGS = MAX_GIVEN_PERIOD.bit_length() - 1
 MULTIPLIERS = 3  # kept of each orbit
 
 

@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 
-from prover import Blend, FormulaMap, Problem, Prompt, Steering, certify_chaos, certify_fate, certify_orbit
+from prover import Blend, Problem, Prompt, Steering, certify_chaos, certify_fate, certify_orbit
 from tests import tiny
+from tests.maps import henon
 from witnesses.archive import read
-
-
-def henon(a):
-    return FormulaMap(lambda x, y: [1 - a * x**2 + y, 0.3 * x], [0.1, 0.1], "Henon")
 
 
 def proved(result):

@@ -5,9 +5,9 @@ import pytest
 from flint import arb, ctx
 
 from prover.arithmetic.balls import balls, midpoints, precise, radii
+from prover.baseline.plain import plain_enclosure
 from prover.enclosure import prefix, stages
 from prover.enclosure.chain import local_model
-from prover.enclosure.plain import plain_enclosure
 from prover.enclosure.values import Balls
 from prover.enclosure.weights import weight_norms
 from prover.errors import NotProved

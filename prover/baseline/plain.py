@@ -7,7 +7,7 @@ import numpy as np
 from flint import arb, ctx
 
 from prover.arithmetic.balls import balls
-from prover.enclosure.duals import Duals
+from prover.baseline.duals import Duals
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward
 from prover.model.setting import Setting

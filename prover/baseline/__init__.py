@@ -1,0 +1,1 @@
+"""The slow and obvious methods: oracles for the tests and units for the benchmark. No proof uses them."""
