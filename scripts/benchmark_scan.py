@@ -1,7 +1,8 @@
 """Compares a scan of steering strength against temperature with a plain transformers loop.
 
-One run scans a grid, scans a tenth as many cells of the same window, times the plain loop on a few
-cells, and compares labels on cells drawn with a fixed seed. Needs torch and pandas.
+One run scans a grid, times the plain loop in the same precision on a few cells, compares labels with
+the float64 loop's on cells drawn with a fixed seed, and scans a tenth as many cells of the same window.
+Needs torch and pandas.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ import psutil
 from prover import Problem
 from prover.model.setting import Setting, resolve
 from prover.scan.atlas import canonical
+from prover.search.devices import RESOLUTIONS
 from prover.workers import local_processes
 
 STEERED = Path(__file__).parents[1] / "problems/smollm2/steered-three.toml"
@@ -42,25 +44,26 @@ def measured_scan(arguments: list[object]) -> tuple[float, float, float]:
     return user + system, clock, peak / 1e9
 
 
-def plain_loop(setting: Setting, cells: np.ndarray, stop: bool) -> tuple[list[Label], float]:
-    """The labels of rows (alpha, log10 T) by transformers in float64, and the processor seconds.
+def plain_loop(setting: Setting, cells: np.ndarray, precision: str, stop: bool) -> tuple[list[Label], float]:
+    """The labels of rows (alpha, log10 T) by transformers, and the processor seconds.
 
     It takes 300 steps, then 300 with a twin. With `stop`, a cell leaves once it returns within 1e-11.
     """
     import torch
     from transformers import AutoModelForCausalLM
 
-    # The library computes norms and rotary angles in float32, which would drown the twin's offset.
+    dtype, offset = getattr(torch, precision), RESOLUTIONS[precision].offset
+    # The library computes norms and rotary angles in float32 whatever the model's type, unless patched.
     with (
-        patch.multiple(torch, float32=torch.float64, float=torch.float64),
-        patch.object(torch.Tensor, "float", torch.Tensor.double),
+        patch.multiple(torch, float32=dtype, float=dtype),
+        patch.object(torch.Tensor, "float", lambda tensor: tensor.to(dtype)),
         torch.no_grad(),
     ):
-        model = AutoModelForCausalLM.from_pretrained(setting.checkpoint, dtype=torch.float64).eval()
+        model = AutoModelForCausalLM.from_pretrained(setting.checkpoint, dtype=dtype).eval()
         began, embedding = time.process_time(), model.get_input_embeddings().weight
         (steering,), ids = setting.subject.steering, setting.subject.token_ids
-        pushes = torch.tensor(np.outer(cells[:, 0], steering.vector.floats()))[:, None]
-        temperatures, live = torch.tensor(10 ** cells[:, 1:]), torch.arange(len(cells))
+        pushes = torch.tensor(np.outer(cells[:, 0], steering.vector.floats()), dtype=dtype)[:, None]
+        temperatures, live = torch.tensor(10 ** cells[:, 1:], dtype=dtype), torch.arange(len(cells))
         model.model.layers[steering.layer].register_forward_hook(lambda _m, _i, h: h + pushes[live])
         cache = model(torch.tensor([ids] * len(cells)), logits_to_keep=1).past_key_values
 
@@ -72,16 +75,16 @@ def plain_loop(setting: Setting, cells: np.ndarray, stop: bool) -> tuple[list[La
         states = embedding[ids[-1]].repeat(601, len(cells), 1)
         tokens, growth = torch.zeros(600, len(cells), dtype=int), torch.zeros(len(cells), dtype=torch.float64)
         twins = torch.nn.functional.normalize(
-            torch.tensor(np.random.default_rng(1).normal(size=states[0].shape))
+            torch.tensor(np.random.default_rng(1).normal(size=states[0].shape), dtype=dtype)
         )
         labels = {}
         for t in range(600):
             x, tokens[t, live] = step(states[t, live])
             states[t + 1, live] = x
             if t >= 300:
-                apart = step(states[t, live] + 1e-6 * twins[live])[0] - x
-                growth[live] += (apart.norm(dim=1) / 1e-6).log()
-                twins[live] = torch.nn.functional.normalize(apart, eps=1e-300)
+                apart = step(states[t, live] + offset * twins[live])[0] - x
+                growth[live] += (apart.norm(dim=1) / offset).log()
+                twins[live] = torch.nn.functional.normalize(apart, eps=1e-30)
             gaps = (states[max(0, t - 31) : t + 1, live].flip(0) - x).norm(dim=2) / x.norm(dim=1).clamp(min=1)
             done = (gaps.amin(0) < 1e-11) & stop | (t == 599)
             for cell, close in zip(live[done].tolist(), (gaps.T[done] < 1e-8).numpy(), strict=True):
@@ -111,7 +114,7 @@ def agreement(rows: pd.DataFrame, labels: list[Label]) -> int:
         )
         count += ours[:2] == label[:2]
         if ours[:2] != label[:2]:
-            print(f"  ({row.alpha}, {row.log10_temperature}), {row.steps} steps: {ours}; plain: {label}")
+            click.echo(f"  ({row.alpha}, {row.log10_temperature}), {row.steps} steps: {ours}; plain: {label}")
     return count
 
 
@@ -120,6 +123,7 @@ def agreement(rows: pd.DataFrame, labels: list[Label]) -> int:
 @click.option("--problem", type=click.Path(path_type=Path), default=STEERED, help="With one steering vector.")
 @click.option("--alpha", type=(float, float), default=(0.0, 0.124), show_default=True)
 @click.option("--log10-temperature", type=(float, float), default=(-0.23, 0.39), show_default=True)
+@click.option("--precision", type=click.Choice(list(RESOLUTIONS)), default="float64", show_default=True)
 @click.option("--side", default=32, show_default=True)
 @click.option("--timed", default=2, show_default=True, help="Cells on which the plain loop runs in full.")
 @click.option("--compared", default=30, show_default=True)
@@ -128,27 +132,34 @@ def main(
     problem: Path,
     alpha: tuple[float, float],
     log10_temperature: tuple[float, float],
+    precision: str,
     side: int,
     timed: int,
     compared: int,
 ) -> None:
     folder.mkdir()  # a scan that resumed would look fast
-    seconds = {}
-    for count in side, max(2, round(side / 10**0.5)):
-        axes = ["--vary", "alpha", *alpha, count, "--vary", "log10_temperature", *log10_temperature, count]
-        seconds[count], clock, peak = measured_scan([problem, *axes, "-o", folder / str(count)])
-        print(f"{count**2} cells: {seconds[count]:.0f} processor s, {clock:.0f} s, {peak:.2f} GB", flush=True)
 
+    def scan(count: int) -> float:
+        axes = ["--vary", "alpha", *alpha, count, "--vary", "log10_temperature", *log10_temperature, count]
+        seconds, clock, peak = measured_scan(
+            [problem, *axes, "--precision", precision, "-o", folder / str(count)]
+        )
+        click.echo(f"{count**2} cells: {seconds:.0f} processor s, {clock:.0f} s, {peak:.2f} GB")
+        return seconds / count**2
+
+    ours = scan(side)
     table, setting = pd.read_csv(folder / str(side) / "scan.csv"), resolve(Problem.load(problem))
     rows = table.iloc[np.random.RandomState(0).choice(len(table), compared, replace=False)]
     cells, pool = rows[["alpha", "log10_temperature"]].to_numpy(), local_processes(2)
-    batched = pool.submit(plain_loop, setting, cells, True)
-    full = [pool.submit(plain_loop, setting, cell[None], False) for cell in cells[:timed]]
-    plain, ours = [future.result()[1] for future in full], seconds[side] / side**2
-    print(f"Plain loop, processor s per cell: {', '.join(f'{s:.1f}' for s in plain)}; scan: {ours:.3f}")
-    print(f"The scan is {min(plain) / ours:.1f} times as fast as the fastest of these")
-    print(f"Drawn cells: {rows.numerical_label.value_counts().to_dict()}")
-    print(f"Labels agree on {agreement(rows, batched.result()[0])} of {compared} cells")
+    batched = pool.submit(plain_loop, setting, cells, "float64", True)
+    full = [pool.submit(plain_loop, setting, cell[None], precision, False) for cell in cells[:timed]]
+    plain = [future.result()[1] for future in full]
+    click.echo(f"Plain loop, processor s per cell: {', '.join(f'{s:.1f}' for s in plain)}; scan: {ours:.3f}")
+    click.echo(f"The scan is {min(plain) / ours:.1f} times as fast as the fastest of these")
+    click.echo(f"Drawn cells: {rows.numerical_label.value_counts().to_dict()}")
+    click.echo(f"Labels agree on {agreement(rows, batched.result()[0])} of {compared} cells")
+    pool.shutdown()
+    scan(max(2, round(side / 10**0.5)))
 
 
 if __name__ == "__main__":

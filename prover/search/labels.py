@@ -71,9 +71,10 @@ class Labeller:
     measured: int
 
     def walk(self, run: Underway, steps: range) -> Walk[Underway | Ended]:
-        """Take these steps, or fewer if the state returns."""
+        """Take these steps, or fewer if the state returns to an attracting cycle."""
         states, tokens, growth = [np.array(run.state)], list[int](), run.growth
         twin = np.array([run.twin]) if run.twin else directions(1, len(run.state))
+        resume, total = 0, self.transient + self.measured
         for time in steps:
             if time < self.transient:
                 (image,), (token,) = yield states[-1][None]
@@ -83,9 +84,12 @@ class Labeller:
             if not np.isfinite(image.sum() + growth):
                 return Ended(Label("overflow", time + 1), [])
             states, tokens = [*states[-MAX_PERIOD:], image], [*tokens[1 - MAX_PERIOD :], int(token)]
-            if period := self._period(states):
-                return (yield from self._periodic(states[-period - 1 :], tokens[-period:], time + 1))
-        if steps.stop < self.transient + self.measured:
+            if (time >= resume or time + 1 == total) and (period := self._period(states)):
+                ended = yield from self._periodic(states[-period - 1 :], tokens[-period:], time + 1)
+                if (ended.label.modulus or 0) < 1 or time + 1 == total:
+                    return ended
+                resume = time + MAX_PERIOD  # it is only passing an unstable cycle
+        if steps.stop < total:
             return Underway(states[-1].tolist(), twin[0].tolist(), growth)
         exponent, samples = growth / self.measured, coordinates(np.array(states[:-1]), self.start)
         kind: Kind = "chaotic" if exponent > CHAOTIC else "unsettled"

@@ -36,6 +36,10 @@ def test_a_multiplier_near_minus_one_does_not_double_the_period():
     assert (found.period, found.multiplier[0]) == (1, pytest.approx(-0.95, abs=1e-4))
 
 
+def test_a_passage_near_an_unstable_cycle_is_not_a_label():
+    assert label(logistic(3.2), [1 - 1 / 3.2 + 1e-11]).period == 2
+
+
 def test_stages_do_not_change_a_label():
     assert label(logistic(3.9), [0.3], (0, 100, 350, 500, 600)) == label(logistic(3.9), [0.3])
 
