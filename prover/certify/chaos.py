@@ -168,12 +168,14 @@ def _saddles(job: Job, given: list[np.ndarray], period: int | None) -> Iterator[
     if given:
         return (refine_cycle(step, states) for states in given)
     seen, found = settle(job.workers.track("Searching", trajectory(step, job.map.start)))
-    if (cycle := limit_cycle(step, seen, found)) is not None:
-        raise NotProved(
-            f"the start settles on an orbit of period {len(cycle)}, so it leads to no saddle; "
-            "give one with --centers, or try other parameters"
-        )
-    return itertools.islice(passed_cycles(step, seen, period), MAX_SADDLES)
+    attractor = limit_cycle(step, seen, found)
+    # A start that settles may have wandered along a horseshoe first.
+    passed = passed_cycles(step, seen, period, [] if attractor is None else [attractor])
+    first = next(passed, None)
+    if first is None:
+        fate = "" if attractor is None else f"settles on an orbit of period {len(attractor)} and "
+        raise NotProved(f"the start {fate}passes no saddle; give one with --centers, or try other parameters")
+    return itertools.islice(itertools.chain([first], passed), MAX_SADDLES)
 
 
 def certify_chaos(
@@ -195,7 +197,7 @@ def certify_chaos(
 
     def prove() -> Archive:
         job.prepare()
-        failure = NotProved("no saddle orbit was found near the trajectory; give one with --centers")
+        failure: NotProved
         for states in _saddles(job, given, period):
             try:
                 attempt = Horseshoe(job, states)

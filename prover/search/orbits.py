@@ -1,6 +1,6 @@
 """Finding the periodic orbit on which a trajectory settles."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ STEPS = 600
 MAX_PERIOD = 32
 PASSED_PERIOD = 12  # the longest unstable cycle that is looked for unasked
 PASSES = 24  # near returns that are tried
+NEAR = 0.02  # a return this close to a known cycle is not tried again
 RETURN = 1e-8  # a state has returned when it is this close, relative to max(1, ‖x‖)
 
 
@@ -84,27 +85,31 @@ def limit_cycle(step: FloatStep, seen: list[np.ndarray], period: int | None) -> 
     return None
 
 
-def passed_cycles(step: FloatStep, seen: list[np.ndarray], period: int | None) -> Iterator[np.ndarray]:
-    """Distinct cycles that the states pass near, of `period` or else short and close ones first."""
+def passed_cycles(
+    step: FloatStep, seen: list[np.ndarray], period: int | None, known: Sequence[np.ndarray] = ()
+) -> Iterator[np.ndarray]:
+    """New cycles that the states pass near, of `period` or else short and close ones first."""
     states, near = np.array(seen), []
     for q in [period] if period else range(1, min(PASSED_PERIOD + 1, len(states))):
         gaps = np.linalg.norm(states[q:] - states[:-q], axis=1)
+        for cycle in known:
+            gaps[_distances(states[: len(gaps)], cycle) < NEAR * scale(cycle)] = np.inf
         near += [(gaps[t] * 2.0 ** (2 * q + rank), t, q) for rank, t in enumerate(np.argsort(gaps)[:PASSES])]
-    found: list[np.ndarray] = []
-    for _, t, q in sorted(near)[:PASSES]:
-        if any(_distance(states[t : t + q], cycle) < 0.02 * scale(cycle) for cycle in found):
+    found = list(known)
+    for _, t, q in sorted(entry for entry in near if entry[0] < np.inf)[:PASSES]:
+        if any(_distances(states[t : t + q], cycle).max() < NEAR * scale(cycle) for cycle in found):
             continue
         if (cycle := newton(step, cycle_solver(step), states[t : t + q])) is not None and not any(
-            _distance(cycle, other) < 1e-6 * scale(cycle) for other in found
+            _distances(cycle, other).max() < 1e-6 * scale(cycle) for other in found
         ):
             found.append(shortest(cycle))
             if len(found[-1]) == (period or len(found[-1])):
                 yield found[-1]
 
 
-def _distance(states: np.ndarray, cycle: np.ndarray) -> float:
-    """How far the states stray from the cycle."""
-    return float(np.linalg.norm(states[:, None] - cycle, axis=2).min(axis=1).max())
+def _distances(states: np.ndarray, cycle: np.ndarray) -> np.ndarray:
+    """How far each state is from the cycle."""
+    return np.linalg.norm(states[:, None] - cycle, axis=2).min(axis=1)
 
 
 def find_cycle(step: FloatStep, states: Iterable[np.ndarray], period: int | None = None) -> np.ndarray:
