@@ -121,7 +121,7 @@ def agreement(rows: pd.DataFrame, labels: list[Label]) -> int:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--problem", type=click.Path(path_type=Path), default=STEERED, help="With one steering vector.")
-@click.option("--alpha", type=(float, float), default=(0.0, 0.124), show_default=True)
+@click.option("--alpha", type=(float, float), default=(0.0, 0.155), show_default=True)
 @click.option("--log10-temperature", type=(float, float), default=(-0.23, 0.39), show_default=True)
 @click.option("--precision", type=click.Choice(list(RESOLUTIONS)), default="float64", show_default=True)
 @click.option("--side", default=32, show_default=True)

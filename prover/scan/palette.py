@@ -15,7 +15,7 @@ LEGEND = 24  # loops that are named
 
 
 def _shade(hue: str, rank: int) -> str:
-    amount = SHADES[rank % len(SHADES)]
+    amount = SHADES[rank] if rank < len(SHADES) else 1.5 * (rank * 0.618 % 1) - 0.7
     red, green, blue = (part + amount * (1 - part if amount > 0 else part) for part in to_rgb(hue))
     return to_hex((red, green, blue))
 
