@@ -92,8 +92,8 @@ def passed_cycles(
     states, near = np.array(seen), []
     for q in [period] if period else range(1, min(PASSED_PERIOD + 1, len(states))):
         gaps = np.linalg.norm(states[q:] - states[:-q], axis=1)
-        for cycle in known:
-            gaps[_distances(states[: len(gaps)], cycle) < NEAR * scale(cycle)] = np.inf
+        for other in known:
+            gaps[_distances(states[: len(gaps)], other) < NEAR * scale(other)] = np.inf
         near += [(gaps[t] * 2.0 ** (2 * q + rank), t, q) for rank, t in enumerate(np.argsort(gaps)[:PASSES])]
     found = list(known)
     for _, t, q in sorted(entry for entry in near if entry[0] < np.inf)[:PASSES]:
