@@ -103,9 +103,18 @@ class Horseshoe:
             direction, width = direction / stretch, min(1.0, width * stretch * 0.8)
         return max(width, 1e-100)
 
+    def _short_loop(self, tolerance: float, sizes: list[Sizes]) -> tuple[ProvedOrbit, list[Station]]:
+        orbit = self.cycle.decided(list(tolerance * np.minimum(self.stretches, 1)))
+        assert orbit.cone_norms
+        stations = [Station(*pair) for pair in zip(orbit.located.steps, orbit.frames, strict=True)]
+        horseshoe.short_loop(stations, orbit.cone_norms, sizes)
+        return orbit, stations
+
     def prove(self, loop: np.ndarray, shrinking: float) -> Archive:
         job, directions = self.job, self.split.directions
         short_sizes = self.orbit_sizes(shrinking)
+        # The short loop is cheap, so a saddle that cannot carry one fails before the long loop is computed.
+        coarsest(job, lambda tolerance: self._short_loop(tolerance, short_sizes))
         savers = [Saver(model) for model in job.local_models(self.long_centers(loop, short_sizes[0]))]
         jacobians = [self.cycle.jacobians[0], *(saver.model.matrix() for saver in savers)]
         along = transport(jacobians, directions.exits[0], directions.readers[0])
@@ -117,19 +126,20 @@ class Horseshoe:
         phases = [
             int(np.linalg.norm(self.saddle.cycle - s.model.center.floats(), axis=1).argmin()) for s in savers
         ]
+        widest = [short_sizes[phase].exit for phase in (0, *phases)]
 
         def attempt(tolerance: float) -> Archive:
-            orbit = self.cycle.decided(list(tolerance * np.minimum(self.stretches, 1)))
+            orbit, short = self._short_loop(tolerance, short_sizes)
             assert orbit.cone_norms
-            short = [Station(*pair) for pair in zip(orbit.located.steps, orbit.frames, strict=True)]
-            horseshoe.short_loop(short, orbit.cone_norms, short_sizes)
             long = [
                 Station(saver.step(2 * tolerance * min(stretch, 1), short[phase].step), frame)
                 for saver, stretch, phase, frame in zip(
                     savers, along.stretches[1:], phases, frames, strict=True
                 )
             ]
-            sizes = horseshoe.long_loop([short[0], *long], rates, short_sizes[0], orbit.cone_norms.forms[0])
+            sizes = horseshoe.long_loop(
+                [short[0], *long], rates, short_sizes[0], orbit.cone_norms.forms[0], widest
+            )
             return self._archive(
                 orbit, list(zip(short, short_sizes, strict=True)), list(zip(long, sizes, strict=True)), rates
             )

@@ -70,7 +70,7 @@ class Saver:
                 shift=model.shift,
                 left=factors[0],
                 right=factors[1],
-                jacobian_error=Dyadic.of(ceiling(16 * arb(model.jacobian_error) + left_out * 1.125)),
+                jacobian_error=Dyadic.of(ceiling(4 * arb(model.jacobian_error) + left_out * 1.125)),
                 growth=Dyadic.of(ceiling(2 * arb(model.growth))),
                 token=claims.Token(model.token, Dyadic.of(margin))
                 if model.token is not None and margin > 0

@@ -26,6 +26,10 @@ class Frame:
         """X · Π."""
         return x - (x @ self.exits) @ self.readers.T
 
+    def across(self, form: Form, columns: Matrix) -> arb:
+        """‖B‖_Q for this frame's Q. That is ‖ΠB‖_Q, in which the form's rounding misses the exit part."""
+        return form.norm(columns - self.exits @ (self.readers.T @ columns))
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -45,7 +49,7 @@ class Passage:
         return Passage(
             stretch=least_singular_value(following.readers.T @ image) / SLACK,
             leak=frame.project(step.jacobian.times(following.readers.T)).size * SLACK + room,
-            tilt=form.norm(image) * SLACK + room,
+            tilt=following.across(form, image) * SLACK + room,
             reader=following.readers.size * SLACK,
             exit=frame.exits.size * SLACK,
             gain=form.gain * SLACK,

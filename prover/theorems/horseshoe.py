@@ -46,7 +46,7 @@ class Crossing:
         miss = Matrix.of((here.step.value - there.step.center)[:, None])
         room = miss.size * 2.0**-15
         self.exit_miss = (there.frame.readers.T @ miss).size * SLACK + room
-        self.entry_miss = form.norm(miss) * SLACK + room
+        self.entry_miss = there.frame.across(form, miss) * SLACK + room
 
     def comfortable_width(self) -> float:
         """A guess at the widest set for which this step's curvature hardly matters."""
@@ -85,16 +85,16 @@ def short_loop(stations: Sequence[Station], norms: CycleNorms, sizes: Sequence[S
 
 
 def long_loop(
-    stations: Sequence[Station], rates: Sequence[float], home: Sizes, home_form: Form
+    stations: Sequence[Station], rates: Sequence[float], home: Sizes, home_form: Form, widest: Sequence[float]
 ) -> list[Sizes]:
-    """Sets at positions 1 to L − 1 that lead from the set `home` back to it."""
+    """Sets at positions 1 to L − 1 that lead from the set `home` back to it, no wider than `widest`."""
     crossings, caps, form = [], [home.exit], home_form
     for t in reversed(range(len(stations))):
         earlier = pull_back(stations[t].step, form, rates[t], stations[t].frame)
         rate = arb(rates[t]) if t else earlier.gain * SLACK * rates[t]
         crossings.append(Crossing(stations[t], stations[(t + 1) % len(stations)], rate, form))
         # A set's entry size only shrinks at the rate, so the sets narrow well ahead of a curved step.
-        caps.append(min(crossings[-1].comfortable_width(), caps[-1] / rates[t]))
+        caps.append(min(widest[t], crossings[-1].comfortable_width(), caps[-1] / rates[t]))
         form = earlier
 
     sizes = [home]
