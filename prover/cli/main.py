@@ -24,7 +24,7 @@ class _Refusing(click.Group):
             import multiprocessing
 
             for worker in multiprocessing.active_children():  # or exiting would wait for their tasks
-                worker.kill()
+                worker.terminate()
             click.echo("interrupted; run the same command again to take up the finished work", err=True)
             ctx.exit(130)
 

@@ -96,3 +96,22 @@ def test_quick_answers_load_nothing_slow(folder, arguments):
     assert done.returncode == (2 if "typo" in arguments else 0)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported and not imported & {"transformers", "flint", "scipy", "safetensors"}
+
+
+def test_ctrl_c_stops_the_workers_and_is_no_verdict(folder):
+    code = """if True:
+        import time, prover, prover.workers
+        from prover.cli.main import main
+
+        def interrupted(**options):
+            pool = prover.workers.local_processes(1)
+            pool.submit(abs, 0).result()
+            pool.submit(time.sleep, 3600)
+            raise KeyboardInterrupt
+
+        prover.certify_orbit = interrupted
+        main("certify orbit p.toml -o a.zip".split())
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 130 and "Traceback" not in done.stderr
+    assert not (folder / "a.zip").exists()
