@@ -29,7 +29,9 @@ class LocalModel(msgspec.Struct, frozen=True, kw_only=True):
     shift: int = 0
 
     def matrix(self) -> np.ndarray:
-        """A, rounded."""
+        """A, rounded. It may be `jacobian` itself."""
+        if not (self.carry or self.shift):
+            return self.jacobian
         dimension = len(self.jacobian)
         moved = np.eye(dimension, k=self.shift or dimension)
         return self.jacobian + self.carry * np.eye(dimension) + (1 - self.carry) * moved

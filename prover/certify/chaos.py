@@ -1,5 +1,6 @@
 """`certify chaos`."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ class Horseshoe:
         self.centers = np.array([balls(center) for center in self.cycle.centers])
         cone = self.cycle.proved(undecided=False).cone_norms
         assert cone
-        self.gain = max(float(form.gain) for form in cone.forms)
+        self.gain = max(map(float, cone.gains))
 
     def orbit_sizes(self, shrinking: float) -> list[Sizes]:
         """Sets that each step stretches alike, small enough for the curvature not to matter."""
@@ -114,7 +115,8 @@ class Horseshoe:
         job, directions = self.job, self.split.directions
         short_sizes = self.orbit_sizes(shrinking)
         # The short loop is cheap, so a saddle that cannot carry one fails before the long loop is computed.
-        coarsest(job, lambda tolerance: self._short_loop(tolerance, short_sizes))
+        short_loop = functools.lru_cache(1)(lambda tolerance: self._short_loop(tolerance, short_sizes))
+        _, enough = coarsest(job, lambda tolerance: (short_loop(tolerance), tolerance))
         savers = [Saver(model) for model in job.local_models(self.long_centers(loop, short_sizes[0]))]
         jacobians = [self.cycle.jacobians[0], *(saver.model.matrix() for saver in savers)]
         along = transport(jacobians, directions.exits[0], directions.readers[0])
@@ -129,7 +131,7 @@ class Horseshoe:
         widest = [short_sizes[phase].exit for phase in (0, *phases)]
 
         def attempt(tolerance: float) -> Archive:
-            orbit, short = self._short_loop(tolerance, short_sizes)
+            orbit, short = short_loop(tolerance)
             assert orbit.cone_norms
             long = [
                 Station(saver.step(2 * tolerance * min(stretch, 1), short[phase].step), frame)
@@ -138,14 +140,14 @@ class Horseshoe:
                 )
             ]
             sizes = horseshoe.long_loop(
-                [short[0], *long], rates, short_sizes[0], orbit.cone_norms.forms[0], widest
+                [short[0], *long], rates, short_sizes[0], orbit.cone_norms.first, widest
             )
             return self._archive(
                 orbit, list(zip(short, short_sizes, strict=True)), list(zip(long, sizes, strict=True)), rates
             )
 
         with job.workers.bar("Verifying the coverings", None):
-            return coarsest(job, attempt)
+            return coarsest(job, attempt, enough)
 
     def _archive(
         self,

@@ -26,9 +26,9 @@ TOLERANCES = [2.0**-bits for bits in (8, 10, 12, 14, 17, 20, 60)]
 NEGLIGIBLE = 0.01  # a multiplier bound below this is not worth a larger archive
 
 
-def coarsest(job: Job, attempt: Callable[[float], T]) -> T:
-    """The attempt at the coarsest tolerance that works, since that gives the smallest archive."""
-    for tolerance in TOLERANCES[:-1] if job.dimension > SMALL_DIMENSION else ():
+def coarsest(job: Job, attempt: Callable[[float], T], start: float = TOLERANCES[0]) -> T:
+    """The attempt at the coarsest tolerance from `start` on that works, since that gives the smallest archive."""
+    for tolerance in TOLERANCES[TOLERANCES.index(start) : -1] if job.dimension > SMALL_DIMENSION else ():
         with contextlib.suppress(NotProved):
             return attempt(tolerance)
     return attempt(TOLERANCES[-1])

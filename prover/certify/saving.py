@@ -1,7 +1,6 @@
 """From a local model to the smaller one that an archive holds, with the slack of docs/format.md."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from flint import arb
@@ -32,16 +31,22 @@ class Saver:
             "a local model holds a negative bound or a number that is not finite",
         )
         self.model = model
+        self._svd: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
-    @cached_property
-    def _svd(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return np.linalg.svd(self.model.jacobian)
+    def _leading(self, tolerance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All singular values, and the vectors of at least those above `tolerance`. A few more are kept
+        for the next tolerance; the rest would triple the memory that a local model takes."""
+        if self._svd is None or (self._svd[1] > tolerance).sum() > len(self._svd[2]):
+            left, singular, right = np.linalg.svd(self.model.jacobian)
+            kept = (singular > tolerance).sum() + len(singular) // 8
+            self._svd = left[:, :kept].copy(), singular, right[:kept].copy()
+        return self._svd
 
     def _factors(self, tolerance: float) -> tuple[Array, Array]:
-        left, singular, right = self._svd
-        if len(singular) <= SMALL_DIMENSION:
+        if len(self.model.jacobian) <= SMALL_DIMENSION:
             tolerance = 0
         tolerance = max(tolerance, self.model.jacobian_error, 2.0**-60)
+        left, singular, right = self._leading(tolerance)
         roots = np.sqrt(singular[singular > tolerance])
         spacing = tolerance / (2 * math.sqrt(len(singular) * max(singular[0], tolerance)))
         return quantized(left[:, : len(roots)] * roots, spacing), quantized(

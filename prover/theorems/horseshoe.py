@@ -78,9 +78,9 @@ class Crossing:
 
 def short_loop(stations: Sequence[Station], norms: CycleNorms, sizes: Sequence[Sizes]) -> None:
     """Each set about the orbit covers the next."""
-    for t, station in enumerate(stations):
+    for t, form in norms.arrivals():
         after = (t + 1) % len(stations)
-        crossing = Crossing(station, stations[after], arb(norms.rates[t]), norms.forms[t + 1])
+        crossing = Crossing(stations[t], stations[after], arb(norms.rates[t]), form)
         crossing.covers(sizes[t], sizes[after], f"at phase {t} of the saddle")
 
 

@@ -1,7 +1,8 @@
 """Adapted norms along a chain and around a cycle (Lemmas 4 and 5)."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,14 +30,22 @@ def pull_back(step: Step, following: Form, rate: float, frame: Frame | None = No
     return Form(Form.above(base + rest, arb(0)).matrix, (projector * projector + rest.size).sqrt().upper())
 
 
+def backward(
+    steps: Sequence[Step], rates: Sequence[float], form: Form, frames: Sequence[Frame] = ()
+) -> Iterator[Form]:
+    """The forms of Lemma 4 at positions n − 1 down to 0, from the one at n. Each is dense."""
+    for t in reversed(range(len(steps))):
+        yield (form := pull_back(steps[t], form, rates[t], frames[t] if frames else None))
+
+
 def sweep(
     steps: Sequence[Step], rates: Sequence[float], last: Form, frames: Sequence[Frame] = ()
-) -> list[Form]:
-    """The forms of Lemma 4 at positions 0 to n, ending with `last`."""
-    forms = [last]
-    for t in reversed(range(len(steps))):
-        forms.append(pull_back(steps[t], forms[-1], rates[t], frames[t] if frames else None))
-    return forms[::-1]
+) -> tuple[Form, list[arb]]:
+    """The form of Lemma 4 at position 0, and the gains at positions 0 to n, ending with `last`."""
+    first, gains = last, [last.gain]
+    for first in backward(steps, rates, last, frames):
+        gains.append(first.gain)
+    return first, gains[::-1]
 
 
 def lipschitz(rate: float, gain: arb, error: arb) -> arb:
@@ -46,14 +55,23 @@ def lipschitz(rate: float, gain: arb, error: arb) -> arb:
 
 @dataclass(frozen=True)
 class CycleNorms:
-    """Bounds on the periodic forms of Lemma 5, at positions 0 to p."""
+    """Bounds on the periodic forms of Lemma 5, at positions 0 to p. Only two dense forms are held."""
 
+    steps: Sequence[Step]
     rates: Sequence[float]
-    forms: list[Form]
+    frames: Sequence[Frame]
+    start: Form  # of the last sweep
+    first: Form
+    gains: list[arb]
     record: claims.Norms
 
     def gain(self, t: int) -> arb:
-        return self.forms[t].gain * SLACK
+        return self.gains[t] * SLACK
+
+    def arrivals(self) -> Iterator[tuple[int, Form]]:
+        """Each step t, the last one first, with the form at position t + 1. Repeats the last sweep."""
+        forms = itertools.chain([self.first], backward(self.steps, self.rates, self.start, self.frames))
+        return zip(reversed(range(len(self.steps))), forms, strict=False)
 
 
 def cycle_norms(
@@ -67,15 +85,15 @@ def cycle_norms(
     while top < 2.0**30:
         form, settled = Form.round(steps[0].dimension, arb(top)), 0
         for sweeps in range(1, most + 1):
-            forms = sweep(steps, rates, form, frames)
-            change, form = abs(ceiling(forms[0].gain / form.gain) - 1), forms[0]
+            start, (form, gains) = form, sweep(steps, rates, form, frames)
+            change = abs(ceiling(form.gain / start.gain) - 1)
             require(form.gain < 2.0**100, "the adapted norm diverges")
             settled = settled + 1 if change < min(pace, 1) / 16 else 0
             if settled >= (1 if decay < 0.1 else 2) or sweeps == most:
                 break
         if form.gain * SLACK <= top:
             record = claims.Norms([Dyadic.of(rate) for rate in rates], Dyadic.of(top), sweeps)
-            return CycleNorms(rates, [*forms[:-1], form], record)
+            return CycleNorms(steps, rates, frames, start, form, [*gains[:-1], form.gain], record)
         require(settled > 0, "the adapted norm does not settle")
         top = ceiling(4 * form.gain)
     raise NotProved("the adapted norm exceeds 2^30")

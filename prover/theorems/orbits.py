@@ -32,13 +32,13 @@ def _inverse_gains(steps: list[Step]) -> list[arb]:
     with contextlib.suppress(np.linalg.LinAlgError):  # any matrix is sound; a bad one fails below
         inverse = Matrix(np.linalg.inv(identity.mid - monodromy.mid))
 
-    forms = sweep(steps, [1.0] * len(steps), Form.round(dimension, arb(0)))
+    first, kappas = sweep(steps, [1.0] * len(steps), Form.round(dimension, arb(0)))
     suffix, mismatch, gains = inverse, arb(0), []
     for j in reversed(range(len(steps))):
-        gains.append(forms[0].norm(suffix) + forms[j + 1].gain)
+        gains.append(first.norm(suffix) + kappas[j + 1])
         product = steps[j].jacobian.times(suffix)
         suffix, mismatch = Matrix(product.mid), mismatch + product.rad
-    epsilon = forms[0].gain * (mismatch + (identity - inverse + suffix).size)
+    epsilon = first.gain * (mismatch + (identity - inverse + suffix).size)
     require(epsilon < 1, f"I − M is not proved invertible (ε = {shown(epsilon)}): a multiplier is near 1")
     return [gain * SLACK / (1 - epsilon) for gain in reversed(gains)]
 

@@ -43,9 +43,9 @@ def basin(orbit: Located, norms: CycleNorms) -> Attracting:
 
 def cycle_passages(orbit: Located, frames: Sequence[Frame], norms: CycleNorms) -> list[Passage]:
     return [
-        Passage.of(step, frames[t], frames[(t + 1) % len(frames)], norms.forms[t + 1])
-        for t, step in enumerate(orbit.steps)
-    ]
+        Passage.of(orbit.steps[t], frames[t], frames[(t + 1) % len(frames)], form)
+        for t, form in norms.arrivals()
+    ][::-1]
 
 
 def instability(orbit: Located, frames: Sequence[Frame], norms: CycleNorms) -> Unstable:

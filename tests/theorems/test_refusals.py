@@ -127,7 +127,7 @@ def test_entropy_is_that_of_the_loops():
 @precise
 def test_a_sweep_bounds_every_signed_product():
     shear = steps(lambda x, y: [0.5 * x + 100 * y, 0.5 * y], *[[0, 0]] * 6)
-    gain = float(sweep(shear, [1.0] * 6, Form.round(2, arb(1)))[0].gain)
+    gain = float(sweep(shear, [1.0] * 6, Form.round(2, arb(1)))[1][0])
     stacked = np.concatenate([np.linalg.matrix_power([[0.5, 100], [0, 0.5]], n) for n in range(7)])
     assert np.linalg.norm(stacked, 2) <= gain < 1.01 * np.linalg.norm(stacked, 2)
 
