@@ -76,9 +76,9 @@ def descend(work: Callable[[Descent], T], blocks: int, accuracy: int, bits: int 
 
 
 def enclose_text(
-    network: Network, subject: LanguageModel, blocks: int | None = None
+    network: Network, subject: LanguageModel, blocks: int | None = None, accuracy: int = ACCURACY
 ) -> tuple[list[KeysValues], np.ndarray]:
-    """Run the subject's tokens through the first `blocks` blocks, to an accuracy of 2^-ACCURACY.
+    """Run the subject's tokens through the first `blocks` blocks, to within 2^-accuracy.
 
     Returns each layer's keys and values, and the last residual.
     """
@@ -88,20 +88,20 @@ def enclose_text(
         h = descent.run(forward, forward.enter(forward.prefix()))
         return list(forward.ops.seen.values()), h
 
-    return descend(work, len(network.blocks) if blocks is None else blocks, ACCURACY)
+    return descend(work, len(network.blocks) if blocks is None else blocks, accuracy)
 
 
-def stored_prefix(setting: Setting) -> list[Array]:
-    """For each layer, exact keys and values that are within 2^-ACCURACY of the true ones."""
+def stored_prefix(setting: Setting, accuracy: int = ACCURACY) -> list[Array]:
+    """For each layer, exact keys and values that are within 2^-accuracy of the true ones."""
 
     def compute() -> list[Array]:
-        past, _ = enclose_text(setting.network, setting.subject, len(setting.network.blocks) - 1)
-        grid = -ACCURACY - 1
+        past, _ = enclose_text(setting.network, setting.subject, len(setting.network.blocks) - 1, accuracy)
+        grid = -accuracy - 1
         return [Array.of(objects(floor_integers(x, grid), x.shape), grid) for x in map(np.stack, past)]
 
     subject = identity(setting.subject)
     key = "prefix", subject.checkpoint, subject.adapter, subject.token_ids, subject.steering, subject.blend
-    return remembered(setting, key, list[Array], compute)
+    return remembered(setting, (key, accuracy), list[Array], compute)
 
 
 @functools.lru_cache(maxsize=1)

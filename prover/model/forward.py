@@ -1,7 +1,7 @@
 """The forward pass and the feedback map of docs/map.md, for any kind of number."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from witnesses.subjects import LanguageModel
 
 Tensor = Any  # an array of floats or of balls, with shape (..., positions, width)
 KeysValues = tuple[Tensor, Tensor]  # each (..., groups, positions, head size), keys rotated
+Free = Mapping[int | None, Tensor]
 
 
 class Values(ABC):
@@ -166,17 +167,23 @@ class Values(ABC):
 
 
 class Forward:
-    """A network with the constants of a problem, evaluated with `ops`."""
+    """A network with the constants of a problem, evaluated with `ops`.
 
-    def __init__(self, ops: Values, network: Network, subject: LanguageModel) -> None:
+    `free` replaces parameters: the temperature under the key None, and a steering strength under its index.
+    """
+
+    def __init__(
+        self, ops: Values, network: Network, subject: LanguageModel, free: Free | None = None
+    ) -> None:
         self.ops, self.network, self.subject = ops, network, subject
-        temperature = ops.number(subject.temperature)
+        free = free or {}
+        temperature = free.get(None, ops.number(subject.temperature))
         self.temperature = temperature if subject.temperature_scale == "plain" else 10**temperature
         self.memory = ops.number(subject.memory)
         self.bias = None if subject.logit_bias is None else ops.constant(subject.logit_bias)
         self.pushes: dict[int, Tensor] = {}  # what is added after a block
-        for steering in subject.steering:
-            push = ops.constant(steering.vector) * ops.number(steering.alpha)
+        for index, steering in enumerate(subject.steering):
+            push = ops.constant(steering.vector) * free.get(index, ops.number(steering.alpha))
             self.pushes[2 * steering.layer + 1] = push + self.pushes.get(2 * steering.layer + 1, 0)
 
     def embed(self, token_ids: Sequence[int]) -> Tensor:
