@@ -25,13 +25,14 @@ SLICE_BITS = 26
 LIMB_BITS = 16
 TILE = 2 ** (53 - SLICE_BITS - LIMB_BITS)  # the most terms that a float sum may have
 BATCH_ENTRIES = 2**23  # limbs of the results held at once
+BATCH_LIMBS = 512  # enough for BLAS; more would leave the processor's cache
 
 
 @dataclass(frozen=True)
 class _Tile:
     """Integers below 2^SLICE_BITS: a part of the slice `depth` places below the top one."""
 
-    rows: slice
+    rows: slice | np.ndarray
     columns: slice
     depth: int
     integers: np.ndarray | sparse.csr_array
@@ -39,12 +40,11 @@ class _Tile:
     checksums: np.ndarray
 
     def times(self, limbs: np.ndarray) -> np.ndarray:
-        """integers · limbs, checked modulo 2^64 against a random combination of the rows."""
-        limbs = limbs[self.columns]
-        product = (self.integers.astype(float) @ limbs.astype(float)).astype(np.int64)
-        expected = np.einsum("i,ij->j", self.checksums, limbs)
+        """limbs · integersᵀ, checked modulo 2^64 against a random combination of the rows."""
+        limbs = limbs[:, self.columns]
+        product = (limbs.astype(float) @ self.integers.astype(float).T).astype(np.int64)
         require(
-            np.array_equal(np.einsum("i,ij->j", self.probe, product), expected),
+            np.array_equal(product @ self.probe, limbs @ self.checksums),
             "the BLAS library returned a wrong integer product; try another build of numpy",
         )
         return product
@@ -74,7 +74,8 @@ class ExactWeights:
                 rest *= 2.0 ** (SLICE_BITS - self.top)
                 self._cut(rest, rows, columns, probe, storage)
         self.row_norms = as_matrix(balls(row_norms(np.sqrt(squares)[None, :, None])))
-        self.depth = max((tile.depth for tile in self.tiles), default=0)
+        depth = max((tile.depth for tile in self.tiles), default=0)
+        self.below = -(-SLICE_BITS * depth // LIMB_BITS)  # limbs that the lower slices add to a product
 
     def _cut(self, rest: np.ndarray, rows: slice, columns: slice, probe: np.ndarray, storage: type) -> None:
         whole = np.trunc(rest)
@@ -88,20 +89,24 @@ class ExactWeights:
             left, digits = np.modf(left * 2.0**SLICE_BITS)
             part = sparse.csr_array((digits, np.divmod(places, rest.shape[1])), rest.shape)
             checksums = probe @ part.astype(np.int64)
-            stored = part.toarray().astype(storage) if len(places) > rest.size // 16 else part
-            self.tiles.append(_Tile(rows, columns, depth, stored, probe, checksums))
+            if len(places) > rest.size // 16:
+                tile = _Tile(rows, columns, depth, part.toarray().astype(storage), probe, checksums)
+            else:
+                used = np.flatnonzero(np.diff(part.indptr))
+                tile = _Tile(rows.start + used, columns, depth, part[used], probe[used], checksums)
+            self.tiles.append(tile)
             places, left = places[left != 0], left[left != 0]
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         """Balls that hold W·v for each row v of the balls x."""
         limbs = ctx.prec // LIMB_BITS + 1
-        batch = max(1, BATCH_ENTRIES // (limbs * max(self.inputs, self.outputs)))
+        batch = max(1, min(BATCH_LIMBS, BATCH_ENTRIES // max(self.inputs, self.outputs)) // limbs)
         return np.concatenate([self._apply(x[i : i + batch], limbs) for i in range(0, len(x), batch)])
 
     def _apply(self, x: np.ndarray, limbs: int) -> np.ndarray:
         grid = magnitude(x) - (limbs * LIMB_BITS - 1)
         products = self._integer_product(floor_integers(x, grid), len(x), limbs)
-        scale = power(grid + self.top - SLICE_BITS * (self.depth + 1))
+        scale = power(grid + self.top - SLICE_BITS - LIMB_BITS * self.below)
         cut = arb(self.inputs).sqrt() * power(grid)
         errors = [arb(0, (length(objects(map(arb.rad, row), row.shape)) + cut).upper()) for row in x]
         spread = arb_mat(len(x), 1, errors) * self.row_norms
@@ -110,20 +115,21 @@ class ExactWeights:
     def _integer_product(self, integers: list[int], count: int, limbs: int) -> list[int]:
         """The products of `count` integer vectors with the weights, scaled to integers."""
         packed = b"".join([n.to_bytes(2 * limbs, "little", signed=True) for n in integers])
-        digits = np.frombuffer(packed, "<u2").reshape(count, self.inputs, limbs).astype(np.int64)
-        digits[..., -1] -= digits[..., -1] >> LIMB_BITS - 1 << LIMB_BITS  # the top limb has the sign
-        columns = digits.transpose(1, 2, 0).reshape(self.inputs, limbs * count)
+        unsigned = np.frombuffer(packed, "<u2").reshape(-1, limbs).T
+        digits = unsigned.astype(np.int64, order="C")
+        digits[-1] = unsigned[-1].view("<i2")  # the top limb has the sign
+        digits = digits.reshape(limbs * count, self.inputs)
 
-        places = limbs + (SLICE_BITS * (self.depth + 1) + self.inputs.bit_length()) // LIMB_BITS + 2
-        total = np.zeros((self.outputs, places, count), np.int64)
+        # The top slice adds less than 2^62 to an entry, and all the others together less than 2^61.
+        places = self.below + limbs + (SLICE_BITS + self.inputs.bit_length()) // LIMB_BITS + 2
+        total = np.zeros((places, count, self.outputs), np.int64)
         for tile in self.tiles:
-            product = tile.times(columns).reshape(-1, limbs, count)
-            place, shift = divmod(SLICE_BITS * (self.depth - tile.depth), LIMB_BITS)
-            # Each tile adds less than 2^52 to an entry, and an entry meets fewer than 2^11 tiles.
-            total[tile.rows, place + 1 : place + 1 + limbs] += product >> LIMB_BITS - shift
-            product &= (1 << LIMB_BITS - shift) - 1
-            total[tile.rows, place : place + limbs] += product << shift
-        total = np.ascontiguousarray(total.transpose(1, 2, 0))
+            product = tile.times(digits).reshape(limbs, count, -1)
+            place, shift = divmod(LIMB_BITS * self.below - SLICE_BITS * tile.depth, LIMB_BITS)
+            if tile.depth:
+                total[place + 1 : place + 1 + limbs, :, tile.rows] += product >> LIMB_BITS - shift
+                product = (product & (1 << LIMB_BITS - shift) - 1) << shift
+            total[place : place + limbs, :, tile.rows] += product
         for place in range(places - 1):
             total[place + 1] += total[place] >> LIMB_BITS
         words = np.ascontiguousarray(total.astype("<u2").reshape(places, -1).T)

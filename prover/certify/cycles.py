@@ -27,7 +27,7 @@ NEGLIGIBLE = 0.01  # a multiplier bound below this is not worth a larger archive
 
 
 def coarsest(job: Job, attempt: Callable[[float], T], start: float = TOLERANCES[0]) -> T:
-    """The attempt at the coarsest tolerance from `start` on that works, since that gives the smallest archive."""
+    """The attempt at the coarsest tolerance that works, from `start` on. That gives the smallest archive."""
     for tolerance in TOLERANCES[TOLERANCES.index(start) : -1] if job.dimension > SMALL_DIMENSION else ():
         with contextlib.suppress(NotProved):
             return attempt(tolerance)

@@ -23,6 +23,7 @@ ACCURACY = 104  # every key and value is known within 2^-ACCURACY
 LOSS_PER_BLOCK = 12  # bits; a first guess, which decides the time and nothing else
 GUARD = 24
 MAX_BITS = 2**14
+CHUNK = 32  # tokens in one pass
 
 
 class Widened(Exception):
@@ -62,6 +63,24 @@ class Descent:
             ctx.prec = max(PRECISION, min(ctx.prec, left + magnitude(h) + GUARD))
         return h
 
+    def read(
+        self, network: Network, subject: LanguageModel, stop: int | None = None
+    ) -> tuple[list[KeysValues], np.ndarray]:
+        """Each layer's keys and values on the prefix, and the last residual.
+
+        A chunk at a time, so that the masked half of the attention is neither computed nor held.
+        """
+        ctx.prec = self.bits
+        x = Forward(Balls(), network, subject).prefix()
+        past: list[KeysValues] = []
+        residuals = []
+        for start in range(0, len(x), CHUNK):
+            ctx.prec = self.bits
+            forward = Forward(Balls(past), network, subject)
+            residuals.append(self.run(forward, forward.enter(x[start : start + CHUNK]), stop=stop))
+            past = forward.ops.lengthened()
+        return past, np.concatenate(residuals)
+
 
 def descend(work: Callable[[Descent], T], blocks: int, accuracy: int, bits: int = 0) -> T:
     """The result of `work` at the first precision, of at least `bits`, at which its balls stay narrow."""
@@ -82,13 +101,8 @@ def enclose_text(
 
     Returns each layer's keys and values, and the last residual.
     """
-
-    def work(descent: Descent) -> tuple[list[KeysValues], np.ndarray]:
-        forward = Forward(Balls(), network, subject)
-        h = descent.run(forward, forward.enter(forward.prefix()))
-        return list(forward.ops.seen.values()), h
-
-    return descend(work, len(network.blocks) if blocks is None else blocks, accuracy)
+    count = len(network.blocks) if blocks is None else blocks
+    return descend(lambda descent: descent.read(network, subject), count, accuracy)
 
 
 def stored_prefix(setting: Setting, accuracy: int = ACCURACY) -> list[Array]:

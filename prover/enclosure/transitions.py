@@ -34,9 +34,8 @@ def _graded_past(setting: Setting, descent: Descent) -> list[KeysValues]:
 
     def compute() -> list[Array]:
         with ctx.workprec(descent.bits):
-            forward = Forward(Balls(), setting.network, setting.subject)
-            descent.run(forward, forward.enter(forward.prefix()), stop=descent.blocks - 1)
-            return [stored(np.stack(pair)) for pair in forward.ops.seen.values()]
+            past, _ = descent.read(setting.network, setting.subject, descent.blocks - 1)
+            return [stored(np.stack(pair)) for pair in past]
 
     layers = remembered(
         setting, ("graded prefix", identity(setting.subject), descent.bits), list[Array], compute

@@ -101,7 +101,9 @@ def test_each_stage_bounds_its_second_derivative_on_a_large_ball(case, index):
     assert worst <= float(stage.bend) < worst * 2**14
 
 
-def test_the_prefix_holds_the_reference_even_if_the_first_precision_is_too_low(case, monkeypatch):
+@pytest.mark.parametrize("chunk", [1, 4, prefix.CHUNK])
+def test_the_prefix_holds_the_reference_even_if_the_first_precision_is_too_low(case, chunk, monkeypatch):
+    monkeypatch.setattr(prefix, "CHUNK", chunk)
     setting, _, _, exact = case
     monkeypatch.setattr(prefix, "LOSS_PER_BLOCK", -10)
     computed, _ = prefix.enclose_text(setting.network, setting.subject)
