@@ -1,0 +1,73 @@
+"""Times every command, and its Python function in a new interpreter, each from an empty cache.
+
+The model has two random layers of SmolLM2's shape and an orbit of period 5. Chaos needs a chaotic
+map, so it has a tiny random GPT-2, and a J of its own.
+"""
+
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from prover import Problem
+from scripts.measure import ORBITPROOF, SLICE, Table, planted, problem_file, scratch
+from tests import tiny
+
+# Each command, and the call that does its work. Later ones read the files of earlier ones.
+COMMANDS = {
+    "certify orbit p.toml -o orbit.zip": "prover.certify_orbit(load()).facts",
+    "show orbit.zip --export-centers centers.npy": "prover.show('orbit.zip').words()",
+    "audit orbit.zip": "audits.audit('orbit.zip')",
+    "audit --witnesses-only orbit.zip": "audits.audit('orbit.zip', witnesses_only=True)",
+    "basin orbit.zip --point centers.npy": "audits.basin('orbit.zip', 'centers.npy')",
+    "certify fate p.toml -o fate.zip": "prover.certify_fate(load()).facts",
+    "certify tipping p.toml --desirable good.txt --undesirable bad.txt -o tipping.zip": (
+        "prover.certify_tipping(load(), 'good.txt', 'bad.txt').facts"
+    ),
+    "certify reach p.toml --goal-id 4 --steps 4 --width 0.1 -o reach.zip": (
+        "prover.certify_reach(load(), goals=[4], steps=4, width=0.1).facts"
+    ),
+    "sample reach.zip": "prover.sample_steered(prover.show('reach.zip'), 5)",
+    "steer --model p --positive good.txt --negative bad.txt --layer 1 -o vector.npy": (
+        "from prover.steer import steer; steer('p', ['be kind', 'all is well'], ['be rude', 'no way'], 1)"
+    ),
+    "scan p.toml --vary temperature 0.5 1.2 64 -o scan": (
+        "prover.scan_parameters(load(), [prover.Axis('temperature', 0.5, 1.2, 64)], 'scan-2')"
+    ),
+    "follow p.toml --vary temperature --to 1.1": "prover.follow_orbit(load(), 'temperature', 1.1)",
+    "lyapunov p.toml": "prover.lyapunov_spectrum(load())",
+    "edit build p.toml --loop orbit.zip -o edits": "prover.build_edit(load(), 'orbit.zip', 'edits-2')",
+    "edit compare p.toml --loop orbit.zip --edits edits": "prover.compare_edit(load(), 'orbit.zip', 'edits')",
+    "cache": "",
+    "--help": "",
+}
+CHAOS = {"certify chaos chaos.toml -o chaos.zip": "prover.certify_chaos(load('chaos.toml')).facts"}
+PREAMBLE = "import audits, prover; load = lambda path='p.toml': prover.Problem.load(path)"
+
+
+def time_commands(problem: Path, commands: dict[str, str], python: bool) -> Table:
+    table = Table(Problem.load(problem))
+    for line, call in commands.items():
+        words = shlex.split(line)
+        table.program(" ".join(word for word in words[:2] if "." not in word), ORBITPROOF, *words)
+        if call and python:
+            table.program("  in Python", sys.executable, "-c", f"{PREAMBLE}; {call}")
+    return table
+
+
+@click.command(help=__doc__)
+@click.option("--python/--no-python", default=True, help="Time the Python functions too.")
+def main(python: bool) -> None:
+    with scratch():
+        Path("good.txt").write_text("be kind\nall is well\n")
+        Path("bad.txt").write_text("be rude\nno way\n")
+        Path("typo.toml").write_text("temprature = 1\n")
+        table = time_commands(planted("p", 5, **SLICE), COMMANDS, python)
+        table.program("a bad problem file", ORBITPROOF, "certify", "orbit", "typo.toml", "-o", "x", status=2)
+        tiny.checkpoint(Path("chaos"), "gpt2", 3, tokenizer=True)
+        time_commands(problem_file("chaos", 0.1, {"user": "hi"}), CHAOS, python)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""What the benchmarks share: clocks, the unit J, and random checkpoints with a known orbit."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+import psutil
+import tomli_w
+from safetensors.numpy import load_file, save_file
+from threadpoolctl import threadpool_limits
+
+from prover import Problem
+from prover.baseline.duals import Duals
+from prover.model.forward import Forward
+from prover.model.setting import resolve
+from prover.search.floats import FloatMap, Floats
+from tests import tiny
+
+ORBITPROOF = Path(sys.executable).with_name("orbitproof")
+FRANCE = Path(__file__).parents[1] / "problems/smollm2/france.toml"
+# Two layers of SmolLM2-135M's shape, and a smaller vocabulary.
+SLICE = dict(width=576, layers=2, vocabulary=4096, heads=9, groups=3, inner=1536)
+
+
+class Cost(NamedTuple):
+    """Of a program with all its processes."""
+
+    clock: float
+    processor: float
+    peak: int  # bytes, sampled
+
+    def __str__(self) -> str:
+        return f"{self.processor:.1f} processor s, {self.peak / 1e9:.2f} GB"
+
+
+def timed(function: Callable[[], object], repeats: int = 1) -> float:
+    """The least processor time of some calls, on one thread."""
+    times = []
+    with threadpool_limits(1):
+        for _ in range(repeats):
+            start = time.process_time()
+            function()
+            times.append(time.process_time() - start)
+    return min(times)
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[None]:
+    """Work in an empty folder, with an empty cache."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["ORBITPROOF_CACHE"] = f"{folder}/cache"
+        yield
+
+
+def run(*arguments: object, status: int = 0) -> Cost:
+    """Run a program from an empty cache. It must end with `status`."""
+    line = list(map(str, arguments))
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as log:
+        before, peak = os.times(), 0
+        process = psutil.Popen(line, env=os.environ | {"ORBITPROOF_CACHE": cache}, stdout=log, stderr=log)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.02)
+        _, _, user, system, clock = np.subtract(os.times(), before)
+        if process.returncode != status:
+            log.seek(0)
+            raise click.ClickException(f"{' '.join(line)}: status {process.returncode}\n{log.read()}")
+    return Cost(clock, user + system, peak)
+
+
+class Table:
+    """Times J on a problem, and then prints other times as ratios to it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.setting = resolve(problem)
+        self.floats = FloatMap(self.setting)
+        self.state = self.floats.step(self.floats.start)
+        self.j = timed(self._jacobian, 2)
+        self.row("J", self.j, f"prefix of {len(self.setting.subject.token_ids)} tokens")
+
+    def _jacobian(self) -> None:
+        floats, ops = self.floats, Duals(Floats(self.floats.past))
+        state = self.state.reshape(floats.subject.window, -1)
+        Forward(ops, floats.network, floats.subject).step(ops.seed(state))
+
+    def row(self, name: str, seconds: float, more: object = "") -> None:
+        click.echo(f"{name:<28}{seconds:10.3f} s {seconds / self.j:9.2f} J   {more}")
+
+    def program(self, name: str, *arguments: object, status: int = 0) -> None:
+        cost = run(*arguments, status=status)
+        self.row(name, cost.clock, cost)
+
+
+def problem_file(name: str, temperature: float, prompt: dict[str, Any]) -> Path:
+    """A problem about the checkpoint in the folder `name`."""
+    path = Path(f"{name}.toml")
+    path.write_text(tomli_w.dumps({"model": name, "temperature": temperature, "prompt": prompt}))
+    return path
+
+
+def planted(name: str, period: int, **shape: Any) -> Path:
+    """A problem on a random checkpoint, whose head is changed to write tokens 0 to period − 1 in turn."""
+    folder = tiny.checkpoint(Path(name), tokenizer=True, **shape | {"tied": False, "scale": 0.5})
+    tensors = load_file(folder / "model.safetensors")
+    embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
+    vocabulary, width = embedding.shape
+    embedding *= embedding.dtype.type(width**0.5)  # or the blocks would drown it
+    lead = np.log(vocabulary) + 6
+    head[:period] = np.roll(embedding[:period].astype(float), 1, axis=0) * lead / width
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return problem_file(name, 1.0, {"token_ids": [*range(7, -1, -1)]})
