@@ -1,0 +1,99 @@
+"""Times the prover and the auditor on one problem, as ratios to J from the same run.
+
+J is one plain float64 Jacobian on one thread. A local model and the plain method are timed on one
+thread too. Whole commands are timed by the clock on all cores, each from an empty cache.
+"""
+
+import shlex
+from pathlib import Path
+
+import click
+import numpy as np
+from flint import arb, ctx
+
+from prover import Problem
+from prover.arithmetic.balls import balls
+from prover.baseline import plain
+from prover.baseline.duals import Duals
+from prover.enclosure import chain, prefix, weights
+from prover.enclosure.values import Balls
+from prover.model.forward import Forward
+from scripts.measure import FRANCE, ORBITPROOF, Table, scratch, timed
+from witnesses.numbers import Array
+
+
+def plain_jacobian(table: Table) -> float:
+    """The time of layer 1, on dense full-precision derivatives, times the number of layers. The head
+    counts as further layers in proportion to its multiplications. The prefix is not counted."""
+    setting, floats, x, network = table.setting, table.floats, table.state, table.setting.network
+    with ctx.workprec(plain.PLAIN_BITS):
+        blur = (
+            arb(1, (1, -640)).exp() / arb(1).exp() * arb(3).sqrt() / float(np.sqrt(3))
+        )  # a full mantissa near 1
+        ops = Duals(plain.PlainBalls([(balls(k) * blur, balls(v) * blur) for k, v in floats.past]))
+        forward = Forward(ops, network, setting.subject)
+        h = ops.seed(balls(x.reshape(setting.subject.window, -1)) * blur)
+        h.tangent = balls(np.random.default_rng(0).normal(size=h.tangent.shape)) * blur
+        layer = timed(lambda: forward.block(3, forward.block(2, h)))
+    per_layer = sum(dense.weight.size for dense in network.denses()) / network.layers
+    return layer * (network.layers + 2 * network.embedding.size / per_layer)
+
+
+def time_parts(table: Table) -> float:
+    """The steps of a proof, in this process. Returns the time of a local model."""
+    setting, center = table.setting, Array.of_floats(table.state)
+
+    def prepare() -> None:
+        network, ops = setting.network, Balls()
+        weights.weight_norms(setting)
+        for dense in (*network.denses(), network.output):
+            ops.product(dense.weight, balls(np.zeros(dense.weight.shape[1])))
+        ops.product(network.embedding, balls(np.zeros(len(network.embedding))), transposed=True)
+
+    table.row("weights' preparation", timed(prepare))
+    seconds = timed(lambda: prefix.stored_prefix(setting))
+    table.row("prefix", seconds, f"{seconds / len(setting.subject.token_ids):.3f} s a token")
+    prefix.past(setting)
+    seconds = timed(lambda: chain.local_model(setting, center), 2)
+    table.row("local model", seconds)
+    return seconds
+
+
+def time_proof(table: Table, problem: Path, command: str, folder: Path, audit: bool = True) -> Path:
+    """`certify`, with a kind and its arguments, and the commands that read its archive."""
+    kind, *arguments = shlex.split(command)
+    archive = folder / f"{problem.stem}-{kind}.zip"
+    table.program(f"certify {kind}", ORBITPROOF, "certify", kind, problem, *arguments, "-o", archive)
+    click.echo(f"  archive of {archive.stat().st_size / 1e6:.2f} MB")
+    for words in ("show", "audit --witnesses-only", *["audit"] * audit):
+        table.program(f"  {words}", ORBITPROOF, *words.split(), archive)
+    return archive
+
+
+@click.command(help=__doc__)
+@click.argument("problem", type=click.Path(exists=True, path_type=Path), default=FRANCE)
+@click.option("--baseline/--no-baseline", default=True, help="Time the plain arb_mat method.")
+@click.option(
+    "--certify",
+    "commands",
+    multiple=True,
+    default=["orbit"],
+    help='A kind to time, with any arguments, as in "orbit --period 5". May repeat.',
+)
+@click.option("--audit/--no-audit", default=True, help="Time the full audit of each archive.")
+@click.option(
+    "--keep", type=click.Path(file_okay=False, exists=True, path_type=Path), help="Keep archives here."
+)
+def main(problem: Path, baseline: bool, commands: list[str], audit: bool, keep: Path | None) -> None:
+    with scratch() as folder:
+        table = Table(Problem.load(problem))
+        local = time_parts(table)
+        if baseline:
+            slow = plain_jacobian(table)
+            table.row("plain arb_mat, extrapolated", slow, f"{slow / local:.0f} local models")
+        for command in commands:
+            time_proof(table, problem, command, keep or folder, audit)
+
+
+if __name__ == "__main__":
+    main()

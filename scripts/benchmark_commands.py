@@ -4,6 +4,7 @@ The model has two random layers of SmolLM2's shape and an orbit of period 5. Cha
 map, so it has a tiny random GPT-2, and a J of its own.
 """
 
+import contextlib
 import shlex
 import sys
 from pathlib import Path
@@ -59,14 +60,14 @@ def time_commands(problem: Path, commands: dict[str, str], python: bool) -> Tabl
 @click.command(help=__doc__)
 @click.option("--python/--no-python", default=True, help="Time the Python functions too.")
 def main(python: bool) -> None:
-    with scratch():
+    with scratch() as folder, contextlib.chdir(folder):
         Path("good.txt").write_text("be kind\nall is well\n")
         Path("bad.txt").write_text("be rude\nno way\n")
         Path("typo.toml").write_text("temprature = 1\n")
-        table = time_commands(planted("p", 5, **SLICE), COMMANDS, python)
+        table = time_commands(planted(Path("p"), 5, **SLICE), COMMANDS, python)
         table.program("a bad problem file", ORBITPROOF, "certify", "orbit", "typo.toml", "-o", "x", status=2)
-        tiny.checkpoint(Path("chaos"), "gpt2", 3, tokenizer=True)
-        time_commands(problem_file("chaos", 0.1, {"user": "hi"}), CHAOS, python)
+        chaotic = tiny.checkpoint(Path("chaos"), "gpt2", 3, tokenizer=True)
+        time_commands(problem_file(chaotic, 0.1, {"user": "hi"}), CHAOS, python)
 
 
 if __name__ == "__main__":

@@ -31,9 +31,9 @@ def periods(values: tuple[int, ...]) -> None:
     """An orbit of each period, on two random layers of SmolLM2's shape."""
     for period in values or (1, 2, 6, 12, 24):
         click.echo(f"Period {period}")
-        with scratch():
-            problem = planted("model", period, **SLICE)
-            archive = time_proof(Table(Problem.load(problem)), problem, "orbit")
+        with scratch() as folder:
+            problem = planted(folder / "model", period, **SLICE)
+            archive = time_proof(Table(Problem.load(problem)), problem, "orbit", folder)
             if show(archive).facts.orbits[0].period != period:
                 raise click.ClickException("the orbit has another period")
 
@@ -57,11 +57,11 @@ def sizes(names: tuple[str, ...]) -> None:
     """A fixed point, on a random checkpoint of each shape."""
     for name in names or SHAPES:
         click.echo(name)
-        with scratch():
-            problem = planted(name, 1, **SHAPES[name])
+        with scratch() as folder:
+            problem = planted(folder / name, 1, **SHAPES[name])
             table = Table(Problem.load(problem))
             time_parts(table)
-            time_proof(table, problem, "orbit")
+            time_proof(table, problem, "orbit", folder)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,7 @@ the float64 loop's on cells drawn with a fixed seed, and scans a tenth as many c
 Needs torch and pandas.
 """
 
-import contextlib
 import json
-import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 from unittest.mock import patch
@@ -17,31 +13,16 @@ from unittest.mock import patch
 import click
 import numpy as np
 import pandas as pd
-import psutil
 
 from prover import Problem
 from prover.model.setting import Setting, resolve
 from prover.scan.atlas import canonical
 from prover.search.devices import RESOLUTIONS
 from prover.workers import local_processes
+from scripts.measure import ORBITPROOF, run
 
 STEERED = Path(__file__).parents[1] / "problems/smollm2/steered-three.toml"
 Label = tuple[str, tuple[int, ...], float]  # the kind, a cycle's tokens, and the twin's exponent
-
-
-def measured_scan(arguments: list[object]) -> tuple[float, float, float]:
-    """Processor seconds, clock seconds and peak GB of the command and its workers together."""
-    command = [sys.executable, "-c", "from prover.cli.main import main; main()", "scan", *map(str, arguments)]
-    before, peak = os.times(), 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
-        time.sleep(0.5)
-    if process.returncode:
-        raise click.ClickException("the scan failed")
-    _, _, user, system, clock = np.subtract(os.times(), before)
-    return user + system, clock, peak / 1e9
 
 
 def plain_loop(setting: Setting, cells: np.ndarray, precision: str, stop: bool) -> tuple[list[Label], float]:
@@ -141,11 +122,9 @@ def main(
 
     def scan(count: int) -> float:
         axes = ["--vary", "alpha", *alpha, count, "--vary", "log10_temperature", *log10_temperature, count]
-        seconds, clock, peak = measured_scan(
-            [problem, *axes, "--precision", precision, "-o", folder / str(count)]
-        )
-        click.echo(f"{count**2} cells: {seconds:.0f} processor s, {clock:.0f} s, {peak:.2f} GB")
-        return seconds / count**2
+        cost = run(ORBITPROOF, "scan", problem, *axes, "--precision", precision, "-o", folder / str(count))
+        click.echo(f"{count**2} cells: {cost.clock:.0f} s, {cost}")
+        return cost.processor / count**2
 
     ours = scan(side)
     table, setting = pd.read_csv(folder / str(side) / "scan.csv"), resolve(Problem.load(problem))

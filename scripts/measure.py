@@ -52,11 +52,11 @@ def timed(function: Callable[[], object], repeats: int = 1) -> float:
 
 
 @contextlib.contextmanager
-def scratch() -> Iterator[None]:
-    """Work in an empty folder, with an empty cache."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+def scratch() -> Iterator[Path]:
+    """An empty folder, and an empty cache for this process."""
+    with tempfile.TemporaryDirectory() as folder:
         os.environ["ORBITPROOF_CACHE"] = f"{folder}/cache"
-        yield
+        yield Path(folder)
 
 
 def run(*arguments: object, status: int = 0) -> Cost:
@@ -100,16 +100,16 @@ class Table:
         self.row(name, cost.clock, cost)
 
 
-def problem_file(name: str, temperature: float, prompt: dict[str, Any]) -> Path:
-    """A problem about the checkpoint in the folder `name`."""
-    path = Path(f"{name}.toml")
-    path.write_text(tomli_w.dumps({"model": name, "temperature": temperature, "prompt": prompt}))
+def problem_file(model: Path, temperature: float, prompt: dict[str, Any]) -> Path:
+    """A problem about the checkpoint in the folder `model`."""
+    path = model.with_suffix(".toml")
+    path.write_text(tomli_w.dumps({"model": model.name, "temperature": temperature, "prompt": prompt}))
     return path
 
 
-def planted(name: str, period: int, **shape: Any) -> Path:
+def planted(folder: Path, period: int, **shape: Any) -> Path:
     """A problem on a random checkpoint, whose head is changed to write tokens 0 to period − 1 in turn."""
-    folder = tiny.checkpoint(Path(name), tokenizer=True, **shape | {"tied": False, "scale": 0.5})
+    tiny.checkpoint(folder, tokenizer=True, **shape | {"tied": False, "scale": 0.5})
     tensors = load_file(folder / "model.safetensors")
     embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
     vocabulary, width = embedding.shape
@@ -117,4 +117,4 @@ def planted(name: str, period: int, **shape: Any) -> Path:
     lead = np.log(vocabulary) + 6
     head[:period] = np.roll(embedding[:period].astype(float), 1, axis=0) * lead / width
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    return problem_file(name, 1.0, {"token_ids": [*range(7, -1, -1)]})
+    return problem_file(folder, 1.0, {"token_ids": [*range(7, -1, -1)]})
