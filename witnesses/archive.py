@@ -15,6 +15,7 @@ from witnesses.atomic import replacing
 from witnesses.base import Digest, Record, Text
 from witnesses.claims import Chaos, Fate, LocalModel, Orbits
 from witnesses.forecasts import Reach, Tipping
+from witnesses.intervals import Flip, Fold, Window
 from witnesses.numbers import MAX_WIDTH, Array, Exponent
 from witnesses.subjects import Subject
 
@@ -24,7 +25,7 @@ MAX_BYTES = 2**29  # of the file, of its members unpacked, and of its arrays cou
 MAX_MANIFEST_BYTES = 2**24
 MAX_MEMBERS = 2**16
 
-Claim = Orbits | Fate | Chaos | Tipping | Reach
+Claim = Orbits | Fate | Chaos | Window | Flip | Fold | Tipping | Reach
 
 
 class ArchiveError(ValueError):
