@@ -1,4 +1,4 @@
-"""The two ways in which a job ends without a theorem."""
+"""The ways in which a job ends without a theorem."""
 
 from numbers import Integral
 
@@ -9,6 +9,14 @@ class BadInput(ValueError):
 
 class NotProved(ArithmeticError):
     """An inequality could not be established. The message names it and says what to try."""
+
+
+class Imprecise(NotProved):
+    """Polynomials of a higher degree may help: those of the Jacobians if `jacobian`, or else of the values."""
+
+    def __init__(self, inequality: str, jacobian: bool = False) -> None:
+        super().__init__(inequality)
+        self.jacobian = jacobian
 
 
 def check_count(name: str, count: int, least: int, most: int) -> None:

@@ -90,13 +90,13 @@ def chain_bounds(links: Sequence[Link], size: arb) -> Bounds:
     return Bounds(drift, 2 * drift * budget, error, growth.upper(), radius)
 
 
-def _token(lead: Lead, reach: arb, bounds: Bounds) -> tuple[float, int | None, float]:
+def token_within(lead: Lead, reach: arb, widest: float, drift: arb) -> tuple[float, int | None, float]:
     """(radius, token, margin): the ball shrinks if it would cost a thin margin too much."""
-    radius, loss = bounds.radius, lead.slope * reach
+    radius, loss = widest, lead.slope * reach
     if lead.gap > 0:
         radius = min(radius, floor(min(MARGIN_LOSS, floor(lead.gap / 4)) / loss))
-    margin = floor(lead.gap - loss * (radius + bounds.drift))
-    return (radius, lead.token, margin) if margin > 0 and radius > 0 else (bounds.radius, None, 0.0)
+    margin = floor(lead.gap - loss * (radius + drift))
+    return (radius, lead.token, margin) if margin > 0 and radius > 0 else (widest, None, 0.0)
 
 
 @precise
@@ -116,7 +116,7 @@ def local_model(setting: Setting, center: Array) -> LocalModel:
     chain.add(head)
     assert chain.product is not None
     bounds = chain_bounds(chain.links, chain.size)
-    radius, token, margin = _token(lead, SPREAD * chain.links[-1].size, bounds)
+    radius, token, margin = token_within(lead, SPREAD * chain.links[-1].size, bounds.radius, bounds.drift)
 
     kept = 1 - forward.memory
     image = forward.advance(state, head.node).ravel()

@@ -14,6 +14,20 @@ from prover.maps.series import Series
 from witnesses.numbers import Array
 
 
+def coefficient(
+    formula: Callable[..., Sequence[Any]], base: np.ndarray, direction: np.ndarray, order: int
+) -> np.ndarray:
+    """The coefficient of t^order in formula(base + t · direction)."""
+    inputs = [Series.line(x, v) for x, v in zip(base, direction, strict=True)]
+    try:
+        terms = [Series.of(y).coefficient(order) for y in formula(*inputs)]
+    except TypeError as error:
+        raise BadInput(
+            f"the formula may only use + − * / **, exp, log, sqrt, sin and cos: {error}"
+        ) from error
+    return objects(terms, (len(terms),))
+
+
 class FormulaMap:
     """The map (x₁, …, x_D) ↦ formula(x₁, …, x_D), where the formula returns D numbers.
 
@@ -38,32 +52,24 @@ class FormulaMap:
     def step(self, x: np.ndarray) -> np.ndarray:
         return np.array([self.formula(*state) for state in x], float)
 
-    def _coefficient(self, base: np.ndarray, direction: np.ndarray, order: int) -> np.ndarray:
-        """The coefficient of t^order in F(base + t · direction)."""
-        inputs = [Series.line(x, v) for x, v in zip(base, direction, strict=True)]
-        try:
-            return objects((Series.of(y).coefficient(order) for y in self.formula(*inputs)), base.shape)
-        except TypeError as error:
-            raise BadInput(
-                f"the formula may only use + − * / **, exp, log, sqrt, sin and cos: {error}"
-            ) from error
-
     @precise
     def value(self, center: Array) -> Array:
         c = balls(center)
-        return point(self._coefficient(c, c, 0))
+        return point(coefficient(self.formula, c, c, 0))
 
     @precise
     def local_model(self, center: Array) -> LocalModel:
         c, value = balls(center), self.value(center)
-        jacobian = Matrix.of(np.stack([self._coefficient(c, unit, 1) for unit in balls(np.eye(len(c)))], 1))
+        jacobian = Matrix.of(
+            np.stack([coefficient(self.formula, c, unit, 1) for unit in balls(np.eye(len(c)))], 1)
+        )
         # The boxes hold the validity ball and every unit direction, so this bounds ‖D²F‖ / 2 there.
-        half_bend = self._coefficient(c + arb(0, self.radius), np.full(len(c), arb(0, 1)), 2)
+        half_bend = coefficient(self.formula, c + arb(0, self.radius), np.full(len(c), arb(0, 1)), 2)
         return LocalModel(
             center=center,
             radius=self.radius,
             value=value,
-            value_error=ceiling(length(self._coefficient(c, c, 0) - balls(value))),
+            value_error=ceiling(length(coefficient(self.formula, c, c, 0) - balls(value))),
             jacobian=jacobian.mid,
             jacobian_error=ceiling(jacobian.rad),
             growth=ceiling(2 * length(half_bend)),

@@ -1,9 +1,10 @@
-"""The map protocol."""
+"""The protocols of a map, and of a family of maps."""
 
 from typing import Protocol
 
 import numpy as np
 
+from prover.curves import CurveModel, Path
 from prover.local import LocalModel
 from witnesses.numbers import Array
 
@@ -26,3 +27,27 @@ class Map(Protocol):
 
     def local_model(self, center: Array) -> LocalModel:
         """A true local model about exactly this center."""
+
+
+class Family(Protocol):
+    """Maps F_λ of R^D, with F and DF continuous in (λ, x). Only `curve_model` is trusted."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def start(self) -> np.ndarray:
+        """Where a search begins: D floats."""
+
+    @property
+    def value(self) -> float:
+        """The λ at which it begins."""
+
+    def step(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        """F on each row of a float array, with one λ for each."""
+
+    def image(self, path: Path) -> Array:
+        """The interpolant of F along the path, of the center's degree, to well beyond `value_bits`."""
+
+    def curve_model(self, path: Path) -> CurveModel:
+        """A true curve model along exactly this path."""

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, NoReturn
 
 import numpy as np
-from flint import arb, arb_series
+from flint import acb, acb_series, arb, arb_series
 
 from prover.arithmetic.balls import require
 
@@ -14,19 +14,19 @@ _SINGULAR = "the formula is not smooth within the radius of a center; try a smal
 
 
 class Series:
-    """A power series to second order, with finite ball coefficients.
+    """A power series to second order, with finite real or complex balls as coefficients.
 
     It is immutable and no sequence, so a formula does with it what it does with a float. It cannot be
     compared, so a formula cannot branch on it.
     """
 
-    def __init__(self, terms: arb_series) -> None:
+    def __init__(self, terms: arb_series | acb_series) -> None:
         require(terms.prec == TERMS and all(term.is_finite() for term in terms.coeffs()), _SINGULAR)
         self._terms = terms
 
     @staticmethod
-    def line(base: arb, direction: arb) -> "Series":
-        return Series(arb_series([base, direction], prec=TERMS))
+    def line(base: arb | acb, direction: arb | acb) -> "Series":
+        return Series((acb_series if isinstance(base, acb) else arb_series)([base, direction], prec=TERMS))
 
     @staticmethod
     def of(x: Any) -> "Series":
@@ -36,7 +36,7 @@ class Series:
             return Series.line(arb(float(x) if isinstance(x, float) else int(x)), arb(0))
         raise TypeError(f"a {type(x).__name__} is neither an integer nor a float64")
 
-    def coefficient(self, order: int) -> arb:
+    def coefficient(self, order: int) -> arb | acb:
         return self._terms[order]
 
     def __add__(self, other: Any) -> Any:
@@ -76,8 +76,8 @@ class Series:
     def __rpow__(self, base: Any) -> "Series":
         return Series.of(base) ** self
 
-    def _positive(self) -> arb_series:
-        require(self.coefficient(0) > 0, _SINGULAR)
+    def _positive(self) -> arb_series | acb_series:
+        require(self.coefficient(0).real > 0, _SINGULAR)
         return self._terms
 
     def exp(self) -> "Series":

@@ -106,6 +106,9 @@ class Values(ABC):
         if activation != "silu":
             linear, cubic = self.cubic(activation)
             x = x * (x * x * cubic + linear)
+        return self.logistic(x)
+
+    def logistic(self, x: Tensor) -> Tensor:
         one = self.number(1)
         return self.xp.divide(one, self.xp.exp(-x) + one)
 

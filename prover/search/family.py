@@ -24,13 +24,13 @@ SCALES = {"temperature": "plain", "log10_temperature": "log10"}
 Values = tuple[float, ...]  # one number for each name of a family
 
 
-def _strengths(count: int) -> list[str]:
+def strengths(count: int) -> list[str]:
     return [f"alpha{number}" if number > 1 else "alpha" for number in range(1, count + 1)]
 
 
 def check_parameter(problem: Problem, name: str, others: Sequence[str] = ()) -> None:
     """Refuse a name that is neither a parameter of the problem nor among `others`."""
-    known = [*SCALES, *_strengths(len(problem.steering)), "memory", *["blend"] * bool(problem.blend), *others]
+    known = [*SCALES, *strengths(len(problem.steering)), "memory", *["blend"] * bool(problem.blend), *others]
     if name not in known:
         raise BadInput(f"this problem can vary {', '.join(known)}, but not `{name}`{suggestion(name, known)}")
 
@@ -43,7 +43,7 @@ def problem_at(problem: Problem, values: Mapping[str, float]) -> Problem:
     """The problem with these parameters. Raises BadInput if one is out of range."""
     steering = [
         replace(entry, alpha=values.get(name, entry.alpha))
-        for name, entry in zip(_strengths(len(problem.steering)), problem.steering, strict=True)
+        for name, entry in zip(strengths(len(problem.steering)), problem.steering, strict=True)
     ]
     blend = problem.blend and replace(problem.blend, weight=values.get("blend", problem.blend.weight))
     plain = {name: values[name] for name in (*SCALES, "memory") if name in values}
@@ -57,7 +57,7 @@ def subject_at(subject: LanguageModel, values: Mapping[str, float]) -> LanguageM
         subject = replace(subject, temperature_scale=SCALES[name], temperature=exact[name])
     steering = [
         replace(entry, alpha=exact.get(name, entry.alpha))
-        for name, entry in zip(_strengths(len(subject.steering)), subject.steering, strict=True)
+        for name, entry in zip(strengths(len(subject.steering)), subject.steering, strict=True)
     ]
     blend = subject.blend and replace(subject.blend, weight=exact.get("blend", subject.blend.weight))
     return replace(subject, steering=steering, blend=blend, memory=exact.get("memory", subject.memory))
@@ -73,7 +73,7 @@ def value_of(problem: Problem, name: str) -> float:
         "blend": problem.blend.weight if problem.blend else 0.0,
     }
     alphas = (entry.alpha for entry in problem.steering)
-    return (values | dict(zip(_strengths(len(problem.steering)), alphas, strict=True)))[name]
+    return (values | dict(zip(strengths(len(problem.steering)), alphas, strict=True)))[name]
 
 
 class _Mixed(OnDevice):

@@ -1,0 +1,1 @@
+"""A network and a curve of states and parameters -> a curve model."""

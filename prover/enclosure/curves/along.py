@@ -1,0 +1,114 @@
+"""A network whose parameter moves along a curve: on balls at its nodes, and on arcs about it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from flint import arb
+
+from prover.arithmetic import chebyshev
+from prover.arithmetic.arcs import Arcs, around
+from prover.arithmetic.balls import midpoints
+from prover.arithmetic.ellipses import Ellipses
+from prover.enclosure.curves.tubes import OnArcs, Slopes, Tube
+from prover.enclosure.values import Balls
+from prover.enclosure.weights import weight_norms
+from prover.model.forward import Forward, KeysValues
+from prover.model.setting import Setting
+
+ARCS = 48
+
+
+class Past:
+    """Each layer's keys and values as polynomials in the parameter, with `span` stretched to [−1, 1].
+
+    The true ones are within `error` of them in each entry. The terms are exact balls.
+    """
+
+    def __init__(self, layers: list[np.ndarray], error: arb, span: tuple[float, float]) -> None:
+        self.layers, self.error = layers, arb(0, error.upper())
+        self.middle, self.half = (arb(span[1]) + span[0]) / 2, (arb(span[1]) - span[0]) / 2
+
+    @cached_property
+    def _constants(self) -> list[KeysValues]:
+        return [tuple(terms[0] + self.error) for terms in self.layers]
+
+    @cached_property
+    def _floats(self) -> list[Arcs]:
+        return [Arcs.rounded(midpoints(terms)) for terms in self.layers]
+
+    def on_balls(self, layer: int | None, parameters: np.ndarray) -> list[KeysValues]:
+        """Right at `layer` alone, with the axes of `parameters` in front unless it is constant."""
+        past = list(self._constants)
+        if past and layer is not None and len(terms := self.layers[layer]) > 1:
+            places = (parameters.ravel() - self.middle) / self.half
+            values = chebyshev.at(terms, places).swapaxes(0, 1) + self.error
+            past[layer] = tuple(values.reshape(2, *parameters.shape, *terms.shape[2:]))
+        return past
+
+    def on_arcs(self, layer: int | None, parameter: Arcs) -> list[KeysValues]:
+        """Likewise, for a parameter of shape (arcs, 1, 1)."""
+        past = [(terms[0, 0], terms[0, 1]) for terms in self._floats]
+        if past and layer is not None:
+            terms, both = self._floats[layer], self._floats[layer][:1]
+            if (count := terms.shape[0]) > 1:
+                place = (parameter[:, 0] - self.middle) * (1 / self.half)
+                basis = [place * 0 + 1, place]
+                while len(basis) < count:
+                    basis.append(basis[-1] * place * 2 - basis[-2])
+                both = (Arcs.concatenate(basis, 1) @ terms.reshape(count, -1)).reshape(-1, *terms.shape[1:])
+            both = both + self.error
+            past[layer] = both[:, 0], both[:, 1]
+        return past
+
+
+@dataclass(frozen=True)
+class Continued:
+    """A block on an ellipse: its output, its body's slopes, and its keys and values with their slopes."""
+
+    output: Arcs
+    slope: np.ndarray
+    kept: Tube | None
+
+
+class Along:
+    """The setting with λ(s) in place of its temperature, or of the strength of steering vector `varied`."""
+
+    def __init__(self, setting: Setting, varied: int | None, parameter: np.ndarray, past: Past) -> None:
+        self.network, self.subject, self.norms = setting.network, setting.subject, weight_norms(setting)
+        self.varied, self.parameter, self.past = varied, parameter, past
+        self.ellipses = Ellipses()
+
+    def _layer(self, index: int) -> int | None:
+        return index // 2 if index % 2 == 0 and index < len(self.network.blocks) else None
+
+    def on_balls(self, index: int, parameters: np.ndarray) -> Forward:
+        """The pass for stage `index`, on states with the axes of `parameters` in front."""
+        ops = Balls(self.past.on_balls(self._layer(index), parameters))
+        free = parameters[..., None, None] if parameters.ndim else parameters.item()
+        return Forward(ops, self.network, self.subject, {self.varied: free})
+
+    def on_arcs(self, index: int, ellipse: float, arcs: int, wiggle: float) -> Forward:
+        """The same on arcs, with the parameter free to move by `wiggle`."""
+        parameter = around(midpoints(self.parameter)[:, None, None], ellipse, arcs).widened(wiggle)
+        ops = OnArcs(self.past.on_arcs(self._layer(index), parameter))
+        return Forward(ops, self.network, self.subject, {self.varied: parameter})
+
+    def block(self, forward: Forward, index: int, h: Arcs, seeds: np.ndarray) -> Continued:
+        """Slopes are for a change of at most `seeds` at each position."""
+        assert isinstance(forward.ops, OnArcs)
+        block, slopes = self.network.blocks[index], Slopes(forward.ops, self.norms)
+        x = Tube(h, np.broadcast_to(seeds, h.shape[:2]))
+        body = block.body(slopes, slopes.normalize(block.norm, x) if block.norm else x)
+        kept = None
+        if slopes.kept is not None:
+            pair = [part[:, None] for part in forward.ops.seen[index // 2]]
+            kept = Tube(Arcs.concatenate(pair, 1), slopes.kept)
+        return Continued(forward.leave(index, h, body.value), body.slope, kept)
+
+
+def reach_of(node: np.ndarray) -> float:
+    """r of Lemma 22: a power of two that is small against the entries of a polynomial's first term."""
+    least = float(np.sqrt((node[0] * node[0]).mean(axis=-1)).min())
+    return 2.0 ** (math.frexp(max(least, 2.0**-40))[1] - 17)

@@ -1,0 +1,136 @@
+"""The prefix's keys and values as polynomials in a steering strength (Lemma 24)."""
+
+import math
+
+import numpy as np
+from flint import arb, ctx
+from msgspec.structs import replace
+
+from prover.arithmetic import chebyshev
+from prover.arithmetic.arcs import around
+from prover.arithmetic.balls import (
+    balls,
+    floor_integers,
+    largest,
+    length,
+    midpoints,
+    objects,
+    power,
+    precise,
+    require,
+    up,
+)
+from prover.curves import Path
+from prover.enclosure.cached import identity, remembered
+from prover.enclosure.curves.along import Along, Continued, Past, reach_of
+from prover.enclosure.jets import bound, peak
+from prover.enclosure.prefix import ACCURACY, GUARD, enclose_text, stored_prefix
+from prover.model.forward import Forward
+from prover.model.setting import Setting
+from prover.search.floats import Floats
+from witnesses.numbers import Array, Dyadic
+
+PROBE_ACCURACY = 168
+ARCS, REAL_ARCS = 16, 4
+
+
+def accuracy_for(value_bits: int, probed: bool) -> int:
+    """Bits after the point of the prefix. Few values occur, so that paths share their prefixes."""
+    least = max(value_bits + 16, PROBE_ACCURACY * probed)
+    return ACCURACY + 16 * max(0, math.ceil((least - ACCURACY) / 16))
+
+
+def stored_past(setting: Setting, varied: int | None, path: Path) -> list[Array]:
+    """For each layer, terms whose polynomials are within 2^-accuracy of the keys and values over the span."""
+    accuracy = accuracy_for(path.value_bits, path.probed)
+    if varied is None:
+        return [Array((1, *x.shape), x.exponent, x.width, x.data) for x in stored_prefix(setting, accuracy)]
+    subject = identity(setting.subject)
+    key = "moving prefix", subject, varied, path.span, accuracy
+    return remembered(setting, key, list[Array], lambda: _moving(setting, varied, path.span, accuracy))
+
+
+def past_over(setting: Setting, varied: int | None, path: Path) -> Past:
+    return Past(
+        list(map(balls, stored_past(setting, varied, path))),
+        power(-accuracy_for(path.value_bits, path.probed)),
+        path.span,
+    )
+
+
+def _continued(along: Along, index: int, node: np.ndarray, ellipse: float, seeds: np.ndarray) -> Continued:
+    arcs = ARCS if ellipse > 1 else REAL_ARCS
+    h = around(node, ellipse, arcs).widened(0 if ellipse > 1 else reach_of(node))
+    return along.block(along.on_arcs(index, ellipse, arcs, 0), index, h, seeds)
+
+
+def _grown(block: Continued, seeds: np.ndarray) -> np.ndarray:
+    """Bounds on the error at each position after a block, from those before it."""
+    return up(seeds + block.slope.max(axis=0))
+
+
+def _losses(along: Along, first: int) -> list[float]:
+    """Estimates of the bits that errors gain in each block from `first` on."""
+    forward = Forward(Floats(), along.network, along.subject, {along.varied: float(along.parameter[0])})
+    with np.errstate(over="ignore"):
+        nodes = list(forward.residuals(forward.prefix()))
+    seeds, losses = np.ones(1), []
+    for index in range(first, len(nodes) - 1):
+        h = around(nodes[index - 1][None], 1.0, 1)
+        errors = _grown(along.block(along.on_arcs(index, 1.0, 1, 0), index, h, seeds), seeds)
+        seeds = errors / errors.max()
+        losses.append(math.log2(errors.max()) + 0.5)
+    return losses
+
+
+@precise
+def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: int) -> list[Array]:
+    network, steering = setting.network, list(setting.subject.steering)
+    first, parameter = 2 * steering[varied].layer + 2, chebyshev.line(*span)
+    along = Along(setting, varied, parameter, Past([], arb(0), span))
+    losses = _losses(along, first)
+    bits = accuracy + 24 + sum(losses)  # the errors are about 2^-bits
+    require(bits < 900, f"the prefix needs {bits:.0f} bits as a polynomial in the steering strength")
+
+    steering[varied] = replace(steering[varied], alpha=Dyadic.of(0))
+    unsteered = replace(setting.subject, steering=steering)
+    past, h = enclose_text(network, unsteered, min(first, len(network.blocks) - 1), math.ceil(bits))
+    layers = [(np.stack(pair)[None], power(-math.ceil(bits))) for pair in past]
+    ctx.prec = math.ceil(bits) + 2 * GUARD
+    ends = h + chebyshev.at_nodes(parameter, 1)[:, None, None] * balls(steering[varied].vector)
+    node, error = chebyshev.interpolant(ends)
+    seeds = np.ones(1)  # position j is within error · seeds[j] of the node
+
+    for index, loss in enumerate(losses, first):
+        floats = midpoints(node)
+        require(error * peak(seeds) < reach_of(floats), "the prefix's error leaves the domain of a stage")
+        real = _continued(along, index, floats, 1.0, seeds)
+        ellipse, wide = along.ellipses.widest(floats, lambda e: _continued(along, index, floats, e, seeds))  # noqa: B023
+        size = peak((wide.output - floats[0]).lengths)
+        size = largest([size, peak(wide.kept.value.size)]) if wide.kept else size
+        bits -= loss
+        ctx.prec = math.ceil(bits) + 3 * GUARD
+        degree = chebyshev.degree_for(ellipse, bits + 4 + math.log2(bound(size)))
+        truncation = size * chebyshev.truncation(ellipse, degree)
+        forward = along.on_balls(index, chebyshev.at_nodes(parameter, degree))
+        node, rounding = chebyshev.interpolant(forward.block(index, chebyshev.at_nodes(node, degree)))
+        if real.kept:
+            terms, spread = chebyshev.interpolant(np.stack(forward.ops.seen[index // 2], axis=1))
+            layers.append((terms, error * peak(real.kept.slope) + truncation + spread))
+        errors = up(_grown(real, seeds) + bound((truncation + rounding) / error))
+        error, seeds = (error * errors.max()).upper(), up(errors / errors.max())
+        DEBUG(index, ellipse, degree, error, bits)
+    return [_rounded(terms, error, accuracy) for terms, error in layers]
+
+
+def DEBUG(*a):
+    pass
+
+
+def _rounded(terms: np.ndarray, error: arb, accuracy: int) -> Array:
+    """Fewer and shorter terms, which are within 2^-accuracy of what the given ones are within `error` of."""
+    while len(terms) > 1 and (last := length(terms[-1])) < power(-accuracy - 2) / len(terms) ** 2:
+        terms, error = terms[:-1], error + last
+    grid = -accuracy - 2 - len(terms).bit_length()
+    require(error < power(-accuracy) * 0.75, "the prefix's polynomials are not accurate enough")
+    return Array.of(objects(floor_integers(terms, grid), terms.shape), grid)

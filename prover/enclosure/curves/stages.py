@@ -1,0 +1,178 @@
+"""One block, or the head, enclosed along a curve of nodes: the hypotheses of Lemma 23."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from flint import arb, ctx
+
+from prover.arithmetic import chebyshev
+from prover.arithmetic.arcs import Arcs, around
+from prover.arithmetic.balls import midpoints, power, require, up
+from prover.arithmetic.matrices import Matrix, row_norms
+from prover.arithmetic.matrix_curves import MatrixCurve
+from prover.curves import Path
+from prover.enclosure.curves.along import ARCS, Along, reach_of
+from prover.enclosure.curves.tubes import OnArcs, Slopes, Tube
+from prover.enclosure.jets import peak
+from prover.enclosure.stages import HEAD_ROWS, block_stage, head_stage
+from prover.enclosure.values import Balls
+from prover.enclosure.weights import linear_part
+
+WIGGLE = 2.0**-18  # r′ of Lemma 22
+NUDGE = -96  # the exponent of a probe's step η
+JACOBIAN_PRECISION = 80
+BATCH = 12  # nodes evaluated at once
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """M and α of Lemma 22. For the head, also M and a slope for the differences of the logits."""
+
+    size: arb
+    slope: arb
+    logit_size: arb | None = None
+    logit_slope: arb | None = None
+
+
+@dataclass(frozen=True)
+class CurveStage:
+    """The next node and probe, e_k, the ball (A_k, ρ_k), the probe's residual, and C_k on radius r_k / 2."""
+
+    node: np.ndarray
+    defect: arb
+    jacobian: MatrixCurve
+    probe: np.ndarray | None
+    probe_defect: arb
+    curvature: arb
+    reach: float
+    ellipse: float
+    bounds: Bounds
+    lead: arb | None
+
+
+class Stages:
+    """The stages of a path. Stage `len(blocks)` is the head."""
+
+    def __init__(self, along: Along, path: Path) -> None:
+        self.along, self.path, self.network = along, path, along.network
+        self.wiggle = WIGGLE if path.free else 0.0
+        self.token = 0
+
+    def values(self, index: int, h: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, list[Matrix]]:
+        """A stage's outputs on a batch of balls, and the logits if it is the head."""
+        outputs, logits = [], []
+        for start in range(0, len(h), BATCH):
+            forward, x = (
+                self.along.on_balls(index, parameters[start : start + BATCH]),
+                h[start : start + BATCH],
+            )
+            if index < len(self.network.blocks):
+                outputs.append(forward.block(index, x if index else forward.enter(x)))
+            else:
+                z = forward.logits(x[:, -1:])
+                outputs.append(forward.average(forward.probabilities(z)))
+                logits.append(Matrix.of(z[:, 0]))
+        return np.concatenate(outputs), logits
+
+    def _jacobian(self, index: int, h: np.ndarray, parameter: arb) -> Matrix:
+        forward = self.along.on_balls(index, np.array(parameter, object))
+        assert isinstance(forward.ops, Balls)
+        if index == len(self.network.blocks):
+            return head_stage(forward, forward.ops, h, arb(0))[0].jacobian
+        h = h if index else forward.enter(h)
+        return block_stage(forward, forward.ops, self.along.norms, index, h, arb(0)).jacobian
+
+    def _block_bounds(self, index: int, node: np.ndarray, ellipse: float) -> Bounds:
+        forward = self.along.on_arcs(index, ellipse, ARCS, self.wiggle)
+        h = around(node, ellipse, ARCS).widened(reach_of(node))
+        block = self.along.block(forward, index, h if index else forward.enter(h), np.ones(1))
+        size = (block.output - node[0]).reshape(ARCS, -1).lengths
+        return _finite(Bounds(peak(size), peak(row_norms(block.slope))))
+
+    def _head_bounds(self, node: np.ndarray, rows: np.ndarray, ellipse: float) -> Bounds:
+        forward = self.along.on_arcs(len(self.network.blocks), ellipse, ARCS, self.wiggle)
+        assert isinstance(forward.ops, OnArcs)
+        h = around(node[:, -1:], ellipse, ARCS).widened(reach_of(node))
+        inner = Slopes(forward.ops, {}).normalize(self.network.final_norm, Tube(h, np.ones((ARCS, 1)))).slope
+        logits = forward.logits(h)
+        p, (inputs, outputs) = forward.probabilities(logits).size, rows
+        size = up((p * inputs).sum(-1, keepdims=True))
+        coldness = Arcs.of(1 / forward.temperature).size
+        slope = up((p * (inputs + size) * outputs).sum(-1, keepdims=True)) * coldness * inner[..., None]
+        return _finite(Bounds(peak(size), peak(slope), 2 * peak(logits.size), peak(outputs) * peak(inner)))
+
+    def _distances(self) -> np.ndarray:
+        """How far each row of the embedding and of the output matrix is from the token's."""
+        network, own = self.network, slice(self.token, self.token + 1)
+        origins = Matrix(network.embedding[own].astype(float)), linear_part(network.output, own)
+        distances = np.empty((2, network.vocabulary))
+        for start in range(0, network.vocabulary, HEAD_ROWS):
+            rows = slice(start, start + HEAD_ROWS)
+            distances[0, rows] = (
+                Matrix(network.embedding[rows].astype(float)).minus_row(origins[0]).row_norms()
+            )
+            distances[1, rows] = linear_part(network.output, rows).minus_row(origins[1]).row_norms()
+        return distances
+
+    def _bounds(self, index: int, node: np.ndarray) -> tuple[float, Bounds]:
+        floats = midpoints(node)
+        if index < len(self.network.blocks):
+            return self.along.ellipses.widest(
+                floats, lambda ellipse: self._block_bounds(index, floats, ellipse)
+            )
+        middle = (chebyshev.at_nodes(terms, 0) for terms in (node, self.along.parameter))
+        self.token = int(self.values(index, *middle)[1][0].mid.argmax())
+        rows = self._distances()
+        return self.along.ellipses.widest(floats, lambda ellipse: self._head_bounds(floats, rows, ellipse))
+
+    def _lead(self, logits: list[Matrix], error: arb) -> arb:
+        """A lower bound on the token's lead along the curve, from the logits at the nodes."""
+        values = Matrix.stack(logits)
+        others = np.delete(np.arange(self.network.vocabulary), self.token)
+        leads = values[:, others].T.minus_row(values[:, [self.token]].T).T * arb(-1)
+        return (
+            chebyshev.least(chebyshev.float_matrix(chebyshev.analysis(len(values.mid) - 1)) @ leads) - error
+        )
+
+    def stage(self, index: int, node: np.ndarray, probe: np.ndarray | None, size: arb) -> CurveStage:
+        """`size` is N_k."""
+        ellipse, bounds = self._bounds(index, node)
+        reach = reach_of(midpoints(node))
+        curvature = 8 * bounds.slope * size * size / reach
+        if self.path.free:
+            curvature += 8 * (bounds.slope * size + bounds.size / WIGGLE) / WIGGLE
+
+        degree = chebyshev.degree_for(ellipse, self.path.value_bits)
+        truncation = chebyshev.truncation(ellipse, degree)
+        h, parameters = (chebyshev.at_nodes(terms, degree) for terms in (node, self.along.parameter))
+        values, logits = self.values(index, h, parameters)
+        following, rounding = chebyshev.interpolant(values)
+        lead = None if bounds.logit_size is None else self._lead(logits, truncation * bounds.logit_size)
+
+        probe_defect = arb(0)
+        if probe is not None:
+            nudge = power(NUDGE)
+            tangent = around(midpoints(probe), ellipse, ARCS).reshape(ARCS, -1)
+            quotient = (1 + bounds.slope) * peak(tangent.lengths) + 2 * bounds.size / WIGGLE * self.path.free
+            require(
+                nudge * peak(tangent.lengths) < reach and 2 * nudge * size < reach,
+                "the probe's step leaves the domain of a stage",
+            )
+            moved = h + chebyshev.at_nodes(probe, degree) * nudge, parameters + nudge * self.path.free
+            probe, probe_defect = chebyshev.interpolant((self.values(index, *moved)[0] - values) / nudge)
+            probe_defect += truncation * quotient + nudge * curvature / 2
+
+        degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits)
+        with ctx.workprec(JACOBIAN_PRECISION):
+            places = zip(*(chebyshev.at_nodes(x, degree) for x in (node, self.along.parameter)), strict=True)
+            jacobians = [self._jacobian(index, *place) for place in places]
+        jacobian = MatrixCurve.through(jacobians, chebyshev.truncation(ellipse, degree) * bounds.slope)
+        defect = rounding + truncation * bounds.size
+        return CurveStage(
+            following, defect, jacobian, probe, probe_defect, curvature, reach, ellipse, bounds, lead
+        )
+
+
+def _finite(bounds: Bounds) -> Bounds:
+    require(bounds.size.is_finite() and bounds.slope.is_finite(), "a bound on the ellipse is not finite")
+    return bounds

@@ -1,0 +1,79 @@
+"""A language model with its temperature or a steering strength set free, as a family of maps."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from prover.curves import CurveModel, Path
+from prover.enclosure.cached import identity, remembered
+from prover.enclosure.curves import chain
+from prover.enclosure.curves.prefix import stored_past
+from prover.errors import BadInput
+from prover.model.forward import fixed_start
+from prover.model.problem import Problem
+from prover.model.reading import suggestion
+from prover.model.setting import Setting, resolve
+from prover.search import family
+from prover.search.devices import Device
+from prover.search.lockstep import Reply
+from witnesses.intervals import MAX_DEGREE
+from witnesses.numbers import Array
+
+
+class LanguageFamily:
+    """`varied` is as in an archive. It pickles without its floats, so workers load their own weights."""
+
+    def __init__(self, setting: Setting, parameter: str, varied: int | None, value: float) -> None:
+        self.setting, self.parameter, self.varied, self.value = setting, parameter, varied, value
+
+    @staticmethod
+    def of(problem: Problem, vary: str | None, *values: float) -> "LanguageFamily":
+        """Refuses an unknown name, or one of `values` that the parameter cannot take."""
+        problem = problem.checked()
+        names = ["log10_temperature", *family.strengths(len(problem.steering))]
+        if vary not in names:
+            known = " or ".join(names)
+            raise BadInput(f"a proof can vary {known} here, but not `{vary}`{suggestion(str(vary), names)}")
+        for value in values:
+            family.problem_at(problem, {vary: value})
+        setting, value = resolve(problem), family.value_of(problem, vary)
+        setting = replace(setting, subject=family.subject_at(setting.subject, {vary: value}))
+        return LanguageFamily(setting, vary, names.index(vary) - 1 if vary != names[0] else None, value)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return LanguageFamily, (self.setting, self.parameter, self.varied, self.value)
+
+    @cached_property
+    def _floats(self) -> family.Family:
+        return family.Family(self.setting, [self.parameter], Device(), MAX_DEGREE // 4)
+
+    @property
+    def name(self) -> str:
+        return self.setting.subject.checkpoint.name
+
+    @property
+    def start(self) -> np.ndarray:
+        return fixed_start(self.setting.network, self.setting.subject)
+
+    def reply(self, x: np.ndarray, parameters: np.ndarray) -> Reply:
+        return self._floats.step([(value,) for value in parameters.tolist()], x)
+
+    def step(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        return self.reply(x, parameters).images
+
+    def prepare(self, path: Path) -> None:
+        """Compute the prefix that all phases share."""
+        stored_past(self.setting, self.varied, path)
+
+    def image(self, path: Path) -> Array:
+        key = "image", identity(self.setting.subject), self.varied, path
+        return remembered(
+            self.setting, key, Array, lambda: chain.approximate_image(self.setting, self.varied, path)
+        )
+
+    def curve_model(self, path: Path) -> CurveModel:
+        key = "curve model", identity(self.setting.subject), self.varied, path
+        return remembered(
+            self.setting, key, CurveModel, lambda: chain.curve_model(self.setting, self.varied, path)
+        )
