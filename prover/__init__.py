@@ -4,18 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from prover.certify.bifurcation import certify_flip as certify_flip
+    from prover.certify.bifurcation import certify_fold as certify_fold
     from prover.certify.chaos import certify_chaos as certify_chaos
     from prover.certify.fate import certify_fate as certify_fate
     from prover.certify.orbit import certify_orbit as certify_orbit
     from prover.certify.reach import certify_reach as certify_reach
     from prover.certify.tipping import certify_tipping as certify_tipping
+    from prover.certify.window import certify_window as certify_window
+    from prover.curves import CurveModel as CurveModel
+    from prover.curves import Path as Path
     from prover.edits import build_edit as build_edit
     from prover.edits import compare_edit as compare_edit
     from prover.errors import BadInput as BadInput
     from prover.errors import NotProved as NotProved
     from prover.local import LocalModel as LocalModel
     from prover.maps.formula import FormulaMap as FormulaMap
+    from prover.maps.formula_family import FormulaFamily as FormulaFamily
     from prover.maps.markov import MarkovChain as MarkovChain
+    from prover.maps.protocol import Family as Family
     from prover.maps.protocol import Map as Map
     from prover.model.problem import Blend as Blend
     from prover.model.problem import Problem as Problem
@@ -34,11 +41,15 @@ _HOMES = {
     "Axis": "scan.grid",
     "BadInput": "errors",
     "Blend": "model.problem",
+    "CurveModel": "curves",
+    "Family": "maps.protocol",
+    "FormulaFamily": "maps.formula_family",
     "FormulaMap": "maps.formula",
     "LocalModel": "local",
     "Map": "maps.protocol",
     "MarkovChain": "maps.markov",
     "NotProved": "errors",
+    "Path": "curves",
     "Problem": "model.problem",
     "Prompt": "model.problem",
     "Result": "statements.result",
@@ -46,9 +57,12 @@ _HOMES = {
     "build_edit": "edits",
     "certify_chaos": "certify.chaos",
     "certify_fate": "certify.fate",
+    "certify_flip": "certify.bifurcation",
+    "certify_fold": "certify.bifurcation",
     "certify_orbit": "certify.orbit",
     "certify_reach": "certify.reach",
     "certify_tipping": "certify.tipping",
+    "certify_window": "certify.window",
     "compare_edit": "edits",
     "plot_tipping": "statements.tipping_plot",
     "sample_steered": "sampler",

@@ -10,7 +10,7 @@ import numpy as np
 
 from prover.arithmetic.balls import balls, midpoints, point, require
 from prover.certify.cycles import Cycle, ProvedOrbit, coarsest, frames_of
-from prover.certify.job import Job, Points
+from prover.certify.job import MapJob, Points
 from prover.certify.orbit import check_period
 from prover.certify.saving import Saver
 from prover.errors import NotProved
@@ -37,7 +37,7 @@ MAX_RATE = 0.7  # per step, across the exit, on the long loop
 class Horseshoe:
     """The search for a horseshoe about one saddle, and its proof."""
 
-    def __init__(self, job: Job, states: np.ndarray) -> None:
+    def __init__(self, job: MapJob, states: np.ndarray) -> None:
         self.job, self.cycle, self.period = job, Cycle(job, states), len(states)
         self.split = self.cycle.splitting
         exits, readers = map(np.array, (self.split.directions.exits, self.split.directions.readers))
@@ -175,7 +175,7 @@ class Horseshoe:
         return self.job.archive(orbit.models + models, claim)
 
 
-def _saddles(job: Job, given: list[np.ndarray], period: int | None) -> Iterator[np.ndarray]:
+def _saddles(job: MapJob, given: list[np.ndarray], period: int | None) -> Iterator[np.ndarray]:
     step = job.map.step
     if given:
         return (refine_cycle(step, states) for states in given)
@@ -203,7 +203,7 @@ def certify_chaos(
     The horseshoe lies about a saddle orbit: the one near `centers`, or else one that the start's
     trajectory passes, of `period` if that is given. The other arguments are those of `certify_orbit`.
     """
-    job = Job(problem, executor, progress)
+    job = MapJob(problem, executor, progress)
     given = [] if centers is None else [job.states(centers, "centers")]
     check_period(period, given)
 

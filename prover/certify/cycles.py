@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from prover.certify.job import Job, exact_points
+from prover.certify.job import Job, MapJob, exact_points
 from prover.certify.saving import SMALL_DIMENSION, Saver, quantized
 from prover.errors import NotProved
 from prover.search.shooting import cycle_solver
@@ -26,7 +26,7 @@ TOLERANCES = [2.0**-bits for bits in (8, 10, 12, 14, 17, 20, 60)]
 NEGLIGIBLE = 0.01  # a multiplier bound below this is not worth a larger archive
 
 
-def coarsest(job: Job, attempt: Callable[[float], T], start: float = TOLERANCES[0]) -> T:
+def coarsest(job: Job[Any], attempt: Callable[[float], T], start: float = TOLERANCES[0]) -> T:
     """The attempt at the coarsest tolerance that works, from `start` on. That gives the smallest archive."""
     for tolerance in TOLERANCES[TOLERANCES.index(start) : -1] if job.dimension > SMALL_DIMENSION else ():
         with contextlib.suppress(NotProved):
@@ -54,7 +54,7 @@ class ProvedOrbit:
     def models(self) -> list[claims.LocalModel]:
         return [step.record for step in self.located.steps]
 
-    def claim(self, job: Job, first: int = 0) -> claims.Orbit:
+    def claim(self, job: MapJob, first: int = 0) -> claims.Orbit:
         """The record, for an archive that holds the models from index `first` on."""
         return claims.Orbit(
             models=list(range(first, first + len(self.models))),
@@ -70,7 +70,7 @@ class ProvedOrbit:
 class Cycle:
     """The local models about a float cycle."""
 
-    def __init__(self, job: Job, states: np.ndarray) -> None:
+    def __init__(self, job: MapJob, states: np.ndarray) -> None:
         self.job, self.period = job, len(states)
         self.centers = job.sharpened(exact_points(states), cycle_solver(job.map.step))
         self.savers = [Saver(model) for model in job.local_models(self.centers)]

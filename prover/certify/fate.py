@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 
 from prover.arithmetic.balls import ball, balls, length
 from prover.certify.cycles import Cycle, coarsest
-from prover.certify.job import Job, Points
+from prover.certify.job import MapJob, Points
 from prover.certify.saving import Saver
 from prover.errors import BadInput, NotProved
 from prover.maps.protocol import Map
@@ -21,12 +21,12 @@ from witnesses.base import MAX_STEPS
 from witnesses.numbers import Array, Dyadic
 
 
-def _images(job: Job, x: Array) -> Iterator[Array]:
+def _images(job: MapJob, x: Array) -> Iterator[Array]:
     for _ in range(MAX_STEPS):
         yield (x := job.workers.submit(job.map.value, x).result())
 
 
-def _transient(job: Job, start: Array, phases: list[Step], radii: list[Dyadic]) -> tuple[list[Array], int]:
+def _transient(job: MapJob, start: Array, phases: list[Step], radii: list[Dyadic]) -> tuple[list[Array], int]:
     """The states before the first image that is well inside a basin ball, and that ball's phase."""
     centers = [start]
     for image in job.workers.track("Following the trajectory", _images(job, start)):
@@ -54,7 +54,7 @@ def certify_fate(
     `start` is one state, as an array or a file, read exactly; by default it is the map's own.
     The other arguments are those of `certify_orbit`.
     """
-    job = Job(problem, executor, progress)
+    job = MapJob(problem, executor, progress)
     first, *others = [job.map.start] if start is None else job.states(start, "start")
     if others:
         raise BadInput(f"start: expected one state, not {len(others) + 1}")

@@ -4,7 +4,7 @@ import importlib.metadata
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import psutil
@@ -17,7 +17,7 @@ from prover.enclosure.weights import weight_norms
 from prover.errors import BadInput, NotProved
 from prover.local import LocalModel
 from prover.maps.language import LanguageMap
-from prover.maps.protocol import Map
+from prover.maps.protocol import Family, Map
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
 from prover.model.vectors import read_array
@@ -26,9 +26,11 @@ from prover.statements.result import Result
 from prover.workers import Workers, local_processes
 from witnesses import claims
 from witnesses.archive import VERSION, Archive, Claim
+from witnesses.intervals import CurveModel
 from witnesses.numbers import Array
 from witnesses.subjects import Custom
 
+M = TypeVar("M", bound=Map | Family)
 Points = np.ndarray | Sequence[Any] | str | os.PathLike[str]  # states, or a file that holds them
 
 SMALL_MODEL = 10**6  # weights; below this, starting a process costs more than it saves
@@ -69,16 +71,15 @@ def _discard(function: Callable[[Setting], object], setting: Setting) -> None:
     function(setting)
 
 
-class Job:
-    """One proof in progress."""
+class Job(Generic[M]):
+    """One proof in progress, about a map or a family of maps. `setting` is that of a language model."""
 
-    def __init__(self, problem: Problem | Map, executor: Executor | None, progress: bool) -> None:
-        self.map: Map = LanguageMap(resolve(problem)) if isinstance(problem, Problem) else problem
-        self.setting = self.map.setting if isinstance(self.map, LanguageMap) else None
-        self.workers = (
-            workers_for(self.setting, executor, progress) if self.setting else Workers(executor, progress)
-        )
-        self.dimension = len(self.map.start)
+    def __init__(
+        self, subject: M, setting: Setting | None, executor: Executor | None, progress: bool
+    ) -> None:
+        self.map, self.setting = subject, setting
+        self.workers = workers_for(setting, executor, progress) if setting else Workers(executor, progress)
+        self.dimension = len(subject.start)
         self._preparation: list[Future[None]] = []
 
     def states(self, given: Points, what: str) -> np.ndarray:
@@ -103,10 +104,10 @@ class Job:
             raise BadInput(f"{what}: an entry is NaN, infinite or beyond {MAX_COORDINATE:g}")
         return array
 
-    def prepare(self) -> None:
+    def prepare(self, prefix: Callable[[Setting], object] | None = stored_prefix) -> None:
         """Start on the prefix and the weights' norms, which then overlap with the search."""
         if self.setting:
-            tasks = stored_prefix, weight_norms
+            tasks = [prefix, weight_norms] if prefix else [weight_norms]
             self._preparation = [self.workers.submit(_discard, task, self.setting) for task in tasks]
 
     def await_preparation(self) -> None:
@@ -114,28 +115,11 @@ class Job:
             self.workers.gather("Enclosing the prefix", self._preparation)
             self._preparation = []
 
-    def local_models(self, centers: Sequence[Array]) -> list[LocalModel]:
-        self.await_preparation()
-        return self.workers.map("Local models", self.map.local_model, centers)
-
-    def sharpened(self, centers: list[Array], solve: Solver, closed: bool = True) -> list[Array]:
-        """Newton steps on a chain, with residuals taken beyond float64. Each gains about 20 bits."""
-        self.await_preparation()
-        for _ in range(3):
-            values = self.workers.map("Refining the centers", self.map.value, centers)
-            exact, images = (np.array([balls(array) for array in arrays]) for arrays in (centers, values))
-            states = midpoints(exact)
-            delta = solve(states, self.map.step(states), midpoints(residuals_of(exact, images, closed)))
-            centers = [point(row) for row in exact + balls(delta)]
-            if np.linalg.norm(delta, axis=1).max() < 2.0**-44:
-                break
-        return centers
-
-    def text(self, models: Sequence[claims.LocalModel]) -> str | None:
+    def text(self, models: Sequence[claims.LocalModel | CurveModel]) -> str | None:
         token_ids = [model.token.id for model in models if model.token]
         return self.setting.decode(token_ids) if self.setting and len(token_ids) == len(models) else None
 
-    def require_tokens(self, models: Sequence[claims.LocalModel], place: str) -> None:
+    def require_tokens(self, models: Sequence[claims.LocalModel | CurveModel], place: str) -> None:
         """A theorem about a language model's output needs a leading token at every step."""
         for index, model in enumerate(models):
             if self.setting and model.token is None:
@@ -159,6 +143,31 @@ class Job:
         finally:
             for future in self._preparation:
                 future.cancel()
+
+
+class MapJob(Job[Map]):
+    def __init__(self, problem: Problem | Map, executor: Executor | None, progress: bool) -> None:
+        subject = LanguageMap(resolve(problem)) if isinstance(problem, Problem) else problem
+        super().__init__(
+            subject, subject.setting if isinstance(subject, LanguageMap) else None, executor, progress
+        )
+
+    def local_models(self, centers: Sequence[Array]) -> list[LocalModel]:
+        self.await_preparation()
+        return self.workers.map("Local models", self.map.local_model, centers)
+
+    def sharpened(self, centers: list[Array], solve: Solver, closed: bool = True) -> list[Array]:
+        """Newton steps on a chain, with residuals taken beyond float64. Each gains about 20 bits."""
+        self.await_preparation()
+        for _ in range(3):
+            values = self.workers.map("Refining the centers", self.map.value, centers)
+            exact, images = (np.array([balls(array) for array in arrays]) for arrays in (centers, values))
+            states = midpoints(exact)
+            delta = solve(states, self.map.step(states), midpoints(residuals_of(exact, images, closed)))
+            centers = [point(row) for row in exact + balls(delta)]
+            if np.linalg.norm(delta, axis=1).max() < 2.0**-44:
+                break
+        return centers
 
 
 def exact_points(states: np.ndarray) -> list[Array]:

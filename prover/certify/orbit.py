@@ -8,7 +8,7 @@ import numpy as np
 
 from prover.arithmetic.balls import require
 from prover.certify.cycles import Cycle
-from prover.certify.job import Job, Points
+from prover.certify.job import MapJob, Points
 from prover.errors import BadInput, check_count
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
@@ -45,7 +45,7 @@ def certify_orbit(
     unstable; several orbits are also proved to differ. Local models are computed on `executor`, by
     default on local processes. Raises BadInput; a failed proof is a result with a `reason`.
     """
-    job = Job(problem, executor, progress)
+    job = MapJob(problem, executor, progress)
     if not isinstance(centers, list | tuple) or len(centers) > claims.MAX_ORBITS:
         raise BadInput(
             f"centers must be a list of at most {claims.MAX_ORBITS} arrays or files, one for each orbit"

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from prover.certify.forecasts import refuse_soft_options
-from prover.certify.job import Job, producer
+from prover.certify.job import MapJob, producer
 from prover.enclosure.transitions import Row, transition_rows
 from prover.errors import BadInput, check_count
 from prover.maps.markov import MarkovChain
@@ -95,7 +95,7 @@ class _Expansion:
 
 
 def _expander(
-    job: Job, setting: Setting, goals: list[int], advance: Callable[[], None]
+    job: MapJob, setting: Setting, goals: list[int], advance: Callable[[], None]
 ) -> Callable[[list[int]], list[Row]]:
     """Encloses the rows of a batch on the workers, at the precision that earlier batches needed."""
     bits = 0
@@ -165,7 +165,7 @@ def certify_reach(
         result = Result[ReachFacts](archive)
     else:
         refuse_soft_options(problem, "reach")
-        job = Job(problem, executor, progress)
+        job = MapJob(problem, executor, progress)
         setting = job.setting
         assert setting
         size = setting.network.vocabulary

@@ -12,7 +12,7 @@ import numpy as np
 
 from prover.arithmetic.balls import ball, balls
 from prover.certify.forecasts import refuse_soft_options
-from prover.certify.job import Job
+from prover.certify.job import MapJob
 from prover.enclosure.means import GRID, Greedy, greedy_means, phrase_mean
 from prover.errors import BadInput, check_count
 from prover.model.problem import Problem
@@ -178,7 +178,7 @@ def certify_tipping(
     check_count("the number of tokens to write", write, 0, MAX_WRITTEN)
     given = {"desirable": _listed(desirable, "desirable"), "undesirable": _listed(undesirable, "undesirable")}
     messages = _messages(conversation)
-    job = Job(problem.greedy(), executor, progress)
+    job = MapJob(problem.greedy(), executor, progress)
     setting = job.setting
     assert setting
     good, bad = (_tokenized(setting, phrases, side) for side, phrases in given.items())

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from prover.cli import audit, cache, dynamics, edits, forecasts, numerics, show, steer
+from prover.cli import audit, cache, dynamics, edits, forecasts, intervals, numerics, show, steer
 from prover.errors import BadInput
 from witnesses.display import printable
 
@@ -48,6 +48,9 @@ def certify() -> None:
 certify.add_command(dynamics.orbit)
 certify.add_command(dynamics.fate)
 certify.add_command(dynamics.chaos)
+certify.add_command(intervals.window)
+certify.add_command(intervals.flip)
+certify.add_command(intervals.fold)
 certify.add_command(forecasts.tipping)
 certify.add_command(forecasts.reach)
 main.add_command(audit.audit)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from prover.certify.job import Job, Points
+from prover.certify.job import MapJob, Points
 from prover.errors import BadInput
 from prover.maps.language import LanguageMap
 from prover.model.forward import fixed_start
@@ -60,7 +60,7 @@ def _token_state(setting: Setting, token: int) -> np.ndarray:
 
 
 def given_states(setting: Setting, given: Points, what: str) -> np.ndarray:
-    return Job(LanguageMap(setting), None, False).states(given, what)
+    return MapJob(LanguageMap(setting), None, False).states(given, what)
 
 
 def _corner(setting: Setting, given: Points | int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Newton's method for chains of states, with Jacobians applied by finite differences."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -23,13 +24,16 @@ def push(step: FloatStep, x: np.ndarray, image: np.ndarray, vectors: np.ndarray)
     return (step(x + h * vectors) - image) / h
 
 
-def cycle_solver(step: FloatStep) -> Solver:
-    """For a closed chain: GMRES on I − M, which needs a few steps as M has few large eigenvalues."""
+def cycle_solver(*steps: FloatStep) -> Solver:
+    """For a closed chain of one map, or of one for each phase.
+
+    It is GMRES on I − M, which needs a few steps as M has few large eigenvalues.
+    """
 
     def solve(states: np.ndarray, images: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         def around(first: np.ndarray, forcing: np.ndarray) -> np.ndarray:
             deltas = [first]
-            for x, image, force in zip(states, images, forcing, strict=True):
+            for step, x, image, force in zip(itertools.cycle(steps), states, images, forcing):
                 deltas.append(push(step, x, image, deltas[-1][None])[0] + force)
             return np.array(deltas)
 

@@ -1,5 +1,6 @@
 """The statements about orbits, fate and chaos."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 import msgspec
@@ -8,21 +9,22 @@ from prover.statements.facts import Facts, models_at
 from witnesses import claims
 from witnesses.archive import Archive
 from witnesses.display import above, below, box_radius_log2, quoted
+from witnesses.intervals import CurveModel
 from witnesses.numbers import Array
 
 
-def _token_ids(models: list[claims.LocalModel]) -> list[int | None]:
+def token_ids(models: Sequence[claims.LocalModel | CurveModel]) -> list[int | None]:
     return [model.token.id if model.token else None for model in models]
 
 
-def _least_margin(models: list[claims.LocalModel]) -> float | None:
+def least_margin(models: Sequence[claims.LocalModel | CurveModel]) -> float | None:
     margins = [model.token.margin.fraction for model in models if model.token]
     return below(min(margins)) if len(margins) == len(models) else None
 
 
-def writing(text: str | None, token_ids: list[int | None]) -> str:
+def writing(text: str | None, tokens: list[int | None]) -> str:
     """Tokens in words. One that is not proved shows as a question mark."""
-    ids = ", ".join("?" if token is None else str(token) for token in token_ids)
+    ids = ", ".join("?" if token is None else str(token) for token in tokens)
     return f"tokens [{ids}]" if text is None else f"{quoted(text)} (tokens [{ids}])"
 
 
@@ -34,7 +36,7 @@ class OrbitFacts(msgspec.Struct, frozen=True):
     multiplier_bound: float
     multiplier_floor: float | None
     min_margin: float | None
-    box_radius_log2: int
+    box_radius_log2: int | None
     basin_radius_log2: int | None
 
     @classmethod
@@ -48,12 +50,12 @@ class OrbitFacts(msgspec.Struct, frozen=True):
             floor = below(stability.multiplier_floor.fraction)
         return cls(
             period=len(models),
-            token_ids=_token_ids(models),
+            token_ids=token_ids(models),
             text=orbit.text,
             stability="attracting" if basin is not None else "undecided" if floor is None else "unstable",
             multiplier_bound=above(orbit.multiplier_bound.fraction),
             multiplier_floor=floor,
-            min_margin=_least_margin(models),
+            min_margin=least_margin(models),
             box_radius_log2=box_radius_log2(orbit.radius.fraction, dimension),
             basin_radius_log2=basin,
         )
@@ -123,9 +125,9 @@ class FateFacts(OrbitsFacts, frozen=True):
         return cls(
             [orbit],
             claim.fixed_start,
-            _token_ids(models),
+            token_ids(models),
             claim.text,
-            _least_margin(models),
+            least_margin(models),
             cycle,
             claim.cycle_text,
         )
@@ -151,7 +153,7 @@ class ChaosFacts(OrbitsFacts, frozen=True):
         assert isinstance(claim, claims.Chaos)
         models = models_at(archive, [claim.orbit.models[0], *claim.models])
         entropy = below(claim.entropy.fraction, 4)
-        return cls([OrbitFacts.of(archive, claim.orbit)], entropy, _token_ids(models), claim.text)
+        return cls([OrbitFacts.of(archive, claim.orbit)], entropy, token_ids(models), claim.text)
 
     def words(self) -> list[str]:
         saddle = self.orbits[0]

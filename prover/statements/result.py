@@ -11,11 +11,12 @@ import numpy as np
 from prover.errors import BadInput, NotProved
 from prover.statements.dynamics import ChaosFacts, FateFacts, OrbitsFacts
 from prover.statements.facts import Facts
+from prover.statements.intervals import FlipFacts, FoldFacts, WindowFacts
 from prover.statements.reach import ReachFacts
 from prover.statements.subject import hypotheses
 from prover.statements.tipping import TippingFacts
 from witnesses import archive as archives
-from witnesses import claims, forecasts
+from witnesses import claims, forecasts, intervals
 from witnesses.archive import Archive
 from witnesses.subjects import LanguageModel, Source
 
@@ -25,6 +26,9 @@ KINDS: dict[type, type[Facts]] = {
     claims.Orbits: OrbitsFacts,
     claims.Fate: FateFacts,
     claims.Chaos: ChaosFacts,
+    intervals.Window: WindowFacts,
+    intervals.Flip: FlipFacts,
+    intervals.Fold: FoldFacts,
     forecasts.Tipping: TippingFacts,
     forecasts.Reach: ReachFacts,
 }
@@ -72,7 +76,7 @@ class Result(Generic[F]):
 
     def hypotheses(self) -> str:
         """The map that the theorem is about, with its hashes."""
-        return "\n".join(hypotheses(self._held().subject))
+        return "\n".join(hypotheses(self._held().subject, self._held().claim))
 
     def centers(self) -> list[np.ndarray]:
         """For each orbit, its centers rounded to float64, one row for each phase."""

@@ -1,6 +1,9 @@
 """The hypotheses of a theorem in words: which map it is about."""
 
+from witnesses.archive import Claim
 from witnesses.display import printable, quoted
+from witnesses.forecasts import Tipping
+from witnesses.intervals import Interval
 from witnesses.numbers import Array, Dyadic
 from witnesses.subjects import Chat, Custom, LanguageModel, Source, Subject
 
@@ -30,7 +33,17 @@ def _prompt(subject: LanguageModel) -> list[str]:
     return [f"  text: {quoted(prompt.text)}"] if prompt else []
 
 
-def hypotheses(subject: Subject) -> list[str]:
+def parameter_name(subject: Subject, varied: int | None) -> str:
+    """What an interval's parameter is called on the command line."""
+    if varied is None:
+        return "parameter" if isinstance(subject, Custom) else "log10_temperature"
+    return f"alpha{varied + 1}" if varied else "alpha"
+
+
+def hypotheses(subject: Subject, claim: Claim) -> list[str]:
+    def value(number: Dyadic, varied: int | None) -> str:
+        return "varies" if isinstance(claim, Interval) and claim.varied == varied else f"= {exactly(number)}"
+
     if isinstance(subject, Custom):
         return [f"F is the map {quoted(subject.name)}, and any other that satisfies the archive's bounds."]
     lines = [
@@ -40,11 +53,14 @@ def hypotheses(subject: Subject) -> list[str]:
         *(_source("adapter", subject.adapter) if subject.adapter else []),
         *_prompt(subject),
         f"  prefix: {len(subject.token_ids)} tokens {subject.token_ids}",
-        f"  {'log10 T' if subject.temperature_scale == 'log10' else 'T'} = {exactly(subject.temperature)}",
     ]
-    for steering in subject.steering:
+    if not isinstance(claim, Tipping):  # whose forecast is greedy
         lines.append(
-            f"  steering after layer {steering.layer}: alpha = {exactly(steering.alpha)}, "
+            f"  {'log10 T' if subject.temperature_scale == 'log10' else 'T'} {value(subject.temperature, None)}"
+        )
+    for index, steering in enumerate(subject.steering):
+        lines.append(
+            f"  steering after layer {steering.layer}: alpha {value(steering.alpha, index)}, "
             f"the archive's vector {_named(steering.vector)}"
         )
     if subject.logit_bias:

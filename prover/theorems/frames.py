@@ -8,7 +8,7 @@ from flint import arb
 from prover.arithmetic.balls import as_array, as_matrix, balls, floor, require
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
-from prover.theorems.steps import Step, matrix_of
+from prover.theorems.steps import Linear, matrix_of
 from witnesses import claims
 
 SLACK = 1 + 2.0**-6  # room for a checker that rounds differently; it only ever weakens a bound
@@ -43,7 +43,7 @@ class Passage:
     gain: arb
 
     @staticmethod
-    def of(step: Step, frame: Frame, following: Frame, form: Form) -> "Passage":
+    def of(step: Linear, frame: Frame, following: Frame, form: Form) -> "Passage":
         image = step.jacobian.apply(frame.exits)
         room = image.size * 2.0**-15
         return Passage(

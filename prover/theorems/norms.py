@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,13 +13,13 @@ from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
 from prover.errors import NotProved
 from prover.theorems.frames import SLACK, Frame
-from prover.theorems.steps import Step
+from prover.theorems.steps import Linear
 from witnesses import claims
 from witnesses.base import MAX_STEPS
 from witnesses.numbers import Dyadic
 
 
-def pull_back(step: Step, following: Form, rate: float, frame: Frame | None = None) -> Form:
+def pull_back(step: Linear, following: Form, rate: float, frame: Frame | None = None) -> Form:
     """Q = Πᵀ (I + AᵀQ′A / θ²) Π."""
     rest = following.pulled(step.jacobian.times) * (1 / (arb(rate) * rate))
     if frame is None:
@@ -31,7 +31,7 @@ def pull_back(step: Step, following: Form, rate: float, frame: Frame | None = No
 
 
 def backward(
-    steps: Sequence[Step], rates: Sequence[float], form: Form, frames: Sequence[Frame] = ()
+    steps: Sequence[Linear], rates: Sequence[float], form: Form, frames: Sequence[Frame] = ()
 ) -> Iterator[Form]:
     """The forms of Lemma 4 at positions n − 1 down to 0, from the one at n. Each is dense."""
     for t in reversed(range(len(steps))):
@@ -39,7 +39,7 @@ def backward(
 
 
 def sweep(
-    steps: Sequence[Step], rates: Sequence[float], last: Form, frames: Sequence[Frame] = ()
+    steps: Sequence[Linear], rates: Sequence[float], last: Form, frames: Sequence[Frame] = ()
 ) -> tuple[Form, list[arb]]:
     """The form of Lemma 4 at position 0, and the gains at positions 0 to n, ending with `last`."""
     first, gains = last, [last.gain]
@@ -54,16 +54,22 @@ def lipschitz(rate: float, gain: arb, error: arb) -> arb:
 
 
 @dataclass(frozen=True)
-class CycleNorms:
-    """Bounds on the periodic forms of Lemma 5, at positions 0 to p. Only two dense forms are held."""
+class Closure:
+    """The last sweep of Lemma 5: its start, its result, and the gains at positions 0 to p."""
 
-    steps: Sequence[Step]
-    rates: Sequence[float]
-    frames: Sequence[Frame]
-    start: Form  # of the last sweep
+    start: Form
     first: Form
     gains: list[arb]
     record: claims.Norms
+
+
+@dataclass(frozen=True)
+class CycleNorms(Closure):
+    """Bounds on the periodic forms of Lemma 5, at positions 0 to p. Only two dense forms are held."""
+
+    steps: Sequence[Linear]
+    rates: Sequence[float]
+    frames: Sequence[Frame]
 
     def gain(self, t: int) -> arb:
         return self.gains[t] * SLACK
@@ -74,18 +80,18 @@ class CycleNorms:
         return zip(reversed(range(len(self.steps))), forms, strict=False)
 
 
-def cycle_norms(
-    steps: Sequence[Step], rates: Sequence[float], decay: float, frames: Sequence[Frame] = ()
-) -> CycleNorms:
-    """Lemma 5. `decay` estimates the spectral radius over ∏ θ, and only decides when to stop."""
+def closure(
+    turn: Callable[[Form], tuple[Form, list[arb]]], dimension: int, rates: Sequence[float], decay: float
+) -> Closure:
+    """Lemma 5, for a sweep round the cycle. `decay` estimates its contraction, and decides when to stop."""
     pace = -math.log(min(max(decay, 0.1), 1 - 1e-9))
-    most = min(MAX_STEPS // len(steps), 4 + math.ceil(20 / pace))
+    most = min(MAX_STEPS // len(rates), 4 + math.ceil(20 / pace))
     require(most * pace > 4, "the leading multiplier is too close to the rate for the sweep's limit")
     top = 2.0**9
     while top < 2.0**30:
-        form, settled = Form.round(steps[0].dimension, arb(top)), 0
+        form, settled = Form.round(dimension, arb(top)), 0
         for sweeps in range(1, most + 1):
-            start, (form, gains) = form, sweep(steps, rates, form, frames)
+            start, (form, gains) = form, turn(form)
             change = abs(ceiling(form.gain / start.gain) - 1)
             require(form.gain < 2.0**100, "the adapted norm diverges")
             settled = settled + 1 if change < min(pace, 1) / 16 else 0
@@ -93,7 +99,15 @@ def cycle_norms(
                 break
         if form.gain * SLACK <= top:
             record = claims.Norms([Dyadic.of(rate) for rate in rates], Dyadic.of(top), sweeps)
-            return CycleNorms(steps, rates, frames, start, form, [*gains[:-1], form.gain], record)
+            return Closure(start, form, [*gains[:-1], form.gain], record)
         require(settled > 0, "the adapted norm does not settle")
         top = ceiling(4 * form.gain)
     raise NotProved("the adapted norm exceeds 2^30")
+
+
+def cycle_norms(
+    steps: Sequence[Linear], rates: Sequence[float], decay: float, frames: Sequence[Frame] = ()
+) -> CycleNorms:
+    """Lemma 5. `decay` estimates the spectral radius over ∏ θ."""
+    last = closure(lambda form: sweep(steps, rates, form, frames), steps[0].dimension, rates, decay)
+    return CycleNorms(last.start, last.first, last.gains, last.record, steps, rates, frames)

@@ -41,16 +41,17 @@ def basin(orbit: Located, norms: CycleNorms) -> Attracting:
     raise NotProved("no ball about the orbit is proved to contract: q·s + κ·gap ≤ s fails for every s")
 
 
-def cycle_passages(orbit: Located, frames: Sequence[Frame], norms: CycleNorms) -> list[Passage]:
+def cycle_passages(norms: CycleNorms) -> list[Passage]:
+    frames = norms.frames
     return [
-        Passage.of(orbit.steps[t], frames[t], frames[(t + 1) % len(frames)], form)
+        Passage.of(norms.steps[t], frames[t], frames[(t + 1) % len(frames)], form)
         for t, form in norms.arrivals()
     ][::-1]
 
 
 def instability(orbit: Located, frames: Sequence[Frame], norms: CycleNorms) -> Unstable:
     """Lemma 15: a cone that the monodromy keeps and stretches."""
-    passages = cycle_passages(orbit, frames, norms)
+    passages = cycle_passages(norms)
     apertures = [2.0**-40]
     for _ in range(256):
         stretch = arb(1)

@@ -17,8 +17,8 @@ def matrix_of(array: Array) -> Matrix:
 class SavedJacobian:
     """A = carry · I + (1 − carry) · S + left · rightᵀ, applied without forming it."""
 
-    def __init__(self, left: Array, right: Array, carry: arb, shift: int) -> None:
-        self.left, self.right, self.carry, self.shift = matrix_of(left), matrix_of(right), carry, shift
+    def __init__(self, left: Matrix, right: Matrix, carry: arb | int = 0, shift: int = 0) -> None:
+        self.left, self.right, self.carry, self.shift = left, right, arb(carry), shift
 
     def times(self, x: Matrix) -> Matrix:
         """X · A."""
@@ -38,23 +38,30 @@ class SavedJacobian:
         return product
 
 
-class Step:
-    """Lemma 6."""
+class Linear:
+    """What a local model says of the derivative: A, ρ, L and R."""
 
-    def __init__(self, record: LocalModel) -> None:
-        self.record = record
-        self.center, self.value = balls(record.center), balls(record.value)
-        self.radius, self.growth = ball(record.radius), ball(record.growth)
-        self.jacobian = SavedJacobian(record.left, record.right, ball(record.carry), record.shift)
+    def __init__(self, jacobian: SavedJacobian, least_error: arb, growth: arb, radius: arb) -> None:
+        self.jacobian, self.least_error, self.growth, self.radius = jacobian, least_error, growth, radius
 
     @property
     def dimension(self) -> int:
-        return len(self.center)
+        return len(self.jacobian.left.mid)
 
     def error(self, r: arb) -> arb:
         """δ(r), for r ≤ R."""
         require(r <= self.radius, f"radius {shown(r)} exceeds a validity radius of {shown(self.radius)}")
-        return ball(self.record.jacobian_error) + self.growth * r
+        return self.least_error + self.growth * r
+
+
+class Step(Linear):
+    """Lemma 6."""
+
+    def __init__(self, record: LocalModel) -> None:
+        left, right = matrix_of(record.left), matrix_of(record.right)
+        jacobian = SavedJacobian(left, right, ball(record.carry), record.shift)
+        super().__init__(jacobian, ball(record.jacobian_error), ball(record.growth), ball(record.radius))
+        self.record, self.center, self.value = record, balls(record.center), balls(record.value)
 
     def remainder(self, r: arb) -> arb:
         """n(r), for r ≤ R."""

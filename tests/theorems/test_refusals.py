@@ -11,7 +11,7 @@ from prover.arithmetic.balls import precise
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
 from prover.certify.cycles import frames_of
-from prover.certify.saving import Saver, quantized
+from prover.certify.saving import Saver
 from prover.search.spectra import Directions
 from prover.theorems import horseshoe, orbits, stability
 from prover.theorems.fate import arrival
@@ -135,7 +135,7 @@ def test_a_sweep_bounds_every_signed_product():
 @precise
 def test_a_saved_jacobian_is_applied_with_its_shift_and_carry():
     left, right, x = np.random.default_rng(0).integers(-9, 9, (3, 6, 2)).astype(float)
-    jacobian = SavedJacobian(quantized(left, 1), quantized(right, 1), arb(0.25), 2)
+    jacobian = SavedJacobian(Matrix(1.0 * left), Matrix(1.0 * right), arb(0.25), 2)
     dense = 0.25 * np.eye(6) + 0.75 * np.eye(6, k=2) + left @ right.T
     assert np.array_equal(jacobian.apply(Matrix(x)).mid, dense @ x)
     assert np.array_equal(jacobian.times(Matrix(x.T)).mid, x.T @ dense)

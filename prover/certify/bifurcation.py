@@ -1,0 +1,165 @@
+"""`certify flip` and `certify fold`."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
+import numpy as np
+
+from prover.arithmetic.balls import require
+from prover.certify.branches import Effort, FamilyJob, Request
+from prover.certify.job import Points
+from prover.certify.saving import quantized
+from prover.maps.protocol import Family
+from prover.model.problem import Problem
+from prover.search import marching
+from prover.search.collocation import Curve, over, through
+from prover.search.continuation import CRITICAL, Event, Point
+from prover.search.shooting import scale
+from prover.search.spectra import Splitting
+from prover.statements.intervals import FlipFacts, FoldFacts
+from prover.statements.result import Result
+from prover.theorems import bifurcations
+from prover.theorems.branches import Cell, Phase
+from prover.theorems.frames import Frame
+from prover.theorems.norms import cycle_norms
+from witnesses import claims
+from witnesses.intervals import End, Flip, Fold
+from witnesses.numbers import Array, Dyadic
+
+EFFORT = Effort(value_bits=128, jacobian_bits=44)
+FLIP_REACH = 2.0**-22  # half the width of a flip's interval, relative to max(1, the parameter) / 4
+FOLD_REACH = 2.0**-6  # how far the multiplier is from 1 at the ends of a fold's branch
+SIDES = -1, 1
+
+
+def _found(job: FamilyJob, event: Event) -> Point:
+    cycle = job.cycle(job.map.value, EFFORT, True)
+    search = marching.nearest(job.member, cycle, job.map.value, event)
+    point = next(filter(None, job.workers.track("Following the branch", search)))
+    others = np.delete(point.multipliers, np.abs(point.multipliers - CRITICAL[event]).argmin())
+    require(
+        bool((np.abs(others) < 1).all()),
+        f"at the {event} near {point.value:.9g} another multiplier is outside the unit circle, "
+        "so the orbit attracts on neither side",
+    )
+    return point
+
+
+def _end(phases: Sequence[Phase], side: int, offset: float, exits: Sequence[Array] = ()) -> End:
+    steps = [phase.frozen(Cell(side, side)) for phase in phases]
+    split = Splitting.of([step.jacobian.left.mid @ step.jacobian.right.mid.T for step in steps])
+    directions = split.directions
+    require(directions.exits[0].shape[1] == 1, "more than one multiplier is outside the unit circle")
+    exits = exits or [quantized(vector, 2.0**-40) for vector in directions.exits]
+    frames = [
+        Frame(claims.Frame(vector, quantized(reader, 2.0**-40)))
+        for vector, reader in zip(exits, directions.readers, strict=True)
+    ]
+    norms = cycle_norms(steps, split.rates, split.fastest_rest / split.rest_rate, frames)
+    return bifurcations.leading(phases, side, norms, offset)
+
+
+def _flip(job: FamilyJob, point: Point) -> Flip:
+    reach = FLIP_REACH * max(1.0, abs(point.value) / 4)
+    low, high = point.value - reach, point.value + reach
+    curve = over(job.map.step, low, high, lambda _: point.states)
+    first, last = (
+        marching.leading_directions(job.member(value), cycle) for cycle, value in map(curve.at, SIDES)
+    )
+    last *= np.sign((first * last).sum(axis=1, keepdims=True))
+    first, last = (np.rint(np.ldexp(vectors, 40)).astype(np.int64) for vectors in (first, last))
+    directions = [Array.of(np.stack([b + a, b - a]), -41) for a, b in zip(first, last, strict=True)]
+    exits = [[Array.of(vector[:, None], -40) for vector in vectors] for vectors in (first, last)]
+
+    def theorem(phases: list[Phase], _: Array) -> Flip:
+        branch = bifurcations.flip_branch(phases)
+        ends = _end(phases, -1, branch.offset, exits[0]), _end(phases, 1, branch.offset, exits[1])
+        bifurcations.crossing(ends, -1)
+        return Flip(*_fields(job, low, high, phases, branch), ends)
+
+    return job.proved(Request(curve, (low, high), directions), EFFORT, theorem)
+
+
+def _fields(
+    job: FamilyJob, low: float, high: float, phases: list[Phase], branch: bifurcations.Branch
+) -> tuple:
+    """Those of a bifurcation's record, up to its ends."""
+    records = [phase.record for phase in phases]
+    radii = Dyadic.of(branch.radius), Dyadic.of(branch.offset)
+    return (
+        job.varied,
+        Dyadic.of(low),
+        Dyadic.of(high),
+        job.text(records),
+        records,
+        *radii,
+        list(map(Dyadic.of, branch.ends)),
+    )
+
+
+def _fold_curve(job: FamilyJob, point: Point) -> Curve:
+    """The branch through the fold, as far as the multiplier moves by FOLD_REACH."""
+    direction = marching.leading_directions(job.member(point.value), point.states)[0]
+    reach = 2.0**-14 * scale(point.states)
+    for _ in range(4):
+        curve = through(job.map.step, point.states, point.value, direction, reach)
+        ends = (
+            marching.spectrum(job.member(value), cycle, 1e-7)[0][0] for cycle, value in map(curve.at, SIDES)
+        )
+        change = abs(np.subtract(*ends)) / 2
+        if FOLD_REACH / 2 < change < FOLD_REACH * 1.5:
+            break
+        reach *= min(FOLD_REACH / (change + 2.0**-100), 32)
+    return curve
+
+
+def _fold(job: FamilyJob, point: Point) -> Fold:
+    with job.workers.bar("Fitting the branch", None):
+        curve = _fold_curve(job, point)
+    middle, *others = curve.terms[:, 0, -1].tolist()
+    reach = 1.25 * sum(map(abs, others)) + 2.0**-26
+    reader = quantized(curve.normal[:-1], 2.0**-20)
+
+    def theorem(phases: list[Phase], parameter: Array) -> Fold:
+        branch = bifurcations.fold_branch(phases, reader)
+        low, high, outer = bifurcations.turn(parameter, branch.offset)
+        ends = _end(phases, -1, branch.offset), _end(phases, 1, branch.offset)
+        bifurcations.crossing(ends, 1)
+        return Fold(*_fields(job, low, high, phases, branch), ends, parameter, reader, Dyadic.of(outer))
+
+    return job.proved(Request(curve, (middle - reach, middle + reach), free=True), EFFORT, theorem)
+
+
+def certify_flip(
+    problem: Problem | Family,
+    vary: str | None = None,
+    *,
+    period: int | None = None,
+    centers: Points | None = None,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> Result[FlipFacts]:
+    """Enclose the value of `vary`, next to the problem's, at which a multiplier of the orbit passes −1.
+
+    The orbit exists over the whole interval, attracts at one end and is unstable at the other. The
+    arguments are those of `certify_window`.
+    """
+    job = FamilyJob(problem, vary, (), period, centers, executor, progress)
+    return job.run(lambda: job.archive([], _flip(job, _found(job, "flip"))))
+
+
+def certify_fold(
+    problem: Problem | Family,
+    vary: str | None = None,
+    *,
+    period: int | None = None,
+    centers: Points | None = None,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> Result[FoldFacts]:
+    """Enclose the value of `vary`, next to the problem's, at which the orbit meets an unstable one.
+
+    The arguments are those of `certify_window`.
+    """
+    job = FamilyJob(problem, vary, (), period, centers, executor, progress)
+    return job.run(lambda: job.archive([], _fold(job, _found(job, "fold"))))

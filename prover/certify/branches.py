@@ -1,0 +1,209 @@
+"""What the provers of windows, flips and folds share: from a float branch to its saved curve models."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import TypeVar
+
+import numpy as np
+from flint import ctx
+
+from prover.arithmetic import chebyshev
+from prover.arithmetic.balls import balls, midpoints, point, require
+from prover.certify.cycles import coarsest
+from prover.certify.job import Job, Points
+from prover.certify.orbit import check_period
+from prover.certify.saving_curves import CurveSaver
+from prover.curves import Path
+from prover.enclosure.curves.prefix import accuracy_for
+from prover.enclosure.prefix import stored_prefix
+from prover.errors import BadInput, Imprecise
+from prover.maps.language_family import LanguageFamily
+from prover.maps.protocol import Family
+from prover.model.problem import Problem
+from prover.search.collocation import Curve
+from prover.search.orbits import find_cycle, refine_cycle, trajectory
+from prover.search.shooting import FloatStep
+from prover.theorems.branches import Phase
+from witnesses.numbers import Array
+
+T = TypeVar("T")
+
+CENTER_SHORTFALL = 16  # a center needs this many bits less than a stage's values
+NEWTON_GAIN = 20  # bits, in each step
+MOST_DEGREE, MOST_STEERED_DEGREE = 96, 24  # of a center
+
+
+@dataclass(frozen=True)
+class Effort:
+    value_bits: int
+    jacobian_bits: int
+
+    def raised(self, jacobian: bool) -> "Effort":
+        return Effort(self.value_bits + (8 if jacobian else 24), self.jacobian_bits + 8 * jacobian)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A float branch, with the span of its parameter and each phase's direction if it has one.
+
+    If `free`, the parameter is the curve's own; otherwise it runs linearly over the span.
+    """
+
+    curve: Curve
+    span: tuple[float, float]
+    directions: Sequence[Array] = ()
+    free: bool = False
+
+
+def _line(low: float, high: float) -> Array:
+    terms = [(Fraction(high) + Fraction(low)) / 2, (Fraction(high) - Fraction(low)) / 2]
+    unit = max(term.denominator for term in terms)
+    return Array.of(np.array([int(term * unit) for term in terms], object), 1 - unit.bit_length())
+
+
+class FamilyJob(Job[Family]):
+    def __init__(
+        self,
+        problem: Problem | Family,
+        vary: str | None,
+        values: Sequence[float],
+        period: int | None,
+        centers: Points | None,
+        executor: Executor | None,
+        progress: bool,
+    ) -> None:
+        if not np.isfinite(values).all():
+            raise BadInput("the ends of the interval must be finite")
+        family = LanguageFamily.of(problem, vary, *values) if isinstance(problem, Problem) else problem
+        self.language = family if isinstance(family, LanguageFamily) else None
+        if not self.language and (vary is not None or not hasattr(family, "curve_model")):
+            raise BadInput("give a problem and the name of a parameter, or a family of maps and no name")
+        super().__init__(family, self.language and self.language.setting, executor, progress)
+        self.varied = self.language.varied if self.language else None
+        self.period, self._given = period, [] if centers is None else [self.states(centers, "centers")]
+        check_period(period, self._given)
+
+    @property
+    def most_degree(self) -> int:
+        """A prefix that moves needs several times the degree of the centers."""
+        return MOST_DEGREE if self.varied is None else MOST_STEERED_DEGREE
+
+    def member(self, value: float) -> FloatStep:
+        return lambda x: self.map.step(x, np.full(len(x), value))
+
+    def writing(self, cycle: np.ndarray, value: float) -> list[int]:
+        return self.language.reply(cycle, np.full(len(cycle), value)).tokens.tolist() if self.language else []
+
+    def cycle(self, value: float, effort: Effort, probed: bool) -> np.ndarray:
+        """The orbit that `certify orbit` would take at this value. Meanwhile the workers begin."""
+        accuracy = accuracy_for(effort.value_bits, probed)
+        self.prepare(functools.partial(stored_prefix, accuracy=accuracy) if self.varied is None else None)
+        step = self.member(value)
+        if self._given:
+            return refine_cycle(step, self._given[0])
+        return find_cycle(
+            step, self.workers.track("Searching", trajectory(step, self.map.start)), self.period
+        )
+
+    def degree(self, curve: Curve, effort: Effort) -> int:
+        return curve.degree_for(effort.value_bits - CENTER_SHORTFALL)
+
+    def _paths(self, request: Request, effort: Effort) -> list[Path]:
+        """Newton steps on the centers' terms, with residuals taken beyond float64."""
+        degree = self.degree(request.curve, effort)
+        require(degree <= self.most_degree * 1.5, f"the centers need polynomials of degree {degree}")
+        with self.workers.bar("Fitting the branch", None):
+            curve = request.curve.solved(degree)
+        terms = balls(curve.terms)
+
+        def paths() -> list[Path]:
+            parameter = point(terms[:, 0, -1], effort.value_bits) if request.free else _line(*request.span)
+            return [
+                Path(
+                    parameter=parameter,
+                    span=request.span,
+                    center=point(terms[:, t, :-1], effort.value_bits),
+                    direction=request.directions[t] if request.directions else None,
+                    free=request.free,
+                    value_bits=effort.value_bits,
+                    jacobian_bits=effort.jacobian_bits,
+                )
+                for t in range(terms.shape[1])
+            ]
+
+        self.await_preparation()
+        if self.language and self.varied is not None:
+            self.workers.map("Enclosing the moving prefix", self.language.prepare, paths()[:1])
+        for _ in range(8):
+            images = self.workers.map("Refining the centers", self.map.image, paths())
+            misses = np.stack(list(map(balls, images)), axis=1) - np.roll(terms[..., :-1], -1, axis=1)
+            residuals = np.pad(midpoints(misses), ((0, 0), (0, 0), (0, 1)))
+            if request.free:
+                places = terms[:, 0] @ balls(curve.normal)
+                residuals[:, 0, -1] = midpoints(chebyshev.difference(balls(np.array(curve.line)), places))
+            correction = curve.correction(residuals)
+            LOG("newton", np.log2(np.linalg.norm(correction, axis=2).max()))
+            terms = terms + balls(correction)
+            if np.linalg.norm(correction, axis=2).max() < 2.0 ** (
+                NEWTON_GAIN + CENTER_SHORTFALL - effort.value_bits
+            ):
+                break
+        return paths()
+
+    def proved(self, request: Request, effort: Effort, theorem: Callable[[list[Phase], Array], T]) -> T:
+        """The theorem on the saved phases and the parameter's curve, with more effort if it asks for that."""
+        for _ in range(2):
+            try:
+                return self._attempt(request, effort, theorem)
+            except Imprecise as failure:
+                effort = effort.raised(failure.jacobian)
+                LOG("retry", failure)
+        return self._attempt(request, effort, theorem)
+
+    def _attempt(self, request: Request, effort: Effort, theorem: Callable[[list[Phase], Array], T]) -> T:
+        with ctx.workprec(effort.value_bits + 64):
+            paths = self._paths(request, effort)
+            models = self.workers.map("Curve models", self.map.curve_model, paths)
+            following = [path.center for path in (*paths[1:], paths[0])]
+            savers = [CurveSaver(*parts) for parts in zip(paths, models, following, strict=True)]
+            for s in savers:
+                LOG(
+                    "model",
+                    s.path.center.shape,
+                    s.model.jacobian.shape,
+                    [
+                        round(float(np.log2(float(x) + 1e-300)), 1)
+                        for x in (
+                            s.miss,
+                            s.model.value_error,
+                            s.model.radius,
+                            s.model.jacobian_error,
+                            s.model.growth,
+                            s.model.probe_error,
+                        )
+                    ],
+                    s.model.margin,
+                    min(s.model.ellipses, default=0),
+                )
+
+            def go(tolerance):
+                try:
+                    return theorem([s.phase(tolerance) for s in savers], paths[0].parameter)
+                except Exception as e:
+                    LOG("tol", np.log2(tolerance), e)
+                    raise
+
+            with self.workers.bar("Proving", None):
+                return coarsest(self, go)
+
+
+def LOG(*a):
+    import os
+    import sys
+    import time
+
+    if os.environ.get("WLOG"):
+        print(time.strftime("%X"), *a, file=sys.stderr, flush=True)

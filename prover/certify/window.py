@@ -1,0 +1,169 @@
+"""`certify window`."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from fractions import Fraction
+
+from prover.arithmetic.balls import ball, require
+from prover.certify.branches import Effort, FamilyJob, Request
+from prover.certify.job import Points
+from prover.errors import BadInput, NotProved
+from prover.maps.protocol import Family
+from prover.model.problem import Problem
+from prover.search.collocation import Curve, over
+from prover.search.marching import Walker, guesser
+from prover.statements.intervals import WindowFacts
+from prover.statements.result import Result
+from prover.theorems import window
+from prover.theorems.branches import Phase, same_branch
+from witnesses.archive import Archive
+from witnesses.display import above, below
+from witnesses.intervals import MAX_PIECES, Piece, Window
+from witnesses.numbers import Array, Dyadic
+
+EFFORT = Effort(value_bits=100, jacobian_bits=36)
+DIGITS = 15  # of the interval's ends, which are rounded outward
+FIRST_REACH = 0.125  # of a window that is not given, on each side and relative to max(1, the parameter)
+SINGLE_SHARE = 0.5  # of the most degree, for such a window
+MOST_FAILURES = 6  # pieces that may fail in the proof itself; each costs as much as one that is proved
+FINEST = 2.0**-12  # piece, relative to the interval
+
+
+@dataclass(frozen=True)
+class _Proved:
+    piece: Piece
+    multiplier_bound: float
+
+
+class _Window:
+    """The pieces that are proved so far, which always join up and hold the anchor."""
+
+    def __init__(self, job: FamilyJob, anchor: float) -> None:
+        self.job, self.anchor = job, anchor
+        self.walker = Walker(job.member, job.writing, anchor, {anchor: job.cycle(anchor, EFFORT, False)})
+        if obstacle := self.walker.obstacle(anchor):
+            raise NotProved(f"at {anchor:g} {obstacle}; a window needs an attracting orbit")
+        self.proved: list[_Proved] = []
+        self.obstacles: list[str] = []
+        self.failures = 0
+
+    def reach(self, low: float, high: float) -> tuple[float, float]:
+        """The part of the interval that floats can follow."""
+        with self.job.workers.bar("Following the branch", None):
+            (low, below_it), (high, above_it) = self.walker.reach(low), self.walker.reach(high)
+        self.obstacles = [obstacle for obstacle in (below_it, above_it) if obstacle]
+        require(low < high, "; ".join(self.obstacles))
+        return low, high
+
+    def fitted(self, low: float, high: float, most: float) -> Curve:
+        with self.job.workers.bar("Fitting the branch", None):
+            curve = over(self.job.map.step, low, high, guesser(self.walker.cycles))
+        require(self.job.degree(curve, EFFORT) <= most, "the orbit moves too fast for one polynomial")
+        return curve
+
+    def widest(self) -> tuple[float, float]:
+        """Within a factor of 2, the widest interval about the anchor that one cheap piece covers."""
+        reach = FIRST_REACH * max(1.0, abs(self.anchor))
+        low, high = self.reach(self.anchor - reach, self.anchor + reach)
+        self.obstacles = []
+        while True:
+            digits = 3 - math.floor(math.log10(high - low))
+            inner = round(low + 10.0**-digits, digits), round(high - 10.0**-digits, digits)
+            ends = _outward(min(inner[0], self.anchor), max(inner[1], self.anchor))
+            try:
+                self.fitted(*ends, self.job.most_degree * SINGLE_SHARE)
+                return ends
+            except NotProved:
+                if high - low < reach * FINEST:
+                    raise
+            half = max(self.anchor - low, high - self.anchor) / 2
+            low, high = max(low, self.anchor - half), min(high, self.anchor + half)
+
+    def _add(self, curve: Curve, low: float, high: float) -> None:
+        def theorem(phases: list[Phase], _: Array) -> _Proved:
+            self.job.require_tokens([phase.record for phase in phases], "phase")
+            return _Proved(*window.piece(phases, low, high))
+
+        new = self.job.proved(Request(curve, (low, high)), EFFORT, theorem)
+        joined = sorted([*self.proved, new], key=lambda proved: proved.piece.low.fraction)
+        pieces = [proved.piece for proved in joined]
+        tokens = {tuple(phase.token and phase.token.id for phase in piece.phases) for piece in pieces}
+        require(len(tokens) == 1, "the tokens change")
+        same_branch([(piece.phases[0].center, ball(piece.radius), ball(piece.offset)) for piece in pieces])
+        self.proved = joined
+
+    def fill(self, low: float, high: float, finest: float) -> bool:
+        """Prove as much as joins up, splitting where one piece will not do. True if that is all of it."""
+        try:
+            require(len(self.proved) < MAX_PIECES, f"more than {MAX_PIECES} pieces are needed")
+            curve = self.fitted(low, high, self.job.most_degree)
+            self.failures += 1
+            self._add(curve, low, high)
+            self.failures -= 1
+            return True
+        except NotProved as failure:
+            if high - low <= finest or self.failures >= MOST_FAILURES:
+                self.obstacles.append(f"between {low:.9g} and {high:.9g}, {failure}")
+                return False
+        middle = (low + high) / 2
+        near, far = [(low, middle), (middle, high)][:: 1 if self.anchor < middle else -1]
+        whole = self.fill(*near, finest)
+        touching = any(Fraction(middle) in (p.piece.low.fraction, p.piece.high.fraction) for p in self.proved)
+        return touching and self.fill(*far, finest) and whole
+
+    def archive(self) -> Archive:
+        require(bool(self.proved), "; ".join(self.obstacles))
+        pieces = [proved.piece for proved in self.proved]
+        bound = Dyadic.of(max(proved.multiplier_bound for proved in self.proved))
+        text = self.job.text(pieces[0].phases)
+        return self.job.archive(
+            [], Window(self.job.varied, pieces[0].low, pieces[-1].high, text, pieces, bound)
+        )
+
+
+def _outward(low: float, high: float) -> tuple[float, float]:
+    """Ends that hold these floats, and the decimals that they print as."""
+    ends = [(Fraction(x), Fraction(repr(x))) for x in (low, high)]
+    return min(low, below(ends[0][1], DIGITS)), max(high, above(ends[1][1], DIGITS))
+
+
+def certify_window(
+    problem: Problem | Family,
+    vary: str | None = None,
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    period: int | None = None,
+    centers: Points | None = None,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> Result[WindowFacts]:
+    """Prove an attracting orbit, its period and its tokens at every value of `vary` from `low` to `high`.
+
+    `vary` is "log10_temperature", "alpha", "alpha2", …, and is left out for a family of maps. The
+    orbit is the one that `certify_orbit` would take at the problem's value, or at the middle of an
+    interval that does not hold that value. Without `low` and `high`, the interval is about the widest
+    that one piece covers. If only a part is proved, the result has both its archive and a `reason`.
+    """
+    if (low is None) != (high is None):
+        raise BadInput("give both ends of the interval, or neither")
+    asked = [] if low is None or high is None else sorted(map(float, (low, high)))
+    if asked and asked[0] == asked[1]:
+        raise BadInput("the ends of the interval are equal; `certify orbit` proves an orbit at one value")
+    job = FamilyJob(problem, vary, asked, period, centers, executor, progress)
+    anchor = job.map.value if not asked or asked[0] <= job.map.value <= asked[1] else sum(asked) / 2
+    obstacles: list[str] = []
+
+    def prove() -> Archive:
+        found = _Window(job, anchor)
+        low, high = found.reach(*_outward(*asked)) if asked else found.widest()
+        found.fill(low, high, (high - low) * FINEST)
+        obstacles.extend(found.obstacles if asked else ())
+        return found.archive()
+
+    result: Result[WindowFacts] = job.run(prove)
+    if result.archive and obstacles:
+        part = list(result.facts.parameter_interval)
+        return Result(result.archive, f"only the part {part} is proved: {'; '.join(obstacles)}")
+    return result
