@@ -53,7 +53,6 @@ def time_parts(table: Table) -> float:
     table.row("weights' preparation", timed(prepare))
     seconds = timed(lambda: prefix.stored_prefix(setting))
     table.row("prefix", seconds, f"{seconds / len(setting.subject.token_ids):.3f} s a token")
-    prefix.past(setting)
     seconds = timed(lambda: chain.local_model(setting, center), 2)
     table.row("local model", seconds)
     return seconds

@@ -21,7 +21,7 @@ COMMANDS = {
     "show orbit.zip --export-centers centers.npy": "prover.show('orbit.zip').words()",
     "audit orbit.zip": "audits.audit('orbit.zip')",
     "audit --witnesses-only orbit.zip": "audits.audit('orbit.zip', witnesses_only=True)",
-    "basin orbit.zip --point centers.npy": "audits.basin('orbit.zip', 'centers.npy')",
+    "basin orbit.zip --point centers.npy": "import numpy; audits.basin('orbit.zip', numpy.load('centers.npy'))",
     "certify fate p.toml -o fate.zip": "prover.certify_fate(load()).facts",
     "certify tipping p.toml --desirable good.txt --undesirable bad.txt -o tipping.zip": (
         "prover.certify_tipping(load(), 'good.txt', 'bad.txt').facts"

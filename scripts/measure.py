@@ -13,7 +13,6 @@ import click
 import numpy as np
 import psutil
 import tomli_w
-from safetensors.numpy import load_file, save_file
 from threadpoolctl import threadpool_limits
 
 from prover import Problem
@@ -108,13 +107,6 @@ def problem_file(model: Path, temperature: float, prompt: dict[str, Any]) -> Pat
 
 
 def planted(folder: Path, period: int, **shape: Any) -> Path:
-    """A problem on a random checkpoint, whose head is changed to write tokens 0 to period − 1 in turn."""
-    tiny.checkpoint(folder, tokenizer=True, **shape | {"tied": False, "scale": 0.5})
-    tensors = load_file(folder / "model.safetensors")
-    embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
-    vocabulary, width = embedding.shape
-    embedding *= embedding.dtype.type(width**0.5)  # or the blocks would drown it
-    lead = np.log(vocabulary) + 6
-    head[:period] = np.roll(embedding[:period].astype(float), 1, axis=0) * lead / width
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    """A problem on a random checkpoint that writes tokens 0 to period − 1 in turn."""
+    tiny.cycling(folder, period, **shape)
     return problem_file(folder, 1.0, {"token_ids": [*range(7, -1, -1)]})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from prover.model.checkpoint import read_network
 
@@ -90,6 +90,19 @@ def checkpoint(
     _save(folder, tensors, sharded)
     if tokenizer:
         _tokenizer(folder)
+    return folder
+
+
+def cycling(folder: Path, period: int, **shape) -> Path:
+    """A random Llama or Qwen2 whose head is changed to write tokens 0 to period − 1 in turn, near T = 1."""
+    checkpoint(folder, tokenizer=True, **shape | {"tied": False, "scale": 0.5})
+    tensors = load_file(folder / "model.safetensors")
+    embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
+    vocabulary, width = embedding.shape
+    embedding *= embedding.dtype.type(width**0.5)  # or the blocks would drown it
+    lead = np.log(vocabulary) + 6
+    head[:period] = np.roll(embedding[:period].astype(float), 1, axis=0) * lead / width
+    _save(folder, tensors, sharded=False)
     return folder
 
 
