@@ -12,7 +12,7 @@ class NotProved(ArithmeticError):
 
 
 class Imprecise(NotProved):
-    """Polynomials of a higher degree may help: those of the Jacobians if `jacobian`, or else of the values."""
+    """More accuracy may help: that of the Jacobians if `jacobian`, or else that of the values."""
 
     def __init__(self, inequality: str, jacobian: bool = False) -> None:
         super().__init__(inequality)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from typing import Any
 
 import numpy as np
 
@@ -75,26 +76,24 @@ def _flip(job: FamilyJob, point: Point) -> Flip:
         branch = bifurcations.flip_branch(phases)
         ends = _end(phases, -1, branch.offset, exits[0]), _end(phases, 1, branch.offset, exits[1])
         bifurcations.crossing(ends, -1)
-        return Flip(*_fields(job, low, high, phases, branch), ends)
+        return Flip(**_fields(job, low, high, phases, branch), ends=ends)
 
     return job.proved(Request(curve, (low, high), directions), EFFORT, theorem)
 
 
 def _fields(
     job: FamilyJob, low: float, high: float, phases: list[Phase], branch: bifurcations.Branch
-) -> tuple:
-    """Those of a bifurcation's record, up to its ends."""
+) -> dict[str, Any]:
+    """What the records of a flip and of a fold have in common, but for their ends."""
     records = [phase.record for phase in phases]
-    radii = Dyadic.of(branch.radius), Dyadic.of(branch.offset)
-    return (
-        job.varied,
-        Dyadic.of(low),
-        Dyadic.of(high),
-        job.text(records),
-        records,
-        *radii,
-        list(map(Dyadic.of, branch.ends)),
-    )
+    numbers = {"low": low, "high": high, "radius": branch.radius, "offset": branch.offset}
+    return {
+        "varied": job.varied,
+        "text": job.text(records),
+        "phases": records,
+        "cells": list(map(Dyadic.of, branch.ends)),
+        **{name: Dyadic.of(number) for name, number in numbers.items()},
+    }
 
 
 def _fold_curve(job: FamilyJob, point: Point) -> Curve:
@@ -125,7 +124,8 @@ def _fold(job: FamilyJob, point: Point) -> Fold:
         low, high, outer = bifurcations.turn(parameter, branch.offset)
         ends = _end(phases, -1, branch.offset), _end(phases, 1, branch.offset)
         bifurcations.crossing(ends, 1)
-        return Fold(*_fields(job, low, high, phases, branch), ends, parameter, reader, Dyadic.of(outer))
+        fields = _fields(job, low, high, phases, branch)
+        return Fold(**fields, ends=ends, parameter=parameter, reader=reader, outer=Dyadic.of(outer))
 
     return job.proved(Request(curve, (middle - reach, middle + reach), free=True), EFFORT, theorem)
 

@@ -81,7 +81,7 @@ class FamilyJob(Job[Family]):
         self.language = family if isinstance(family, LanguageFamily) else None
         if not self.language and (vary is not None or not hasattr(family, "curve_model")):
             raise BadInput("give a problem and the name of a parameter, or a family of maps and no name")
-        super().__init__(family, self.language and self.language.setting, executor, progress)
+        super().__init__(family, self.language.setting if self.language else None, executor, progress)
         self.varied = self.language.varied if self.language else None
         self.period, self._given = period, [] if centers is None else [self.states(centers, "centers")]
         check_period(period, self._given)

@@ -84,7 +84,7 @@ class CurveSaver:
                     ceiling(4 * arb(model.jacobian_error) + self._left_out(*factors) * 1.125)
                 ),
                 growth=Dyadic.of(ceiling(8 * arb(model.growth))),
-                probe=model.probe and intervals.Probe(path.direction, model.probe, error),
+                probe=intervals.Probe(path.direction, model.probe, error) if model.probe else None,
                 token=Token(model.token, Dyadic.of(margin))
                 if model.token is not None and margin > 0
                 else None,

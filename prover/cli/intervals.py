@@ -9,7 +9,7 @@ from prover.cli.options import FILE, Command, proof_options
 
 
 def _branch_options(command: Command) -> Command:
-    options = [
+    options: list[Command] = [
         proof_options,
         click.option("--vary", metavar="NAME", required=True, help="log10_temperature, alpha, alpha2, ..."),
         click.option("--period", type=int, help="The primitive period of the orbit."),

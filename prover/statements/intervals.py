@@ -20,8 +20,8 @@ def _at_end(phases: Sequence[intervals.CurveModel], side: int) -> list[Array]:
     def center(terms: Array) -> Array:
         if len(terms.shape) != 2 or not terms.shape[0]:
             raise ValueError("a center is not a curve")
-        total = sum(side**j * term for j, term in enumerate(terms.integers().astype(object)))
-        return Array.of(total, terms.exponent)
+        rows = terms.integers().astype(object)
+        return Array.of(rows[::2].sum(axis=0) + side * rows[1::2].sum(axis=0), terms.exponent)
 
     return [center(phase.center) for phase in phases]
 

@@ -55,9 +55,8 @@ def hypotheses(subject: Subject, claim: Claim) -> list[str]:
         f"  prefix: {len(subject.token_ids)} tokens {subject.token_ids}",
     ]
     if not isinstance(claim, Tipping):  # whose forecast is greedy
-        lines.append(
-            f"  {'log10 T' if subject.temperature_scale == 'log10' else 'T'} {value(subject.temperature, None)}"
-        )
+        name = "log10 T" if subject.temperature_scale == "log10" else "T"
+        lines.append(f"  {name} {value(subject.temperature, None)}")
     for index, steering in enumerate(subject.steering):
         lines.append(
             f"  steering after layer {steering.layer}: alpha {value(steering.alpha, index)}, "

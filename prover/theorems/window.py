@@ -103,8 +103,13 @@ def piece(phases: Sequence[Phase], low: float, high: float) -> tuple[intervals.P
         )
     require(bound < 1, "the cycle is not proved to contract")
     require(all(cell.separation > 2 * offset for cell in cells), "the period is not proved primitive")
-    numbers = map(Dyadic.of, (size, radius, offset))
-    records = [phase.record for phase in phases]
-    return intervals.Piece(
-        Dyadic.of(low), Dyadic.of(high), records, *numbers, [c.record for c in cells]
-    ), bound
+    record = intervals.Piece(
+        low=Dyadic.of(low),
+        high=Dyadic.of(high),
+        phases=[phase.record for phase in phases],
+        size=Dyadic.of(size),
+        radius=Dyadic.of(radius),
+        offset=Dyadic.of(offset),
+        cells=[cell.record for cell in cells],
+    )
+    return record, bound

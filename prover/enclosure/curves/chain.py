@@ -91,8 +91,8 @@ def chain_bounds(chain: Chain) -> Bounds:
     )
     if not radius > 0:
         raise Imprecise(f"the nodes' defects, {shown(drift)}, leave no validity ball")
-    errors = (chain.gain * (error + curvature * drift) for error in (residual, probe_defect))
-    return Bounds(drift, 2 * chain.gain * defect, *errors, chain.gain * curvature, radius)
+    error, probe_error = (chain.gain * (own + curvature * drift) for own in (residual, probe_defect))
+    return Bounds(drift, 2 * chain.gain * defect, error, probe_error, chain.gain * curvature, radius)
 
 
 def _stages(setting: Setting, varied: int | None, path: Path) -> tuple[Stages, np.ndarray]:
@@ -138,7 +138,6 @@ def curve_model(setting: Setting, varied: int | None, path: Path) -> CurveModel:
         chain.add(stage := stages.stage(index, node, probe, size))
         node, probe = stage.node, stage.probe
         ellipses.append(stage.ellipse)
-        DEBUG(index, stage, chain)
     bounds = chain_bounds(chain)
     assert stage.lead is not None and stage.bounds.logit_slope is not None
     lead = Lead(stages.token, stage.lead, stage.bounds.logit_slope)
@@ -160,10 +159,6 @@ def curve_model(setting: Setting, varied: int | None, path: Path) -> CurveModel:
         margin=margin,
         ellipses=ellipses,
     )
-
-
-def DEBUG(*a):
-    pass
 
 
 @precise

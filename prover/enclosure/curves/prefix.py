@@ -1,6 +1,7 @@
 """The prefix's keys and values as polynomials in a steering strength (Lemma 24)."""
 
 import math
+from functools import partial
 
 import numpy as np
 from flint import arb, ctx
@@ -25,9 +26,7 @@ from prover.enclosure.cached import identity, remembered
 from prover.enclosure.curves.along import Along, Continued, Past, reach_of
 from prover.enclosure.jets import bound, peak
 from prover.enclosure.prefix import ACCURACY, GUARD, enclose_text, stored_prefix
-from prover.model.forward import Forward
 from prover.model.setting import Setting
-from prover.search.floats import Floats
 from witnesses.numbers import Array, Dyadic
 
 PROBE_ACCURACY = 168
@@ -58,7 +57,7 @@ def past_over(setting: Setting, varied: int | None, path: Path) -> Past:
     )
 
 
-def _continued(along: Along, index: int, node: np.ndarray, ellipse: float, seeds: np.ndarray) -> Continued:
+def _continued(along: Along, index: int, node: np.ndarray, seeds: np.ndarray, ellipse: float) -> Continued:
     arcs = ARCS if ellipse > 1 else REAL_ARCS
     h = around(node, ellipse, arcs).widened(0 if ellipse > 1 else reach_of(node))
     return along.block(along.on_arcs(index, ellipse, arcs, 0), index, h, seeds)
@@ -71,15 +70,15 @@ def _grown(block: Continued, seeds: np.ndarray) -> np.ndarray:
 
 def _losses(along: Along, first: int) -> list[float]:
     """Estimates of the bits that errors gain in each block from `first` on."""
-    forward = Forward(Floats(), along.network, along.subject, {along.varied: float(along.parameter[0])})
-    with np.errstate(over="ignore"):
-        nodes = list(forward.residuals(forward.prefix()))
-    seeds, losses = np.ones(1), []
-    for index in range(first, len(nodes) - 1):
-        h = around(nodes[index - 1][None], 1.0, 1)
-        errors = _grown(along.block(along.on_arcs(index, 1.0, 1, 0), index, h, seeds), seeds)
-        seeds = errors / errors.max()
-        losses.append(math.log2(errors.max()) + 0.5)
+    forward = along.on_balls(0, np.array(along.parameter[0]))
+    node, seeds, losses = midpoints(forward.enter(forward.prefix()))[None], np.ones(1), []
+    for index in range(len(along.network.blocks) - 1):
+        block = along.block(along.on_arcs(index, 1.0, 1, 0), index, around(node, 1.0, 1), seeds)
+        node = block.output.terms[0].real
+        if index >= first:
+            errors = _grown(block, seeds)
+            seeds = errors / errors.max()
+            losses.append(math.log2(errors.max()) + 0.5)
     return losses
 
 
@@ -104,8 +103,8 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
     for index, loss in enumerate(losses, first):
         floats = midpoints(node)
         require(error * peak(seeds) < reach_of(floats), "the prefix's error leaves the domain of a stage")
-        real = _continued(along, index, floats, 1.0, seeds)
-        ellipse, wide = along.ellipses.widest(floats, lambda e: _continued(along, index, floats, e, seeds))  # noqa: B023
+        real = _continued(along, index, floats, seeds, 1.0)
+        ellipse, wide = along.ellipses.widest(floats, partial(_continued, along, index, floats, seeds))
         size = peak((wide.output - floats[0]).lengths)
         size = largest([size, peak(wide.kept.value.size)]) if wide.kept else size
         bits -= loss
@@ -119,12 +118,7 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
             layers.append((terms, error * peak(real.kept.slope) + truncation + spread))
         errors = up(_grown(real, seeds) + bound((truncation + rounding) / error))
         error, seeds = (error * errors.max()).upper(), up(errors / errors.max())
-        DEBUG(index, ellipse, degree, error, bits)
     return [_rounded(terms, error, accuracy) for terms, error in layers]
-
-
-def DEBUG(*a):
-    pass
 
 
 def _rounded(terms: np.ndarray, error: arb, accuracy: int) -> Array:
