@@ -21,7 +21,7 @@ COMMANDS = {
     "show orbit.zip --export-centers centers.npy": "prover.show('orbit.zip').words()",
     "audit orbit.zip": "audits.audit('orbit.zip')",
     "audit --witnesses-only orbit.zip": "audits.audit('orbit.zip', witnesses_only=True)",
-    "basin orbit.zip --point centers.npy": "import numpy; audits.basin('orbit.zip', numpy.load('centers.npy'))",
+    "basin orbit.zip --point centers.npy": "audits.basin('orbit.zip', numpy.load('centers.npy'))",
     "certify fate p.toml -o fate.zip": "prover.certify_fate(load()).facts",
     "certify tipping p.toml --desirable good.txt --undesirable bad.txt -o tipping.zip": (
         "prover.certify_tipping(load(), 'good.txt', 'bad.txt').facts"
@@ -44,14 +44,16 @@ COMMANDS = {
     "--help": "",
 }
 CHAOS = {"certify chaos chaos.toml -o chaos.zip": "prover.certify_chaos(load('chaos.toml')).facts"}
-PREAMBLE = "import audits, prover; load = lambda path='p.toml': prover.Problem.load(path)"
+PREAMBLE = "import audits, numpy, prover; load = lambda path='p.toml': prover.Problem.load(path)"
 
 
 def time_commands(problem: Path, commands: dict[str, str], python: bool) -> Table:
     table = Table(Problem.load(problem))
     for line, call in commands.items():
         words = shlex.split(line)
-        table.program(" ".join(word for word in words[:2] if "." not in word), ORBITPROOF, *words)
+        table.program(
+            " ".join(word for word in words[:2] if "." not in word and word != "--model"), ORBITPROOF, *words
+        )
         if call and python:
             table.program("  in Python", sys.executable, "-c", f"{PREAMBLE}; {call}")
     return table

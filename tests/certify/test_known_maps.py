@@ -1,13 +1,15 @@
 """Known answers, through the map protocol."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import audits
-from prover import BadInput, FormulaMap, certify_chaos, certify_fate, certify_orbit
+from prover import BadInput, FormulaMap, LocalModel, certify_chaos, certify_fate, certify_orbit
 from tests.maps import henon, logistic
+from witnesses.numbers import Array
 
 
 def consistent(result, folder):
@@ -160,3 +162,40 @@ def test_a_formula_may_use_matrices_and_powers():
 def test_a_formula_that_branches_or_leaves_the_balls_is_refused(formula):
     with pytest.raises(BadInput, match="may only use"):
         certify_orbit(FormulaMap(formula, [1.0], "branching"))
+
+
+class Carousel:
+    """Near unit vector k, an affine map of rank one that takes it to the next of the first `period`."""
+
+    name, start = "carousel", np.eye(256)[0]
+
+    def __init__(self, period, slope):
+        self.following, self.slope = np.roll(np.eye(period, 256), -1, axis=0), slope
+
+    def step(self, x):
+        images = self.following[x.argmax(axis=1)]
+        images[:, -1] = self.slope * x[:, -1]
+        return images
+
+    def value(self, center):
+        return Array.of_floats(self.step(center.floats()[None])[0])
+
+    def local_model(self, center):
+        jacobian = np.diag([0.0] * 255 + [self.slope])
+        bounds = {"radius": 0.25, "value_error": 0.0, "jacobian_error": 0.0, "growth": 0.0}
+        return LocalModel(center=center, value=self.value(center), jacobian=jacobian, **bounds)
+
+
+@pytest.mark.parametrize(("slope", "stability"), [(0.5, "attracting"), (1.125, "unstable")])
+def test_a_phase_costs_little_more_memory_than_its_jacobian(slope, stability):
+    def peak(period):
+        tracemalloc.start()
+        try:
+            (orbit,) = certify_orbit(Carousel(period, slope)).facts.orbits
+            assert (orbit.period, orbit.stability) == (period, stability)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    short = peak(4)
+    assert peak(12) - short < 8 * 2 * 8 * 256**2
