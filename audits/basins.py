@@ -38,6 +38,11 @@ def basin(
         for index, orbit in enumerate(theorem.orbits)
         for phase, (model, radius) in enumerate(zip(orbit.models, orbit.basin_radii, strict=False))
     ]
+    if "parameter_interval" in theorem.details:
+        reason = (
+            f"a {theorem.kind} is about many maps and has no basin balls; `certify orbit` proves them for one"
+        )
+        return Basin(checked, "not proved", reason)
     if not balls:
         return Basin(checked, "not proved", "the archive proves no attracting orbit")
     if points is None:

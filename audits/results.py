@@ -15,20 +15,17 @@ DIGITS = 12  # of the bounds of a forecast
 class OrbitFacts:
     """What was checked about one orbit. Radii are Euclidean."""
 
-    models: list[int]
+    models: list[int]  # none if the claim holds curve models
+    period: int
     dimension: int
     token_ids: list[int] | None
     text: str | None
     stability: str
     multiplier_bound: Fraction
     min_margin: Fraction | None
-    radius: Fraction
+    radius: Fraction | None  # within which the orbit is unique
     basin_radii: list[Fraction]
     contraction: Fraction | None
-
-    @property
-    def period(self) -> int:
-        return len(self.models)
 
     def json(self) -> dict[str, Any]:
         basin = box_radius_log2(min(self.basin_radii), self.dimension) if self.basin_radii else None
@@ -39,7 +36,7 @@ class OrbitFacts:
             "stability": self.stability,
             "multiplier_bound": above(self.multiplier_bound),
             "min_margin": None if self.min_margin is None else below(self.min_margin),
-            "box_radius_log2": box_radius_log2(self.radius, self.dimension),
+            "box_radius_log2": None if self.radius is None else box_radius_log2(self.radius, self.dimension),
             "basin_radius_log2": basin,
             "basin_radii": [below(radius) for radius in self.basin_radii],
             "contraction": None if self.contraction is None else above(self.contraction),

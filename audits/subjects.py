@@ -36,11 +36,15 @@ def check_subject(archive: Archive) -> None:
     if subject.blend:
         require(subject.blend.position < len(subject.token_ids), "the blended position is not in the prefix")
     if archive.models:
-        hidden, rest = divmod(archive.models[0].center.shape[0], subject.window)
-        require(hidden > 0 and rest == 0, "the window does not divide the state")
-        check_steering(subject, hidden)
+        check_state(subject, archive.models[0].center.shape[0])
     if subject.logit_bias:
         check_vocabulary(archive, subject, subject.logit_bias.shape[0])
+
+
+def check_state(subject: LanguageModel, dimension: int) -> None:
+    hidden, rest = divmod(dimension, subject.window)
+    require(hidden > 0 and rest == 0, "the window does not divide the state")
+    check_steering(subject, hidden)
 
 
 def check_steering(subject: LanguageModel, hidden: int) -> None:

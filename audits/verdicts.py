@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from audits.arithmetic.matrices import FINE, NORMAL
-from audits.claims import chaos, fate, orbits, reach, tipping
+from audits.claims import bifurcations, chaos, fate, orbits, reach, tipping, window
 from audits.claims.evidence import Evidence
 from audits.failures import Rejected, Unavailable, require
 from audits.results import Audit, Theorem
@@ -17,6 +17,7 @@ from audits.workers import Progress
 from witnesses.archive import Archive, ArchiveError, read
 from witnesses.claims import Chaos, Fate, Orbits
 from witnesses.forecasts import Reach, Tipping
+from witnesses.intervals import Flip, Fold, Window
 
 MAX_MEMORY = 4 * 2**30
 
@@ -24,6 +25,9 @@ KINDS: dict[type, Callable[[Any, Evidence], Theorem]] = {
     Orbits: orbits.check,
     Fate: fate.check,
     Chaos: chaos.check,
+    Window: window.check,
+    Flip: bifurcations.check_flip,
+    Fold: bifurcations.check_fold,
     Tipping: tipping.check,
     Reach: reach.check,
 }

@@ -13,19 +13,21 @@ from audits.enclosure.constants import BITS, block_norms
 from audits.enclosure.rebuild import Shared, confirm
 from audits.failures import Rejected, Unavailable, require, within
 from audits.forecasts import means, transitions
+from audits.intervals import cycles
 from audits.network.forward import Network
-from audits.network.layers import Attention
 from audits.network.prefix import compute_prefix
 from audits.subjects import ADAPTER_CONFIG, ADAPTER_WEIGHTS, check_vocabulary, has_tokenizer
 from audits.workers import Progress, Workers, local_executor
 from witnesses.archive import Archive
 from witnesses.forecasts import Reach, Tipping
+from witnesses.intervals import Flip, Fold, Window
 from witnesses.subjects import LanguageModel
 
 SMALL_STATE = 64  # a map with no more coordinates than this runs in the calling process
 
 # Claims without local models. Each gets the network, the memory limit, and workers for a need in bytes.
-FORECASTS: dict[type, Callable[[Any, Network, int, Callable[[int], Workers]], None]] = {
+CONFIRMATIONS: dict[type, Callable[[Any, Network, int, Callable[[int], Workers]], None]] = {
+    **dict.fromkeys((Window, Flip, Fold), cycles.confirm),
     Tipping: means.confirm,
     Reach: transitions.confirm,
 }
@@ -64,7 +66,7 @@ def verify(
         return Workers(local_executor(need + 2**29) if pooled else executor, progress)
 
     if not archive.models:
-        FORECASTS[type(archive.claim)](archive.claim, network, evidence.memory, hire)
+        CONFIRMATIONS[type(archive.claim)](archive.claim, network, evidence.memory, hire)
         return
     require(evidence.dimension == dimension, f"the state does not have {dimension} coordinates")
     workers = hire(_memory_needed(network))
@@ -83,8 +85,6 @@ def prepare(network: Network, workers: Workers) -> Shared:
 
 def _memory_needed(network: Network) -> int:
     """An estimate for one task: every stage's Jacobian, the widest weights' limbs, and the prefix."""
-    dimension, bodies = network.hidden * network.subject.window, [block.body for block in network.blocks]
-    widest = max(max(body.gate.weight.stored_shape) for body in bodies if not isinstance(body, Attention))
-    cached = sum(2 * body.groups * body.size for body in bodies if isinstance(body, Attention))
-    matrices = dimension**2 * (len(bodies) + 32) + 16 * widest * network.hidden
-    return 8 * matrices + 160 * cached * len(network.subject.token_ids)
+    dimension, positions = network.hidden * network.subject.window, len(network.subject.token_ids)
+    matrices = dimension**2 * (len(network.blocks) + 32) + 16 * network.widest * network.hidden
+    return 8 * matrices + 160 * sum(network.cached) * positions

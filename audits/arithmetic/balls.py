@@ -7,10 +7,13 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpq, mpz
 
+from audits.arithmetic.limbs import long_product, pack, unpack
 from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.products import width
 from audits.arithmetic.rationals import power, root
 from audits.failures import Rejected
+
+LONG = 8  # rows and terms from which BLAS is the faster way to a product
 
 _isqrt = np.frompyfunc(gmpy2.isqrt, 1, 1)
 
@@ -129,7 +132,9 @@ class Balls:
         worst = b.rad.max(-2, keepdims=True)
         largest = np.maximum(b.mid.max(-2, keepdims=True), -b.mid.min(-2, keepdims=True)) + worst
         rad = np.abs(a.mid).sum(-1, keepdims=True) * worst + a.rad.sum(-1, keepdims=True) * largest
-        return Balls(a.mid @ b.mid >> a.bits, (rad >> a.bits) + 2, a.bits)
+        long = len(a.shape) == len(b.shape) == 2 and min(a.shape) >= LONG
+        mid = long_product(a.mid, b.mid) if long else a.mid @ b.mid
+        return Balls(mid >> a.bits, (rad >> a.bits) + 2, a.bits)
 
     def reciprocal(self) -> "Balls":
         """1 / x, for x > 0."""
@@ -158,16 +163,5 @@ class Balls:
         return _unpickled, (pack(self.mid), pack(self.rad), self.shape, self.bits)
 
 
-def pack(integers: np.ndarray) -> tuple[bytes, int]:
-    """The entries as little-endian fields of n bits, each raised by 2^(n−1), and n, a multiple of 16."""
-    size = (width(integers) // 16 + 1) * 16
-    fields = (integers.ravel() + (mpz(1) << size - 1)).tolist()
-    return gmpy2.pack(fields, size).to_bytes(integers.size * size // 8, "little"), size
-
-
 def _unpickled(mid: tuple[bytes, int], rad: tuple[bytes, int], shape: tuple[int, ...], bits: int) -> Balls:
-    def unpack(data: bytes, size: int) -> np.ndarray:
-        fields = gmpy2.unpack(mpz.from_bytes(data, "little"), size)
-        return np.fromiter(fields, object).reshape(shape) - (mpz(1) << size - 1)
-
-    return Balls(unpack(*mid), unpack(*rad), bits)
+    return Balls(unpack(*mid, shape), unpack(*rad, shape), bits)

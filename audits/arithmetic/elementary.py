@@ -68,6 +68,14 @@ def power_of_ten(x: mpq, bits: int) -> Balls:
     return (small.reciprocal() if x > 0 else small).at(bits)
 
 
+def powers_of_ten(x: Balls) -> Balls:
+    """10^x for a row of balls with radii r ≤ 1/8, where 10^r − 1 ≤ 3r."""
+    if x.accuracy() < 3:
+        raise Imprecise("the exponent of a power of ten is too wide")
+    centers = Balls.join([power_of_ten(mid * power(-x.bits), x.bits) for mid in x.mid])
+    return centers * (Balls(x.mid * 0, x.rad * 3, x.bits) + 1)
+
+
 def log(x: mpq, bits: int) -> Balls:
     """ln x, for x > 0. With x = m · 2^k and 1 < m ≤ 2, ln m = 2 artanh((m − 1) / (m + 1))."""
     require(x > 0, "the argument of ln is not positive")

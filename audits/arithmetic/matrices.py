@@ -63,7 +63,7 @@ class Matrix:
             return flat[0]
         bits = min(block.bits for block in flat)
         grid = max((block.width + block.exponent for block in flat if block.width), default=0) - bits
-        moved = [[block._on_grid(grid) for block in row] for row in rows]
+        moved = [[block.on_grid(grid) for block in row] for row in rows]
         mid = np.block([[block.mid for block in row] for row in moved])
         return Matrix(mid, grid, hypot(block.radius for row in moved for block in row), bits)
 
@@ -91,7 +91,7 @@ class Matrix:
 
     def at(self, bits: int) -> "Matrix":
         """An enclosure with a midpoint of `bits` bits, which then limits the precision of results."""
-        rounded = self._on_grid(self.exponent + max(self.width - bits, 0))
+        rounded = self.on_grid(self.exponent + max(self.width - bits, 0))
         return Matrix(rounded.mid, rounded.exponent, rounded.radius, bits)
 
     def __add__(self, other: "Matrix") -> "Matrix":
@@ -158,7 +158,7 @@ class Matrix:
         if not self.radius:
             return self
         top = magnitude(self.radius)
-        moved = self._on_grid(max(top, self.width + self.exponent if self.width else top) + 1 - self.bits)
+        moved = self.on_grid(max(top, self.width + self.exponent if self.width else top) + 1 - self.bits)
         lift = int(-(-moved.radius // power(moved.exponent)))
         return moved._around(moved.mid + lift * np.eye(self.shape[0], dtype=np.int64), ZERO)
 
@@ -185,7 +185,7 @@ class Matrix:
     def _around(self, mid: np.ndarray, radius: mpq) -> "Matrix":
         return Matrix(mid, self.exponent, radius, self.bits)
 
-    def _on_grid(self, grid: int) -> "Matrix":
+    def on_grid(self, grid: int) -> "Matrix":
         """Round to the nearest multiples of 2^grid, which must fit in 62 bits."""
         shift = grid - self.exponent
         if shift == 0 or not self.width:

@@ -1,7 +1,7 @@
 """What a claim rests on: its local models (Lemma 6), and what only the checkpoint can confirm."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from gmpy2 import mpq
@@ -11,7 +11,7 @@ from audits.arithmetic.rationals import at_most, entries, exact, less, root, up
 from audits.failures import require, within
 from audits.subjects import has_tokenizer
 from witnesses.archive import Archive
-from witnesses.claims import LocalModel
+from witnesses.claims import LocalModel, Token
 from witnesses.forecasts import Message
 from witnesses.numbers import Array, Dyadic
 from witnesses.subjects import Chat, LanguageModel, PlainText
@@ -20,6 +20,27 @@ if TYPE_CHECKING:
     from audits.network.forward import Network
 
 Item = TypeVar("Item")
+
+
+class Step(Protocol):
+    """A matrix A = U Vᵀ that a map's derivative is within δ(r) of, for r up to the radius."""
+
+    @property
+    def dimension(self) -> int: ...
+
+    @property
+    def radius(self) -> mpq: ...
+
+    def factors(self) -> tuple[Matrix, Matrix]: ...
+
+    def deviation(self, r: mpq) -> mpq: ...
+
+
+class Model(Protocol):
+    """A local model or a curve model."""
+
+    rank: int
+    token: Token | None
 
 
 class Local:
@@ -120,10 +141,12 @@ class Evidence:
         else:
             require(text is None, "a text is given without tokens or without a tokenizer")
 
-    def reserve(self, cycle: Sequence[Local]) -> None:
+    def reserve(self, cycle: Sequence[Model], extra: int = 0) -> None:
         """Refuse beforehand if the norms around this cycle might not fit. Open chains are streamed."""
         size = self.dimension
-        need = 8 * (32 * size * size + sum(4 * (size + model.rank + 8) * (model.rank + 8) for model in cycle))
+        need = extra + 8 * (
+            32 * size * size + sum(4 * (size + model.rank + 8) * (model.rank + 8) for model in cycle)
+        )
         require(need <= self.memory, f"the check may need {need >> 20} MiB; the limit is {self.memory >> 20}")
 
 
@@ -142,7 +165,7 @@ def squared_distance(x: np.ndarray, y: np.ndarray) -> mpq:
     return (difference * difference).sum()
 
 
-def token_ids(chain: Sequence[Local]) -> list[int] | None:
+def token_ids(chain: Sequence[Model]) -> list[int] | None:
     ids = [model.token.id for model in chain if model.token]
     return ids if len(ids) == len(chain) else None
 

@@ -8,7 +8,7 @@ from gmpy2 import mpq
 
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, exact, less, root, root_below, up
-from audits.claims.evidence import Local, matrix, positive
+from audits.claims.evidence import Step, matrix, positive
 from audits.failures import require, within
 from witnesses import claims
 from witnesses.base import MAX_STEPS
@@ -66,7 +66,7 @@ class Norm:
         """At least ‖x‖_Q."""
         return root(self.gram(self.parts(x)).norm)
 
-    def before(self, model: Local, rate: mpq, frame: Frame | None = None) -> "Norm":
+    def before(self, model: Step, rate: mpq, frame: Frame | None = None) -> "Norm":
         """One step of a sweep: a bound on Πᵀ (I + AᵀQA / θ²) Π."""
         left, right = model.factors()
         outer = frame.project_back(right) if frame else right
@@ -82,14 +82,20 @@ def lipschitz(rate: mpq, kappa: mpq, deviation: mpq) -> mpq:
     return root(rate**2 + (kappa * deviation) ** 2)
 
 
-def around(
-    saved: claims.Norms, cycle: Sequence[Local], frames: Sequence[Frame] | None = None
-) -> tuple[list[mpq], list[Norm]]:
-    """The rates, and bounds on the periodic Q_0, …, Q_p = Q_0 of Lemma 5."""
-    period = len(cycle)
+def read_norms(saved: claims.Norms, period: int) -> tuple[list[mpq], mpq]:
+    """The rates and C."""
     rates, ceiling = positive(saved.rates, period, "rates"), exact(saved.ceiling)
     less(0, ceiling, "0 < C")
     require(saved.sweeps * period <= MAX_STEPS, f"a sweep has more than {MAX_STEPS} steps")
+    return rates, ceiling
+
+
+def around(
+    saved: claims.Norms, cycle: Sequence[Step], frames: Sequence[Frame] | None = None
+) -> tuple[list[mpq], list[Norm]]:
+    """The rates, and bounds on the periodic Q_0, …, Q_p = Q_0 of Lemma 5."""
+    period = len(cycle)
+    rates, ceiling = read_norms(saved, period)
     norms = [Norm.euclidean(ceiling**2, cycle[0].dimension)]
     for t in reversed(range(period)):
         norms.insert(0, norms[0].before(cycle[t], rates[t], frames[t] if frames else None))
@@ -109,7 +115,7 @@ def around(
 class Crossing:
     """μ, χ, ψ, φ and η of Lemma 14, for one step into the frame `after` with its norm."""
 
-    def __init__(self, model: Local, before: Frame, after: Frame, norm: Norm) -> None:
+    def __init__(self, model: Step, before: Frame, after: Frame, norm: Norm) -> None:
         left, right = (factor.at(FINE) for factor in model.factors())
         image = left @ (right.T @ before.exits)
         stretch = after.readers.T @ image

@@ -7,7 +7,7 @@ from gmpy2 import is_prime, mpq
 
 from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.rationals import at_most, down, exact, fraction, less, up
-from audits.claims.evidence import Evidence, Local, counted, positive, squared_distance, token_ids
+from audits.claims.evidence import Evidence, Local, Step, counted, positive, squared_distance, token_ids
 from audits.claims.norms import Crossing, Frame, Norm, around, lipschitz
 from audits.failures import require, within
 from audits.results import OrbitFacts, Theorem
@@ -37,7 +37,7 @@ def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tup
     evidence.text(cycle, orbit.text)
     period, offset, stability = len(cycle), exact(orbit.offset), orbit.stability
     gaps = [cycle[t].gap(cycle[(t + 1) % period]) for t in range(period)]
-    _exists(cycle, gaps, exact(orbit.radius), offset)
+    check_existence(cycle, gaps, exact(orbit.radius), offset)
     for prime in range(2, period + 1):
         if period % prime == 0 and is_prime(prime):
             apart = squared_distance(cycle[0].center(), cycle[period // prime].center())
@@ -54,6 +54,7 @@ def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tup
     margins = [model.token.margin.fraction for model in cycle if model.token]
     facts = OrbitFacts(
         models=orbit.models,
+        period=period,
         dimension=evidence.dimension,
         token_ids=token_ids(cycle),
         text=orbit.text,
@@ -67,7 +68,7 @@ def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tup
     return facts, cones
 
 
-def _exists(cycle: Sequence[Local], gaps: list[mpq], radius: mpq, offset: mpq) -> None:
+def check_existence(cycle: Sequence[Step], gaps: list[mpq], radius: mpq, offset: mpq) -> None:
     """Lemma 10."""
     at_most(0, offset, "0 ≤ r₀")
     at_most(offset, radius, "r₀ ≤ r (Lemma 10)")
@@ -96,7 +97,7 @@ def _exists(cycle: Sequence[Local], gaps: list[mpq], radius: mpq, offset: mpq) -
     at_most(y, (1 - z) * offset, "Y ≤ (1 − Z) r₀ (Lemma 10)")
 
 
-def _resolvent(cycle: Sequence[Local]) -> Matrix:
+def _resolvent(cycle: Sequence[Step]) -> Matrix:
     """An exact matrix near (I − M)⁻¹ = I + U (I − TU)⁻¹ T, where M = UT. Any other would be sound."""
     first, right = cycle[-1].factors()
     rest = right.T

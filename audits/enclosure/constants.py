@@ -9,10 +9,13 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import COARSE, FINE, Matrix
 from audits.arithmetic.weights import as_matrix
 from audits.enclosure.curves import Projection
-from audits.network.layers import Attention, Block, Linear, Norm
+from audits.network.layers import Attention, Block, Linear, Mlp, Norm
 
 BITS = 176  # after the point, of nodes and of vectors of bounds
 SQUARINGS = 1
+
+
+Blocks = dict[tuple[int, int], Matrix]  # a Jacobian's nonzero blocks, by the positions of output and input
 
 
 class AttentionNorms(NamedTuple):
@@ -36,6 +39,13 @@ def weights(linear: Linear, bits: int) -> Matrix:
     if lora:
         matrix += as_matrix(lora.up.read()) * lora.scale(2 * FINE).matrix() @ as_matrix(lora.down.read())
     return matrix.at(bits)
+
+
+def matrices(body: Attention | Mlp, bits: int) -> list[Matrix]:
+    """Those of the query, key, value and output; or of the gate, the down projection and any up projection."""
+    if isinstance(body, Attention):
+        return [weights(linear, bits) for linear in (body.query, body.key, body.value, body.out)]
+    return [weights(linear, bits) for linear in (body.gate, body.down, body.up) if linear]
 
 
 def gain(norm: Norm | None) -> Matrix:

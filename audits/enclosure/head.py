@@ -20,7 +20,7 @@ def derive(network: Network, trace: HeadTrace, r: mpq, bits: int) -> tuple[Matri
     final, coldness = gain(network.final_norm).at(COARSE), network.coldness(BITS)
     jacobian = Matrix.zeros(network.hidden, network.hidden)
     order, distances, gradients = np.argsort(-p.mid, kind="stable"), [], []
-    for rows, precision in _batches(p, order, bits):
+    for rows, precision in batches(p, order, bits):
         values = outputs = as_matrix(network.output.read(rows)).at(precision) - mean_output.repeated(
             len(rows)
         )
@@ -36,7 +36,7 @@ def derive(network: Network, trace: HeadTrace, r: mpq, bits: int) -> tuple[Matri
     return jacobian.at(bits) * coldness.matrix(), curve, slopes.upper()
 
 
-def _batches(p: Balls, order: np.ndarray, bits: int) -> Iterator[tuple[np.ndarray, int]]:
+def batches(p: Balls, order: np.ndarray, bits: int) -> Iterator[tuple[np.ndarray, int]]:
     """All rows, by falling probability, in growing batches. The improbable ones need fewer bits."""
     start, runner_up = 0, p.mid[order[1]].bit_length()
     while start < len(order):

@@ -3,25 +3,27 @@
 from gmpy2 import mpq
 
 from audits.arithmetic.matrices import Matrix
-from audits.enclosure.constants import MlpNorms, weights
+from audits.enclosure.constants import Blocks, MlpNorms
 from audits.enclosure.curves import Activation, Curve, gated
 from audits.network.layers import Mlp, MlpTrace
 
 
-def derive(
-    mlp: Mlp, trace: MlpTrace, norms: MlpNorms, r: mpq, bits: int
-) -> tuple[dict[tuple[int, int], Matrix], Curve]:
-    """The nonzero blocks of the Jacobian, by the positions of output and input, and the curve."""
+def linearize(mlp: Mlp, trace: MlpTrace, weights: list[Matrix]) -> tuple[Blocks, Activation]:
+    """The Jacobian by the input after its gain, and the activation that it is made of."""
     g, u, sigmoid = trace.gate, trace.up, trace.sigmoid
     c1, c3 = mlp.coefficients(g.bits)
     steepness = sigmoid * (-sigmoid + 1)
-    derivative = sigmoid + g * steepness * (g * g * (c3 * 3) + c1)
+    derivative = sigmoid + (g * steepness if u else g * steepness * (g * g * (c3 * 3) + c1))
     f = Activation(c1, c3, g, g * sigmoid, derivative, steepness)
 
-    gate, down = weights(mlp.gate, bits), weights(mlp.down, bits)
-    up = weights(mlp.up, bits) if mlp.up else None
+    gate, down, *up = weights
     blocks = {}
     for i in range(g.shape[0]):
         inner = gate * (derivative[i] * u[i] if u else derivative[i]).matrix().T
-        blocks[i, i] = down @ (inner + up * f.value[i].matrix().T if up else inner)
-    return blocks, gated(f, norms.gate, u, norms.up, r).times(norms.down)
+        blocks[i, i] = down @ (inner + up[0] * f.value[i].matrix().T if up else inner)
+    return blocks, f
+
+
+def derive(mlp: Mlp, trace: MlpTrace, norms: MlpNorms, r: mpq, weights: list[Matrix]) -> tuple[Blocks, Curve]:
+    blocks, f = linearize(mlp, trace, weights)
+    return blocks, gated(f, norms.gate, trace.up, norms.up, r).times(norms.down)

@@ -99,17 +99,25 @@ def rebuild(shared: Shared, center: Balls, radius: mpq, bits: int) -> Rebuilt:
     for k, stage in enumerate(stages):
         at_most(reaches[k] * (radius + epsilon), stage.radius, f"stage {k}: b N_k (R + ε) ≤ R_k (Lemma 7)")
 
-    memory, hidden, dimension = exact(network.subject.memory), network.hidden, center.shape[0]
-    included = Matrix.blocks([[Matrix.zeros(dimension - hidden, dimension)], [product]]).at(FINE)
+    memory = exact(network.subject.memory)
     return Rebuilt(
         value=network.feedback(center, head.out.center),
         value_error=(1 - memory) * 2 * epsilon * omega,
-        jacobian=passthrough(dimension, memory, hidden % dimension) + included * (1 - memory),
+        jacobian=fed_back(network, product),
         jacobian_error=(1 - memory) * rho,
         growth=(1 - memory) * growth,
         head=head,
         logit_drift=logit_slope * reaches[-2] * (radius + epsilon),
     )
+
+
+def fed_back(network: Network, jacobian: Matrix, *, constant: bool = True) -> Matrix:
+    """DF from the soft token's Jacobian, or without the `constant` part a later term of it."""
+    memory, (hidden, dimension) = exact(network.subject.memory), jacobian.shape
+    included = Matrix.blocks([[Matrix.zeros(dimension - hidden, dimension)], [jacobian]]).at(FINE) * (
+        1 - memory
+    )
+    return passthrough(dimension, memory, hidden % dimension) + included if constant else included
 
 
 def _chain(shared: Shared, center: Balls, radius: mpq, bits: int) -> Chain:

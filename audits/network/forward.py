@@ -11,7 +11,7 @@ from audits.arithmetic.elementary import power_of_ten, softmax
 from audits.arithmetic.rationals import entries, exact
 from audits.arithmetic.weights import as_balls, as_rationals, transform
 from audits.checkpoint.tensors import Tensor
-from audits.network.layers import Block, Cache, Norm, NormTrace
+from audits.network.layers import Attention, Block, Cache, Mlp, Norm, NormTrace
 from witnesses.subjects import LanguageModel
 
 ROWS = 2048  # of the vocabulary at a time
@@ -44,6 +44,16 @@ class Network:
     @property
     def hidden(self) -> int:
         return self.embedding.stored_shape[1]
+
+    @property
+    def widest(self) -> int:
+        """The longest side of an MLP's weights."""
+        return max(max(b.body.gate.weight.stored_shape) for b in self.blocks if isinstance(b.body, Mlp))
+
+    @property
+    def cached(self) -> list[int]:
+        """The numbers in each attention block's keys and values, for one position."""
+        return [2 * b.body.groups * b.body.size for b in self.blocks if isinstance(b.body, Attention)]
 
     def vocabulary_slices(self) -> Iterator[slice]:
         return (slice(start, start + ROWS) for start in range(0, self.vocabulary, ROWS))
@@ -83,24 +93,22 @@ class Network:
 
     def head(self, h: Balls) -> HeadTrace:
         """The soft token after the last position of the residual h."""
-        norm = self.final_norm(h[-1:])
-        logits = self.logits(norm.out)
-        weights = softmax(logits * self.coldness(h.bits))
+        return self.heads(h[-1:], self.coldness(h.bits))
+
+    def heads(self, h: Balls, coldness: Balls) -> HeadTrace:
+        """The soft token after each row of h, at one 1 / T or at a column of them."""
+        norm = self.final_norm(h)
+        logits, coldness = self.logits(norm.out), coldness.reshape(-1, 1)
+        rows = range(h.shape[0])  # one at a time, to keep the temporary arrays small
+        weights = Balls.join([softmax(logits[i : i + 1] * coldness[i % coldness.shape[0]]) for i in rows])
         return HeadTrace(norm, logits, weights, self.average(self.embedding, weights))
 
     def average(self, table: Tensor, weights: Balls) -> Balls:
-        """Σ p_j · row j, for one row of weights p."""
+        """Σ p_j · row j, for each row of weights p."""
         parts = [transform(table.read(rows).T, weights[:, rows]) for rows in self.vocabulary_slices()]
         return sum(parts[1:], parts[0])
 
     def feedback(self, state: Balls, token: Balls) -> Balls:
         """The next state, from the soft token: the window moves on, and the memory is mixed in."""
-        moved = Balls.join([state[self.hidden :], token.reshape(-1)])
+        moved = Balls.join([state[..., self.hidden :], token.reshape(*state.shape[:-1], -1)], -1)
         return moved + (state - moved) * exact(self.subject.memory)
-
-    def step(self, state: Balls, prefix: Prefix) -> Balls:
-        """F(state). Without nodes in between, about 30 bits of accuracy are lost in each layer."""
-        h = self.state_inputs(state)
-        for block, past in zip(self.blocks, prefix, strict=True):
-            h = block(h, past).out
-        return self.feedback(state, self.head(h).out)

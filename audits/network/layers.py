@@ -3,9 +3,10 @@
 Each returns a trace: its result `out`, and the values on the way that its derivative is made of.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gmpy2 import mpq
 
@@ -16,6 +17,8 @@ from audits.arithmetic.weights import as_balls, transform
 from audits.checkpoint.tensors import Tensor
 from audits.network.rotary import Rotary
 from witnesses.subjects import Steering
+
+Trace = TypeVar("Trace", "NormTrace", "MlpTrace")
 
 
 @dataclass(frozen=True)
@@ -140,14 +143,20 @@ class Attention:
     query_norm: Norm | None = None
     key_norm: Norm | None = None
 
-    def __call__(self, x: Balls, past: Cache | None) -> AttentionTrace:
+    def __call__(self, x: Balls, pasts: Sequence[Cache | None]) -> list[AttentionTrace]:
+        """The rows of x are the positions of one sequence after another, each with its own past."""
         q, k, v = self.query(x), self.key(x), self.value(x)
         q_norm = self.query_norm(q) if self.query_norm else None
         k_norm = self.key_norm(k) if self.key_norm else None
         q, k = q_norm.out if q_norm else q, k_norm.out if k_norm else k
         q, k, v = (part.reshape(x.shape[0], -1, self.size) for part in (q, k, v))
-        q, seen, weights, mixed = self.mix(q, k, v, past)
-        return AttentionTrace(q_norm, k_norm, q, seen, weights, self.out(mixed))
+        runs = _runs(x, len(pasts))
+        mixes = [self.mix(q[rows], k[rows], v[rows], past) for rows, past in zip(runs, pasts, strict=True)]
+        out = self.out(Balls.join([mixed for *_, mixed in mixes]))
+        return [
+            AttentionTrace(q_norm and _cut(q_norm, rows), k_norm and _cut(k_norm, rows), *mix[:3], out[rows])
+            for rows, mix in zip(runs, mixes, strict=True)
+        ]
 
     def mix(self, q: Balls, k: Balls, v: Balls, past: Cache | None) -> Mixed:
         """Attend from consecutive positions that follow `past`."""
@@ -189,11 +198,34 @@ class Block:
     steering: list[Steering] = field(default_factory=list)
 
     def __call__(self, h: Balls, past: Cache | None) -> BlockTrace:
-        before = self.before(h) if self.before else None
+        return self.each(h, [past])[0]
+
+    def each(self, h: Balls, pasts: Sequence[Cache | None]) -> list[BlockTrace]:
+        """Several sequences of one length, laid end to end. Each weight is read once for all of them."""
+        before, runs = self.before(h) if self.before else None, _runs(h, len(pasts))
         x = before.out if before else h
-        body = self.body(x, past) if isinstance(self.body, Attention) else self.body(x)
-        after = self.after(body.out) if self.after else None
-        h += after.out if after else body.out
+        bodies: list[Any]
+        if isinstance(self.body, Attention):
+            bodies = self.body(x, pasts)
+        else:
+            whole = self.body(x)
+            bodies = [_cut(whole, rows) for rows in runs]
+        out = Balls.join([body.out for body in bodies])
+        after = self.after(out) if self.after else None
+        h += after.out if after else out
         for steering in self.steering:
             h += entries(steering.vector) * exact(steering.alpha)
-        return BlockTrace(before, body, after, h)
+        return [
+            BlockTrace(before and _cut(before, rows), body, after and _cut(after, rows), h[rows])
+            for rows, body in zip(runs, bodies, strict=True)
+        ]
+
+
+def _runs(x: Balls, count: int) -> list[slice]:
+    length = x.shape[0] // count
+    return [slice(i * length, (i + 1) * length) for i in range(count)]
+
+
+def _cut(trace: Trace, rows: slice) -> Trace:
+    parts: list[Any] = [part and part[rows] for part in trace]
+    return type(trace)(*parts)

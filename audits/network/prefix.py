@@ -14,38 +14,46 @@ GUARD = 16  # bits kept below the largest radius
 CHUNK = 32  # the most tokens in one task
 
 
-def compute_prefix(network: Network, bits: int, workers: Workers) -> Prefix:
+def compute_prefix(network: Network, bits: int, workers: Workers, accuracy: int = ACCURACY) -> Prefix:
     """Each block's cache, at `bits` bits. Ends with a rejection once exp refuses the precision."""
-    loss = LOSS_PER_LAYER * (len(network.blocks) // 2)
+    return [*run_prefix(network, len(network.blocks) - 1, bits, workers, accuracy)[0], None]
+
+
+def run_prefix(
+    network: Network, count: int, bits: int, workers: Workers, accuracy: int
+) -> tuple[Prefix, Balls]:
+    """The caches of the first `count` blocks, and the residual after them."""
+    loss = LOSS_PER_LAYER * ((count + 1) // 2)
     while True:
         with contextlib.suppress(Imprecise):
-            return _wavefront(network, network.prefix_inputs(bits + loss), bits, workers)
+            inputs = network.prefix_inputs(bits + loss)
+            return _wavefront(network.blocks[:count], inputs, bits, workers, accuracy)
         loss += loss // 2
 
 
-def _wavefront(network: Network, inputs: Balls, bits: int, workers: Workers) -> Prefix:
+def _wavefront(
+    blocks: Sequence[Block], inputs: Balls, bits: int, workers: Workers, accuracy: int
+) -> tuple[Prefix, Balls]:
     """Each chunk of tokens follows one layer behind the chunk before it, so all can run at once."""
-    tokens, layers = inputs.shape[0], len(network.blocks) // 2
+    tokens, layers = inputs.shape[0], (len(blocks) + 1) // 2
     count = min(max(2, -(-tokens // CHUNK)), tokens)
     chunks = [inputs[tokens * i // count : tokens * (i + 1) // count] for i in range(count)]
-    caches: list[Cache | None] = [None] * (2 * layers)
+    caches: list[Cache | None] = [None] * len(blocks)
     for wave in workers.shown(range(layers + count - 1), layers + count - 1, "prefix"):
         active = [(i, 2 * (wave - i)) for i in range(count) if 0 <= wave - i < layers]
-        tasks = [
-            (network.blocks[k : k + 2], chunks[i], caches[k], bits, k == 2 * layers - 2) for i, k in active
-        ]
+        tasks = [(blocks[k : k + 2], chunks[i], caches[k], bits, accuracy) for i, k in active]
         for (i, k), (h, cache) in zip(active, workers.run(_layer, tasks), strict=True):
             chunks[i] = h
             caches[k] = Cache(cache.keys.at(bits), cache.values.at(bits)) if i == count - 1 else cache
-    return caches
+    return caches, Balls.join(chunks)
 
 
 def _layer(
-    blocks: Sequence[Block], h: Balls, past: Cache | None, bits: int, last: bool
+    blocks: Sequence[Block], h: Balls, past: Cache | None, bits: int, accuracy: int
 ) -> tuple[Balls, Cache]:
     attention = blocks[0](h, past)
     cache = attention.cache
-    if cache is None or min(part.accuracy() for part in cache) < ACCURACY:
-        raise Imprecise(f"the prefix is not known to {ACCURACY} bits")
-    h = h if last else blocks[1](attention.out, None).out
+    if cache is None or min(part.accuracy() for part in cache) < accuracy:
+        raise Imprecise(f"the prefix is not known to {accuracy} bits")
+    h = blocks[1](attention.out, None).out if len(blocks) > 1 else attention.out
     return h.at(min(h.bits, max(h.accuracy() + GUARD, bits))), cache

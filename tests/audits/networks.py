@@ -26,6 +26,14 @@ def network(folder, adapter=None, **changes):
     return read_network(replace(PLAIN, **changes), folder, adapter)
 
 
+def step(net, state, prefix):
+    """F(state). Without nodes in between, about 30 bits of accuracy are lost in each layer."""
+    h = net.state_inputs(state)
+    for block, past in zip(net.blocks, prefix, strict=True):
+        h = block(h, past).out
+    return net.feedback(state, net.head(h).out)
+
+
 def every_variant():
     given = cases.VARIANTS
     return {

@@ -15,7 +15,7 @@ from audits.enclosure.stages import block_stage, head_stage
 from audits.verification import prepare
 from audits.workers import Workers
 from tests import tiny
-from tests.audits.networks import every_variant, network
+from tests.audits.networks import every_variant, network, step
 
 STEP = power(-50)
 
@@ -72,11 +72,11 @@ def test_a_local_model_holds_across_its_ball(shared, monkeypatch):
     net, radius = shared.network, power(-36)
     center = Balls.of(net.fixed_start(), BITS)
     model = rebuild(shared, center, radius, FINE)
-    value = net.step(center, shared.prefix)
+    value = step(net, center, shared.prefix)
     assert (value - model.value).norm() < 2**-90 and model.value_error < 2**-100
     rng = np.random.default_rng(1)
     for r in radius, radius / 2**10:
         x = inside_unit_ball(rng.normal(size=center.shape)) * r
-        miss = (net.step(center + x, shared.prefix) - value - applied(model.jacobian, x)).norm()
+        miss = (step(net, center + x, shared.prefix) - value - applied(model.jacobian, x)).norm()
         assert miss <= (model.jacobian_error + model.jacobian.radius) * r + model.growth * r * r / 2
     assert model.growth < 2**24 and model.logit_drift < mpq(1, 2**20)

@@ -12,7 +12,7 @@ from audits.network import forward, prefix
 from audits.network.prefix import compute_prefix
 from audits.workers import Workers
 from tests import tiny
-from tests.audits.networks import every_variant, network
+from tests.audits.networks import every_variant, network, step
 from tests.fixtures import cases
 
 REFERENCE = json.loads(Path(cases.__file__).with_name("reference.json").read_text())
@@ -32,8 +32,8 @@ def test_logits(name, tmp_path):
 def test_a_step_with_every_variant(architecture, tmp_path, monkeypatch):
     monkeypatch.setattr(forward, "ROWS", 5)
     net = network(tiny.checkpoint(tmp_path, architecture, tied=False), **every_variant())
-    step = net.step(as_balls(cases.VARIANTS["state"], BITS), compute_prefix(net, BITS, Workers()))
-    assert (step - as_balls(np.array(REFERENCE["variants"][architecture]), BITS)).norm() < 1e-10
+    image = step(net, as_balls(cases.VARIANTS["state"], BITS), compute_prefix(net, BITS, Workers()))
+    assert (image - as_balls(np.array(REFERENCE["variants"][architecture]), BITS)).norm() < 1e-10
 
 
 def test_the_prefix_is_the_same_in_any_chunks_and_after_too_low_a_guess(tmp_path, monkeypatch):
