@@ -1,6 +1,8 @@
 """The ways in which a job ends without a theorem."""
 
-from numbers import Integral
+from numbers import Integral, Real
+
+MAX_NUMBER = 1e50
 
 
 class BadInput(ValueError):
@@ -22,3 +24,9 @@ class Imprecise(NotProved):
 def check_count(name: str, count: int, least: int, most: int) -> None:
     if not (isinstance(count, Integral) and least <= count <= most):
         raise BadInput(f"{name} must be from {least} to {most}, not {count}")
+
+
+def check_number(name: str, number: object) -> float:
+    if not (isinstance(number, Real) and abs(number) < MAX_NUMBER):
+        raise BadInput(f"{name} must be a number of a size below {MAX_NUMBER:g}, not {number!r}")
+    return float(number)

@@ -19,7 +19,7 @@ from prover.certify.saving_curves import CurveSaver
 from prover.curves import Path
 from prover.enclosure.curves.prefix import accuracy_for
 from prover.enclosure.prefix import stored_prefix
-from prover.errors import BadInput, Imprecise
+from prover.errors import BadInput, Imprecise, check_number
 from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
@@ -75,13 +75,12 @@ class FamilyJob(Job[Family]):
         executor: Executor | None,
         progress: bool,
     ) -> None:
-        if not np.isfinite(values).all():
-            raise BadInput("the ends of the interval must be finite")
         family = LanguageFamily.of(problem, vary, *values) if isinstance(problem, Problem) else problem
         self.language = family if isinstance(family, LanguageFamily) else None
         if not self.language and (vary is not None or not hasattr(family, "curve_model")):
             raise BadInput("give a problem and the name of a parameter, or a family of maps and no name")
         super().__init__(family, self.language.setting if self.language else None, executor, progress)
+        check_number("the parameter", family.value)
         self.varied = self.language.varied if self.language else None
         self.period, self._given = period, [] if centers is None else [self.states(centers, "centers")]
         check_period(period, self._given)

@@ -147,6 +147,8 @@ class Job(Generic[M]):
 
 class MapJob(Job[Map]):
     def __init__(self, problem: Problem | Map, executor: Executor | None, progress: bool) -> None:
+        if not (isinstance(problem, Problem) or hasattr(problem, "local_model")):
+            raise BadInput(f"expected a problem or a map, not a {type(problem).__name__}")
         subject = LanguageMap(resolve(problem)) if isinstance(problem, Problem) else problem
         super().__init__(
             subject, subject.setting if isinstance(subject, LanguageMap) else None, executor, progress

@@ -48,7 +48,7 @@ class CurveSaver:
     def _factors(self, tolerance: float) -> tuple[Array, Array, Array]:
         terms = self.model.jacobian
         dimension, sizes = terms.shape[1], np.linalg.norm(terms, axis=(1, 2))
-        tolerance = max(tolerance * (dimension > SMALL_DIMENSION), self.model.jacobian_error)
+        tolerance = max(tolerance * (dimension > SMALL_DIMENSION), self.model.jacobian_error, 2.0**-30)
         terms = terms[: 1 + max(np.flatnonzero(sizes > tolerance / 8), default=0)]
         spacing = tolerance / (2 * len(terms) * math.sqrt(dimension))
         rank = max(1, *(int((squares > (tolerance / 2) ** 2).sum()) for squares, _ in self._spaces))

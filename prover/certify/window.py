@@ -3,12 +3,13 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
 
-from prover.arithmetic.balls import ball, require
+from prover.arithmetic.balls import require
 from prover.certify.branches import Effort, FamilyJob, Request
 from prover.certify.job import Points
-from prover.errors import BadInput, NotProved
+from prover.errors import BadInput, NotProved, check_number
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
 from prover.search.collocation import Curve, over
@@ -16,7 +17,7 @@ from prover.search.marching import Walker, guesser
 from prover.statements.intervals import WindowFacts
 from prover.statements.result import Result
 from prover.theorems import window
-from prover.theorems.branches import Phase, same_branch
+from prover.theorems.branches import Phase
 from witnesses.archive import Archive
 from witnesses.display import above, below
 from witnesses.intervals import MAX_PIECES, Piece, Window
@@ -53,7 +54,7 @@ class _Window:
         with self.job.workers.bar("Following the branch", None):
             (low, below_it), (high, above_it) = self.walker.reach(low), self.walker.reach(high)
         self.obstacles = [obstacle for obstacle in (below_it, above_it) if obstacle]
-        require(low < high, "; ".join(self.obstacles))
+        require(low < high, "; ".join(self.obstacles) or "the interval is too narrow to follow")
         return low, high
 
     def fitted(self, low: float, high: float, most: float) -> Curve:
@@ -88,29 +89,27 @@ class _Window:
         new = self.job.proved(Request(curve, (low, high)), EFFORT, theorem)
         joined = sorted([*self.proved, new], key=lambda proved: proved.piece.low.fraction)
         pieces = [proved.piece for proved in joined]
-        tokens = {tuple(phase.token and phase.token.id for phase in piece.phases) for piece in pieces}
-        require(len(tokens) == 1, "the tokens change")
-        same_branch([(piece.phases[0].center, ball(piece.radius), ball(piece.offset)) for piece in pieces])
+        window.join(pieces)
         self.proved = joined
 
-    def fill(self, low: float, high: float, finest: float) -> bool:
-        """Prove as much as joins up, splitting where one piece will not do. True if that is all of it."""
+    def fill(self, low: float, high: float, finest: float) -> None:
+        """Prove as much as joins up, splitting where one piece will not do."""
+        middle = (low + high) / 2
         try:
             require(len(self.proved) < MAX_PIECES, f"more than {MAX_PIECES} pieces are needed")
             curve = self.fitted(low, high, self.job.most_degree)
             self.failures += 1
             self._add(curve, low, high)
             self.failures -= 1
-            return True
+            return
         except NotProved as failure:
-            if high - low <= finest or self.failures >= MOST_FAILURES:
-                self.obstacles.append(f"between {low:.9g} and {high:.9g}, {failure}")
-                return False
-        middle = (low + high) / 2
+            if high - low <= finest or self.failures >= MOST_FAILURES or middle in (low, high):
+                self.obstacles.append(f"between {low:.15g} and {high:.15g}, {failure}")
+                return
         near, far = [(low, middle), (middle, high)][:: 1 if self.anchor < middle else -1]
-        whole = self.fill(*near, finest)
-        touching = any(Fraction(middle) in (p.piece.low.fraction, p.piece.high.fraction) for p in self.proved)
-        return touching and self.fill(*far, finest) and whole
+        self.fill(*near, finest)
+        if any(Dyadic.of(middle) in (p.piece.low, p.piece.high) for p in self.proved):
+            self.fill(*far, finest)
 
     def archive(self) -> Archive:
         require(bool(self.proved), "; ".join(self.obstacles))
@@ -123,9 +122,9 @@ class _Window:
 
 
 def _outward(low: float, high: float) -> tuple[float, float]:
-    """Ends that hold these floats, and the decimals that they print as."""
-    ends = [(Fraction(x), Fraction(repr(x))) for x in (low, high)]
-    return min(low, below(ends[0][1], DIGITS)), max(high, above(ends[1][1], DIGITS))
+    """Ends that hold these floats, and that still hold their decimals once rounded inward for print."""
+    down, up = (Context(DIGITS, rounding).create_decimal for rounding in (ROUND_FLOOR, ROUND_CEILING))
+    return below(Fraction(down(repr(low))), DIGITS), above(Fraction(up(repr(high))), DIGITS)
 
 
 def certify_window(
@@ -148,7 +147,7 @@ def certify_window(
     """
     if (low is None) != (high is None):
         raise BadInput("give both ends of the interval, or neither")
-    asked = [] if low is None or high is None else sorted(map(float, (low, high)))
+    asked = sorted(check_number("an end of the interval", end) for end in (low, high) if end is not None)
     if asked and asked[0] == asked[1]:
         raise BadInput("the ends of the interval are equal; `certify orbit` proves an orbit at one value")
     job = FamilyJob(problem, vary, asked, period, centers, executor, progress)
@@ -159,11 +158,16 @@ def certify_window(
         found = _Window(job, anchor)
         low, high = found.reach(*_outward(*asked)) if asked else found.widest()
         found.fill(low, high, (high - low) * FINEST)
-        obstacles.extend(found.obstacles if asked else ())
+        obstacles.extend(found.obstacles)
         return found.archive()
 
     result: Result[WindowFacts] = job.run(prove)
-    if result.archive and obstacles:
+    claim = result.archive.claim if result.archive else None
+    if (
+        asked
+        and isinstance(claim, Window)
+        and not claim.low.fraction <= asked[0] < asked[1] <= claim.high.fraction
+    ):
         part = list(result.facts.parameter_interval)
         return Result(result.archive, f"only the part {part} is proved: {'; '.join(obstacles)}")
     return result

@@ -46,7 +46,12 @@ class FormulaMap:
         self.formula, self.start, self.name, self.radius = formula, np.array(start, float), name, radius
         if self.start.ndim != 1 or not np.isfinite(self.start).all() or not 0 < radius < np.inf:
             raise BadInput("a formula needs a list of finite numbers as its start, and a positive radius")
-        if np.shape(formula(*self.start)) != self.start.shape:
+        try:
+            with np.errstate(all="ignore"):
+                shape = np.shape(formula(*self.start))
+        except TypeError as error:
+            raise BadInput(f"the formula cannot be run on its start: {error}") from error
+        if shape != self.start.shape:
             raise BadInput(f"the formula must return a list of {len(self.start)} numbers, like its start")
 
     def step(self, x: np.ndarray) -> np.ndarray:

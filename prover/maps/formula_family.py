@@ -12,7 +12,7 @@ from prover.arithmetic.ellipses import Ellipses
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.matrix_curves import MatrixCurve
 from prover.curves import CurveModel, Path
-from prover.errors import BadInput
+from prover.errors import check_number
 from prover.maps.formula import FormulaMap, coefficient
 from witnesses.numbers import Array
 
@@ -31,10 +31,13 @@ class FormulaFamily:
         value: float,
         radius: float = 2.0**-16,
     ) -> None:
-        if not np.isfinite(value):
-            raise BadInput("a family needs a finite value of its parameter")
-        self.formula, self.name, self.value, self.radius = formula, name, float(value), radius
-        self.start = FormulaMap(lambda *x: formula(self.value, *x), start, name, radius).start
+        self.formula, self.name, self.value, self.radius = (
+            formula,
+            name,
+            check_number("`value`", value),
+            radius,
+        )
+        self.start = FormulaMap(lambda *x: formula(np.float64(self.value), *x), start, name, radius).start
 
     def step(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         return np.array(

@@ -105,7 +105,7 @@ class Curve:
         return curve
 
     def _sizes(self) -> np.ndarray:
-        sizes = np.linalg.norm(self.terms, axis=2).max(axis=1)
+        sizes = np.linalg.norm(self.terms[..., :-1], axis=2).max(axis=1)
         return sizes / max(1.0, sizes[0])
 
     def degree_for(self, bits: int) -> int:
@@ -114,7 +114,9 @@ class Curve:
         last = max(1, int((sizes > math.log2(NOISE)).sum()) - 1)
         first = last // 2
         rate = min((sizes[first] - sizes[last]) / (last - first), -sizes[last] / last)
-        return last + 1 + math.ceil((bits + sizes[last]) / max(rate, 2.0**-10))
+        if last < self.degree:
+            rate = max(rate, sizes[last] - math.log2(NOISE))
+        return last + 1 + max(0, math.ceil((bits + sizes[last]) / max(rate, 2.0**-10)))
 
 
 def _each(maps: list[FloatStep], states: np.ndarray) -> np.ndarray:

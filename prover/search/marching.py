@@ -19,7 +19,7 @@ Member = Callable[[float], FloatStep]
 Writing = Callable[[np.ndarray, float], list[int]]  # the tokens of a cycle at a parameter value
 
 SLOWEST = 0.995  # the largest contraction per step that a window takes on
-FINEST = 2.0**-9  # stride, relative to the distance to go
+FINEST = 2.0**-9  # stride, relative to the distance covered
 SEARCHED = 0.125  # how far a bifurcation is looked for on each side, relative to max(1, the parameter)
 
 
@@ -73,10 +73,12 @@ class Walker:
 
     def reach(self, goal: float) -> tuple[float, str | None]:
         """`goal`, or a value a little short of an obstacle and what that is."""
-        here, stride, finest = self.anchor, goal - self.anchor, abs(goal - self.anchor) * FINEST
-        found = None
-        while here != goal and abs(stride) > finest:
+        here, stride, found = self.anchor, goal - self.anchor, None
+        least = min(abs(stride), 1.0) / 16
+        while here != goal and abs(stride) > FINEST * max(abs(here - self.anchor), least):
             value = goal if abs(stride) >= abs(goal - here) else here + stride
+            if value == here:
+                break
             if obstacle := self.obstacle(value):
                 found, stride = f"near {value:.6g} {obstacle}", (value - here) / 2
             else:

@@ -66,7 +66,7 @@ class Splitting:
     @property
     def rest_rate(self) -> float:
         """A rate per period between the two sides, and below 1 if the rest of the spectrum is."""
-        upper = 1.0 if self.fastest_rest < 1 else self.slowest_exit
+        upper = min(1.0, self.slowest_exit) if self.fastest_rest < 1 else self.slowest_exit
         return float(np.sqrt(max(self.fastest_rest, 1 / 16) * upper))
 
     @property

@@ -1,6 +1,7 @@
 """The statements about windows, flips and folds."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Literal, Self
 
 from prover.statements.dynamics import OrbitFacts, least_margin, token_ids, writing
@@ -24,6 +25,12 @@ def _at_end(phases: Sequence[intervals.CurveModel], side: int) -> list[Array]:
         return Array.of(rows[::2].sum(axis=0) + side * rows[1::2].sum(axis=0), terms.exponent)
 
     return [center(phase.center) for phase in phases]
+
+
+def _inward(low: Fraction, high: Fraction, digits: int) -> Bounds | None:
+    """Decimals between the two numbers, unless they are too close for that."""
+    candidates = ((above(low, count), below(high, count)) for count in range(digits, 18))
+    return next((ends for ends in candidates if ends[0] <= ends[1]), None)
 
 
 def _tokens(orbit: OrbitFacts) -> list[str]:
@@ -60,8 +67,8 @@ class WindowFacts(Facts, frozen=True):
             box_radius_log2=box,
             basin_radius_log2=box,
         )
-        inward = above(claim.low.fraction, 15), below(claim.high.fraction, 15)
-        return cls(parameter_name(archive.subject, claim.varied), inward, len(claim.pieces), [orbit])
+        ends = _inward(claim.low.fraction, claim.high.fraction, 15) or (float(claim.low), float(claim.high))
+        return cls(parameter_name(archive.subject, claim.varied), ends, len(claim.pieces), [orbit])
 
     def words(self) -> list[str]:
         low, high = self.parameter_interval
@@ -80,12 +87,12 @@ class WindowFacts(Facts, frozen=True):
 
 
 class BifurcationFacts(Facts, frozen=True):
-    """`orbits` and `leading_multipliers` have an entry for each end of the branch."""
+    """`orbits` and `critical_multipliers` have an entry for each end of the branch."""
 
     parameter: str
     parameter_interval: Bounds
     orbits: list[OrbitFacts]
-    leading_multipliers: list[Bounds]
+    critical_multipliers: list[Bounds]
     other_multipliers_bound: float
 
     @staticmethod
@@ -119,8 +126,8 @@ class BifurcationFacts(Facts, frozen=True):
 
     def _ends(self, places: Sequence[str]) -> list[str]:
         lines = [
-            f"  {place} it is {orbit.stability}: its leading multiplier is real and lies in {list(bounds)}."
-            for place, orbit, bounds in zip(places, self.orbits, self.leading_multipliers, strict=True)
+            f"  {place} it is {orbit.stability}: one multiplier is real and lies in {list(bounds)}."
+            for place, orbit, bounds in zip(places, self.orbits, self.critical_multipliers, strict=True)
         ]
         return [
             *lines,
@@ -159,7 +166,7 @@ class FoldFacts(BifurcationFacts, frozen=True):
     """The branch holds two orbits at each parameter value of `two_orbits_interval`."""
 
     turn: Literal["greatest", "least"]
-    two_orbits_interval: Bounds
+    two_orbits_interval: Bounds | None
 
     @classmethod
     def of(cls, archive: Archive) -> Self:
@@ -168,16 +175,18 @@ class FoldFacts(BifurcationFacts, frozen=True):
         outer, low, high = claim.outer.fraction, claim.low.fraction, claim.high.fraction
         hair = (high - low) / 2**20  # the end next to the fold is open
         first, last = (outer, low - hair) if outer < low else (high + hair, outer)
-        return cls(
-            *cls._fields(archive), "greatest" if outer < low else "least", (above(first, 12), below(last, 12))
-        )
+        return cls(*cls._fields(archive), "greatest" if outer < low else "least", _inward(first, last, 12))
 
     def words(self) -> list[str]:
-        orbit, (first, last) = self.orbits[0], self.two_orbits_interval
+        orbit, both = self.orbits[0], self.two_orbits_interval
+        two = (
+            both
+            and f"  For every {self.parameter} from {both[0]} to {both[1]} the branch holds two different orbits."
+        )
         return [
             f"A connected branch of orbits of primitive period {orbit.period} turns round: its {self.turn} "
             f"{self.parameter} lies in {list(self.parameter_interval)}, and there 1 is a multiplier.",
-            f"  For every {self.parameter} from {first} to {last} the branch holds two different orbits.",
+            *([two] if two else []),
             *_tokens(orbit),
             *self._ends(["At one end", "At the other"]),
             "  This says nothing about orbits that are not on the branch.",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from flint import arb
+from flint import arb, arb_poly, fmpz_poly
 
 from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import ball, balls, ceiling, floor, length, require, shown
@@ -93,8 +93,10 @@ def turn(parameter: Array, offset: float) -> tuple[float, float, float]:
     terms = chebyshev.padded(balls(parameter), 3)
     sign = 1 if terms[2] < 0 else -1
     terms = terms * sign
-    near = floor(terms[::4].sum() - terms[2::4].sum() - offset)
-    far = ceiling(terms[0] + sum(map(abs, terms[1:])) + offset)
+    powers = sum((arb_poly(fmpz_poly.chebyshev_t(j)) * term for j, term in enumerate(terms)), arb_poly())
+    bend = -powers[2] - sum(abs(powers[k]) for k in range(3, len(terms)))
+    require(bend > 0, "the parameter is not proved to turn round")
+    near, far = floor(powers[0] - offset), ceiling(powers[0] + powers[1] * powers[1] / (4 * bend) + offset)
     outer = max(ceiling(at_end(terms, side) + offset) for side in (1, -1))
     require(outer < near, "the parameter is not proved to turn round")
     return min(sign * near, sign * far), max(sign * near, sign * far), sign * outer
@@ -147,4 +149,4 @@ def crossing(ends: Sequence[End], critical: int) -> None:
     )
     if not (inner[0] > 0 and inner[1] < 1 < outer[0]):
         found = " and ".join(f"[{float(end.low):.9g}, {float(end.high):.9g}]" for end in ends)
-        raise Imprecise(f"the leading multiplier lies in {found}, which {critical} does not separate", True)
+        raise Imprecise(f"the critical multiplier lies in {found}, which {critical} does not separate", True)

@@ -1,6 +1,5 @@
 """Saved curve models as balls, and the cells on which the theorems about an interval look at them."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,7 +8,7 @@ import numpy as np
 from flint import arb
 
 from prover.arithmetic import chebyshev
-from prover.arithmetic.balls import ball, balls, length, require
+from prover.arithmetic.balls import ball, balls, require
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.matrix_curves import MatrixCurve
 from prover.errors import NotProved
@@ -100,10 +99,3 @@ def separation(phases: Sequence[Phase], cell: Cell) -> arb:
 
 def least_length(x: np.ndarray) -> arb:
     return (x * x).sum().abs_lower().sqrt().lower()
-
-
-def same_branch(pieces: Sequence[tuple[Array, arb, arb]]) -> None:
-    """Lemma 25, for neighbouring pieces, each given as (c_0, r, r₀)."""
-    for (before, r, r0), (after, s, s0) in itertools.pairwise(pieces):
-        distance = length(at_end(balls(before), 1) - at_end(balls(after), -1))
-        require(distance + s0 <= r or distance + r0 <= s, "two pieces are not proved to hold the same branch")

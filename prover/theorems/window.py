@@ -1,5 +1,6 @@
 """An attracting orbit at every parameter value of a piece (Lemma 25)."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import ceiling, floor, require, shown
+from prover.arithmetic.balls import ball, balls, ceiling, floor, length, require, shown
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
 from prover.errors import Imprecise
-from prover.theorems.branches import Cell, Phase, cover, separation
+from prover.theorems.branches import Cell, Phase, at_end, cover, separation
 from prover.theorems.frames import SLACK
 from prover.theorems.norms import closure, lipschitz
 from witnesses import intervals
@@ -29,6 +30,22 @@ class _Norms:
     gains: list[arb]
     size: float
     separation: arb
+
+
+class _Terms:
+    """The matrices C_j / (θ √π_j), side by side and one below another."""
+
+    def __init__(self, terms: list[Matrix], share: float, rate: float) -> None:
+        shares = [1 - arb(share), *(arb(share) / 2**j for j in range(1, len(terms)))]
+        scaled = [term * (1 / (rate * pi.sqrt())) for term, pi in zip(terms, shares, strict=True)]
+        self.row, self.column = Matrix.stack(scaled, 1), Matrix.stack(scaled)
+        self.root = arb(len(terms)).sqrt()
+
+    def pulled(self, inner: Matrix) -> Matrix:
+        """Σ C_jᵀ · inner · C_j / (π_j θ²)."""
+        row, rank = inner @ self.row, len(inner.mid)
+        column = row.mid.reshape(rank, -1, rank).swapaxes(0, 1).reshape(-1, rank)
+        return self.column.T @ Matrix(column, row.rad * self.root)
 
 
 class _Cycle:
@@ -53,17 +70,13 @@ class _Cycle:
         require((pace := self.pace(cores)) < 1, "a multiplier is not inside the unit circle")
         rate, period = (1 + pace) / 2, len(cores)
         share = 1 - pace / rate
+        weighted = [_Terms(terms, share, rate) for terms in cores]
 
         def turn(form: Form) -> tuple[Form, list[arb]]:
             gains = [form.gain]
             for t in reversed(range(period)):
                 inner = self.grams[t] + self.links[t].T @ (form.matrix @ self.links[t])
-                weights = [1 - arb(share), *(arb(share) / 2**j for j in range(1, len(cores[t])))]
-                parts = [
-                    c.T @ (inner @ c) * (1 / (w * rate * rate))
-                    for c, w in zip(cores[t], weights, strict=True)
-                ]
-                gains.append((form := Form.above(sum(parts[1:], parts[0]), arb(0))).gain)
+                gains.append((form := Form.above(weighted[t].pulled(inner), arb(0))).gain)
             return form, gains[::-1]
 
         last = closure(turn, len(cores[0][0].mid), [rate] * period, (pace / rate) ** (period / 2))
@@ -113,3 +126,17 @@ def piece(phases: Sequence[Phase], low: float, high: float) -> tuple[intervals.P
         cells=[cell.record for cell in cells],
     )
     return record, bound
+
+
+def join(pieces: Sequence[intervals.Piece]) -> None:
+    """The pieces abut, write the same tokens and hold the same branch."""
+    require(all(piece.low.fraction < piece.high.fraction for piece in pieces), "a piece is empty")
+    tokens = {tuple(phase.token and phase.token.id for phase in piece.phases) for piece in pieces}
+    require(len(tokens) == 1, "the tokens change")
+    for a, b in itertools.pairwise(pieces):
+        require(a.high.fraction == b.low.fraction, "two pieces do not abut")
+        distance = length(at_end(balls(a.phases[0].center), 1) - at_end(balls(b.phases[0].center), -1))
+        require(
+            any(distance + ball(x.offset) <= ball(y.radius) for x, y in ((a, b), (b, a))),
+            "two pieces are not proved to hold the same branch",
+        )

@@ -1,5 +1,6 @@
 """One block, or the head, enclosed along a curve of nodes: the hypotheses of Lemma 23."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,9 +83,16 @@ class Stages:
         h = h if index else forward.enter(h)
         return block_stage(forward, forward.ops, self.along.norms, index, h, arb(0)).jacobian
 
+    def _reach(self, index: int, node: np.ndarray) -> float:
+        """r of Lemma 22. A cold softmax needs a smaller one."""
+        if index < len(self.network.blocks):
+            return reach_of(node)
+        temperature = self.along.on_balls(index, np.array(self.along.parameter[0])).temperature
+        return reach_of(node) * 2.0 ** min(0, math.frexp(float(temperature))[1] + 1)
+
     def _block_bounds(self, index: int, node: np.ndarray, ellipse: float) -> Bounds:
         forward = self.along.on_arcs(index, ellipse, ARCS, self.wiggle)
-        h = around(node, ellipse, ARCS).widened(reach_of(node))
+        h = around(node, ellipse, ARCS).widened(self._reach(index, node))
         block = self.along.block(forward, index, h if index else forward.enter(h), np.ones(1))
         size = (block.output - node[0]).reshape(ARCS, -1).lengths
         return _finite(Bounds(peak(size), peak(row_norms(block.slope))))
@@ -92,7 +100,7 @@ class Stages:
     def _head_bounds(self, node: np.ndarray, rows: np.ndarray, ellipse: float) -> Bounds:
         forward = self.along.on_arcs(len(self.network.blocks), ellipse, ARCS, self.wiggle)
         assert isinstance(forward.ops, OnArcs)
-        h = around(node[:, -1:], ellipse, ARCS).widened(reach_of(node))
+        h = around(node[:, -1:], ellipse, ARCS).widened(self._reach(len(self.network.blocks), node))
         inner = Slopes(forward.ops, {}).normalize(self.network.final_norm, Tube(h, np.ones((ARCS, 1)))).slope
         logits = forward.logits(h)
         p, (inputs, outputs) = forward.probabilities(logits).size, rows
@@ -137,7 +145,7 @@ class Stages:
     def stage(self, index: int, node: np.ndarray, probe: np.ndarray | None, size: arb) -> CurveStage:
         """`size` is N_k."""
         ellipse, bounds = self._bounds(index, node)
-        reach = reach_of(midpoints(node))
+        reach = self._reach(index, midpoints(node))
         curvature = 8 * bounds.slope * size * size / reach
         if self.path.free:
             curvature += 8 * (bounds.slope * size + bounds.size / WIGGLE) / WIGGLE
