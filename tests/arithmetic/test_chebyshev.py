@@ -1,0 +1,93 @@
+"""Interpolation errors, restrictions and matrix curves hold, and are tight."""
+
+import numpy as np
+import pytest
+from flint import acb, arb
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.polynomial.chebyshev import chebvander
+
+from prover.arithmetic import chebyshev
+from prover.arithmetic.balls import balls, length, midpoints, precise
+from prover.arithmetic.matrices import Matrix
+from prover.arithmetic.matrix_curves import MatrixCurve, aliasing
+from prover.errors import NotProved
+
+SEEDS = st.integers(0, 2**32)
+PLACES = np.linspace(-1, 1, 101)
+
+
+def decaying(seed, count, *shape):
+    terms = np.random.default_rng(seed).normal(size=(count, *shape))
+    return (terms.T / 3.0 ** np.arange(count)).T
+
+
+def sampled(terms):
+    return np.tensordot(chebvander(PLACES, len(terms) - 1), terms, 1)
+
+
+@pytest.mark.parametrize("degree", [1, 5, 30])
+@precise
+def test_the_truncation_holds_for_a_pole_just_outside_the_ellipse(degree):
+    pole, ellipse = arb(2), 3.5  # which reaches 1.893
+    size = 1 / (pole - (arb(ellipse) + 1 / arb(ellipse)) / 2)
+    nodes = chebyshev.at_nodes(balls(np.array([0.0, 1.0])), degree)
+    terms, rounding = chebyshev.interpolant(1 / (pole - nodes))
+    miss = max(float(abs(x)) for x in chebyshev.at(terms, balls(PLACES)) - 1 / (pole - balls(PLACES)))
+    assert miss < size * chebyshev.truncation(ellipse, degree) + rounding < 1000 * miss
+    assert acb(rounding).abs_upper() < 2.0**-110
+
+
+@given(st.floats(1.25, 2.0**24), st.integers(1, 48))
+@precise
+def test_the_degree_is_the_least_that_reaches_the_accuracy(ellipse, bits):
+    degree = chebyshev.degree_for(ellipse, bits)
+    assert chebyshev.truncation(ellipse, degree) < 2.0**-bits * 1.001
+    assert degree == 1 or chebyshev.truncation(ellipse, degree - 1) > 2.0**-bits * 0.999
+
+
+def test_too_high_a_degree_is_refused():
+    with pytest.raises(NotProved, match="degree"):
+        chebyshev.degree_for(1.25, 100)
+
+
+@precise
+def test_an_interpolant_answers_for_the_radii_of_its_values():
+    terms, rounding = chebyshev.interpolant(np.full((9, 2), arb(0, 1)))
+    worst, _ = chebyshev.interpolant(balls(np.outer((-1.0) ** np.arange(9), [1, 1])))
+    assert length(terms).is_zero() and rounding > length(worst.sum(axis=0)) > 3
+
+
+@given(SEEDS, st.integers(1, 12), st.floats(-1, 1), st.floats(-1, 1))
+@precise
+def test_a_restriction_is_the_same_function(seed, count, low, high):
+    terms = balls(decaying(seed, count))
+    part = chebyshev.transformed(chebyshev.restriction(low, high, count), terms)
+    (inside,) = chebyshev.at(part, balls(np.array([0.5])))
+    (outside,) = chebyshev.at(terms, np.array([(arb(low) + 3 * arb(high)) / 4]))
+    assert inside.overlaps(outside) and inside.rad() < 2.0**-90
+
+
+@given(SEEDS, st.integers(1, 12), st.sampled_from([3, 8, 128]))
+@precise
+def test_the_least_value_is_a_lower_bound(seed, count, grid):
+    terms = decaying(seed, count, 3)
+    least, true = chebyshev.least(Matrix(terms, 0.01), grid), sampled(terms).min()
+    assert least < true - 0.01
+    assert grid < 128 or least > true - 0.04
+
+
+@given(SEEDS, st.integers(0, 9))
+@precise
+def test_a_product_through_the_nodes_holds_between_them(seed, degree):
+    a, b = MatrixCurve(decaying(seed, 5, 3, 4)), MatrixCurve(decaying(seed + 1, 4, 4, 2))
+    values = [x @ y for x, y in zip(a.at_nodes(degree), b.at_nodes(degree), strict=True)]
+    product = MatrixCurve.through(values, aliasing([a, b], degree))
+    miss = np.linalg.norm(sampled(a.terms) @ sampled(b.terms) - sampled(product.terms), 2, (1, 2)).max()
+    assert miss < product.rad < 100 * miss + 1e-12
+
+
+@precise
+def test_a_curve_answers_for_the_radii_of_its_values():
+    worst, _ = chebyshev.interpolant(balls((-1.0) ** np.arange(9)))
+    assert MatrixCurve.through([Matrix(np.zeros((1, 1)), 1.0)] * 9).rad > midpoints(worst).sum() > 2

@@ -1,0 +1,143 @@
+"""Windows, flips and folds whose answers are known."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from flint import arb
+
+import prover
+from prover import BadInput, FormulaFamily
+from tests.intervals.cases import logistic
+
+
+def holds(interval, number):
+    return arb(interval[0]) < number < arb(interval[1]) and interval[1] - interval[0] < 1e-6
+
+
+@pytest.mark.parametrize(("value", "period", "true"), [(2.9, 1, arb(3)), (3.4, 2, 1 + arb(6).sqrt())])
+def test_the_logistic_flips(value, period, true):
+    facts = prover.certify_flip(logistic(value), period=period).facts
+    assert holds(facts.parameter_interval, true)
+    assert [(orbit.period, orbit.stability) for orbit in facts.orbits] == [
+        (period, "attracting"),
+        (period, "unstable"),
+    ]
+    for r, (low, high) in zip(map(Fraction, facts.branch_interval), facts.critical_multipliers, strict=True):
+        assert low < (2 - r if period == 1 else 4 + 2 * r - r * r) < high
+
+
+def test_the_logistic_fold():
+    facts = prover.certify_fold(logistic(3.835), period=3).facts
+    assert holds(facts.parameter_interval, 1 + arb(8).sqrt()) and facts.turn == "least"
+    assert 1 + arb(8).sqrt() < facts.two_orbits_interval[0] < facts.two_orbits_interval[1]
+    assert {orbit.stability for orbit in facts.orbits} == {"attracting", "unstable"}
+
+
+def test_the_henon_flip_and_fold():
+    henon = FormulaFamily(lambda a, x, y: [1 - a * x**2 + y, 0.3 * x], [0.1, 0.1], "Hénon", 0.3)
+    square = (1 - arb(0.3)) ** 2
+    assert holds(prover.certify_flip(henon).facts.parameter_interval, 3 * square / 4)
+    henon.value = -0.05
+    assert holds(prover.certify_fold(henon).facts.parameter_interval, -square / 4)
+
+
+def test_a_window_holds_the_true_orbit_and_multiplier():
+    result = prover.certify_window(logistic(2.7), low=2.9, high=1.5)
+    assert result.proved and result.facts.parameter_interval == (1.5, 2.9)
+    assert 0.9 < result.facts.orbits[0].multiplier_bound < 1
+    assert np.allclose(np.ravel(result.centers()), [1 - 1 / 1.5, 1 - 1 / 2.9], rtol=1e-14)
+
+
+def test_a_window_near_a_branch_point_is_split():
+    result = prover.certify_window(logistic(3.2), low=3.02, high=3.4)
+    assert result.proved and result.facts.pieces > 1 and result.facts.orbits[0].period == 2
+
+
+def test_a_window_without_ends_is_one_piece_about_the_value():
+    facts = prover.certify_window(logistic(3.2)).facts
+    assert facts.pieces == 1 and 3 < facts.parameter_interval[0] < 3.15 < 3.25 < facts.parameter_interval[1]
+
+
+@pytest.mark.parametrize(
+    ("value", "asked", "edge", "obstacle"),
+    [
+        (2.9, (2.8, 3.1), 3, "multiplier is -0.99"),
+        (3.835, (3.8, 3.84), 1 + 8**0.5, "loses the orbit|multiplier"),
+    ],
+)
+def test_a_window_across_a_bifurcation_keeps_the_part_before_it(value, asked, edge, obstacle):
+    result = prover.certify_window(logistic(value), low=asked[0], high=asked[1])
+    low, high = result.facts.parameter_interval
+    assert result.json()["verdict"] == "not proved" and f"[{low}, {high}]" in result.reason
+    assert any(part in result.reason for part in obstacle.split("|"))
+    assert low < value < high and not low <= edge <= high and min(abs(low - edge), abs(high - edge)) < 0.01
+
+
+def test_a_bifurcation_that_the_search_steps_over_stops_the_proof():
+    """The multiplier leaves the unit circle only within 0.01 of 0.3."""
+    spike = FormulaFamily(lambda r, x: [1.1 * x / (1 + 1000 * (r - 0.3) ** 2)], [0.1], "spike", 0.0)
+    result = prover.certify_window(spike, low=0, high=1)
+    assert not result.proved and result.facts.parameter_interval[1] < 0.29
+
+
+@pytest.mark.parametrize(
+    ("certify", "family", "reason"),
+    [
+        (prover.certify_flip, logistic(2.5), "no flip"),
+        (prover.certify_fold, logistic(2.95), "no fold"),
+        (prover.certify_fold, logistic(1.05), ""),  # transcritical
+        (prover.certify_fold, logistic(3.05), ""),  # the 2-cycle merges with the fixed point
+        (prover.certify_window, logistic(3.9), "does not settle"),
+    ],
+)
+def test_what_is_not_there_is_not_proved(certify, family, reason):
+    result = certify(family)
+    assert result.archive is None and reason in result.reason
+
+
+def test_an_unstable_orbit_has_no_window():
+    result = prover.certify_window(logistic(3.2), low=3.1, high=3.3, centers=[[0.69]])
+    assert result.archive is None and "needs an attracting orbit" in result.reason
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"low": 2.5},
+        {"low": 2.5, "high": 2.5},
+        {"low": 2, "high": np.nan},
+        {"low": 0, "high": 1e300},
+        {"low": "a", "high": 1},
+        {"vary": "alpha"},
+        {"period": 0},
+    ],
+)
+def test_bad_arguments_are_refused(options):
+    with pytest.raises(BadInput):
+        prover.certify_window(logistic(2.5), **options)
+
+
+@pytest.mark.parametrize("formula", [lambda r, x: [x / 2], lambda r, x: [x / 2 + r]])
+def test_a_straight_branch(formula):
+    assert prover.certify_window(FormulaFamily(formula, [0.3], "line", 0.0), low=-1, high=1).proved
+
+
+@pytest.mark.parametrize(
+    "ends", [(2.418590626589472, 2.4285906265894717), (2.449543508709194, 2.449543508709195), (0.0, 1e-300)]
+)
+def test_the_printed_window_holds_the_one_asked_for(ends):
+    low, high = prover.certify_window(logistic(ends[0]), low=ends[0], high=ends[1]).facts.parameter_interval
+    assert low <= ends[0] < ends[1] <= high
+
+
+def test_a_search_that_stops_short_in_silence_proves_only_a_part(monkeypatch):
+    monkeypatch.setattr("prover.search.marching.Walker.reach", lambda _, goal: (min(goal, 2.5), None))
+    assert "only the part [2.4, 2.5]" in prover.certify_window(logistic(2.5), low=2.4, high=2.6).reason
+
+
+def test_a_steep_fold_prints_a_true_interval():
+    turn = 1 + 1e-12
+    steep = FormulaFamily(lambda r, x: [x + 1e7 * (r - turn) - x * x], [0.3], "steep", turn + 2e-9)
+    low, high = prover.certify_fold(steep).facts.two_orbits_interval
+    assert turn < low <= high
