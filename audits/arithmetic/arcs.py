@@ -103,7 +103,7 @@ class Arcs:
         return self.parts[index] if index < len(self.parts) else np.zeros(self.shape, np.int64)
 
     def swing(self, side: int) -> np.ndarray:
-        """The most units by which the real part (side 0) or the imaginary part (1) leaves its constant term."""
+        """The most units by which the real (side 0) or imaginary part (1) leaves its constant term."""
         return sum(map(np.abs, self.parts[2 + side :: 2]), self.rad)
 
     def __add__(self, other: "Arcs | Balls | mpq") -> "Arcs":

@@ -69,7 +69,7 @@ def polynomials(x: Number, count: int) -> list[Number]:
 
 
 def restrictor(start: mpq, end: mpq, count: int) -> Balls:
-    """The matrix that takes `count` terms to those of the restriction to a cell, which has the same degree."""
+    """The matrix that takes `count` terms to those of the restriction to a cell, by interpolation."""
     s = waves(count, 2, 192)[:, 1:] * ((end - start) / 2) + (end + start) / 2
     return interpolator(count, s.bits) @ Balls.join(polynomials(s, count), 1)
 

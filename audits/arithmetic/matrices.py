@@ -6,11 +6,19 @@ from functools import cached_property
 import numpy as np
 from gmpy2 import mpq
 
-from audits.arithmetic.products import Term, entrywise_terms, log2_above, product_terms, width
+from audits.arithmetic.products import (
+    Term,
+    entrywise_terms,
+    leading_terms,
+    log2_above,
+    product_terms,
+    row_squares,
+    width,
+)
 from audits.arithmetic.rationals import hypot, less, magnitude, power, root, up
 from audits.failures import require
 
-COARSE, NORMAL, FINE = 21, 43, 58  # bits of a midpoint; a product costs 1, 4 and 8 BLAS products
+COARSE, MEDIUM, NORMAL, FINE = 21, 28, 43, 58  # bits of a midpoint; a product costs 1, 2, 4 and 8 by BLAS
 MAX_EXPONENT = 2**17
 ZERO = mpq(0)
 
@@ -104,10 +112,18 @@ class Matrix:
         return self + -other
 
     def __matmul__(self, other: "Matrix") -> "Matrix":
-        radius = self.radius * other.norm if self.radius else ZERO
+        return self._product(other, product_terms(self.mid, self.width, other.mid, other.width), 0)
+
+    def quick_product(self, other: "Matrix") -> "Matrix":
+        """self @ other, with the product of the lowest limbs in the radius, which saves a BLAS product."""
+        return self._product(other, *leading_terms(self.mid, self.width, other.mid, other.width))
+
+    def _product(self, other: "Matrix", terms: list[Term], omitted: int) -> "Matrix":
+        exponent = self.exponent + other.exponent
+        radius = root(omitted) * power(exponent) if omitted else ZERO
+        radius += self.radius * other.norm if self.radius else ZERO
         radius += other.radius * self.norm if other.radius else ZERO
-        terms = product_terms(self.mid, self.width, other.mid, other.width)
-        return _total(terms, self.exponent + other.exponent, radius, min(self.bits, other.bits))
+        return _total(terms, exponent, radius, min(self.bits, other.bits))
 
     def __mul__(self, factor: "Matrix | mpq") -> "Matrix":
         """Scale by a number, each row by the entries of a column, or each column by those of a row."""
@@ -121,12 +137,8 @@ class Matrix:
 
     def row_squares(self) -> Term:
         """Integers and an exponent that bound the squared norm of each row of the midpoint."""
-        shift = max(self.width - (62 - log2_above(self.shape[1])) // 2, 0)
-        sizes = np.abs(self.mid)
-        if shift:
-            sizes += (1 << shift) - 1
-            sizes >>= shift
-        return np.einsum("ij,ij->i", sizes, sizes), 2 * (self.exponent + shift)
+        squares, exponent = row_squares(self.mid, self.width)
+        return squares, exponent + 2 * self.exponent
 
     @cached_property
     def norm(self) -> mpq:

@@ -32,8 +32,8 @@ def check_flip(claim: Flip, evidence: Evidence) -> Theorem:
     orbits = _ends(claim, cycle, -1)
     low, high = outward(claim.low.fraction, claim.high.fraction, DIGITS)
     summary = (
-        f"a flip: on one continuous branch, −1 is a multiplier at some value of "
-        f"{curves.parameter_name(claim, evidence)} in [{low}, {high}], with these orbits at its low and high end"
+        f"a flip: −1 is a multiplier at some value of {curves.parameter_name(claim, evidence)} in "
+        f"[{low}, {high}], on one continuous branch that runs through these two in order"
     )
     return Theorem("flip", orbits, summary, _details(claim))
 
@@ -55,9 +55,9 @@ def check_fold(claim: Fold, evidence: Evidence) -> Theorem:
     outer = (above if side > 0 else below)(claim.outer.fraction, DIGITS)
     pairs = f"[{outer}, {low})" if side > 0 else f"({high}, {outer}]"
     summary = (
-        f"a fold: {curves.parameter_name(claim, evidence)} has its {'greatest' if side > 0 else 'least'} value "
-        f"in [{low}, {high}], where 1 is a multiplier, on a connected set that holds two orbits at every value "
-        f"in {pairs} and joins these"
+        f"a fold: on a connected set of orbits {curves.parameter_name(claim, evidence)} has its "
+        f"{'greatest' if side > 0 else 'least'} value in [{low}, {high}], and there 1 is a multiplier; "
+        f"the set holds two orbits at every value in {pairs}, and joins these two"
     )
     return Theorem("fold", orbits, summary, _details(claim) | {"outer": outer})
 

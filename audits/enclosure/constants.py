@@ -42,7 +42,7 @@ def weights(linear: Linear, bits: int) -> Matrix:
 
 
 def matrices(body: Attention | Mlp, bits: int) -> list[Matrix]:
-    """Those of the query, key, value and output; or of the gate, the down projection and any up projection."""
+    """The projections: query, key, value and output; or gate, down and any up."""
     if isinstance(body, Attention):
         return [weights(linear, bits) for linear in (body.query, body.key, body.value, body.out)]
     return [weights(linear, bits) for linear in (body.gate, body.down, body.up) if linear]

@@ -20,7 +20,8 @@ def derive(network: Network, trace: HeadTrace, r: mpq, bits: int) -> tuple[Matri
     final, coldness = gain(network.final_norm).at(COARSE), network.coldness(BITS)
     jacobian = Matrix.zeros(network.hidden, network.hidden)
     order, distances, gradients = np.argsort(-p.mid, kind="stable"), [], []
-    for rows, precision in batches(p, order, bits):
+    for rows, lightness in batches(p, order):
+        precision = FINE if len(rows) < ROWS // 8 else COARSE if bits - lightness <= COARSE else bits
         values = outputs = as_matrix(network.output.read(rows)).at(precision) - mean_output.repeated(
             len(rows)
         )
@@ -36,13 +37,12 @@ def derive(network: Network, trace: HeadTrace, r: mpq, bits: int) -> tuple[Matri
     return jacobian.at(bits) * coldness.matrix(), curve, slopes.upper()
 
 
-def batches(p: Balls, order: np.ndarray, bits: int) -> Iterator[tuple[np.ndarray, int]]:
-    """All rows, by falling probability, in growing batches. The improbable ones need fewer bits."""
+def batches(p: Balls, order: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """All rows, by falling probability, in growing batches, each with the bits that it lies below the runner-up."""
     start, runner_up = 0, p.mid[order[1]].bit_length()
     while start < len(order):
         rows = order[start : start + min(7 * start + 1, ROWS)]
-        lightness = runner_up - p.mid[rows[0]].bit_length()
-        yield rows, FINE if len(rows) < ROWS // 8 else COARSE if bits - lightness <= COARSE else bits
+        yield rows, runner_up - p.mid[rows[0]].bit_length()
         start += len(rows)
 
 

@@ -20,7 +20,7 @@ def linearize(mlp: Mlp, trace: MlpTrace, weights: list[Matrix]) -> tuple[Blocks,
     blocks = {}
     for i in range(g.shape[0]):
         inner = gate * (derivative[i] * u[i] if u else derivative[i]).matrix().T
-        blocks[i, i] = down @ (inner + up[0] * f.value[i].matrix().T if up else inner)
+        blocks[i, i] = down.quick_product(inner + up[0] * f.value[i].matrix().T if up else inner)
     return blocks, f
 
 

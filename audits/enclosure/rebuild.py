@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.matrices import FINE, NORMAL, Matrix
+from audits.arithmetic.matrices import FINE, MEDIUM, NORMAL, Matrix
 from audits.arithmetic.rationals import at_most, exact, power, root, up
 from audits.claims.evidence import Local, passthrough
 from audits.enclosure.constants import BITS, AttentionNorms, MlpNorms
@@ -17,7 +17,6 @@ from audits.failures import Rejected, within
 from audits.network.forward import HeadTrace, Network, Prefix
 
 B = mpq(5, 4)
-SWEEP_BITS = 28  # of the first try at the κ_k, which need little accuracy
 LEAST_REACH = power(-48)  # R_k = 2 N_k (R + LEAST_REACH), which leaves room for ε
 
 
@@ -87,7 +86,7 @@ def rebuild(shared: Shared, center: Balls, radius: mpq, bits: int) -> Rebuilt:
     network = shared.network
     stages, sizes, roundings, product, head, logit_slope = _chain(shared, center, radius, bits)
     omega = max(sizes[-1] / 64, power(-20))
-    kappas = _kappas(stages, sizes, omega, SWEEP_BITS if bits == NORMAL else bits)
+    kappas = _kappas(stages, sizes, omega, MEDIUM if bits == NORMAL else bits)
     reaches = [B * size for size in sizes]
     epsilon = up(sum(kappas[k] * stage.defect for k, stage in enumerate(stages)) / omega)
     growth = up(sum(kappas[k] * stage.bend * reaches[k] ** 2 for k, stage in enumerate(stages)))

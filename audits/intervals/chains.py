@@ -5,14 +5,13 @@ from typing import NamedTuple
 from gmpy2 import mpq
 
 from audits.arithmetic.chebyshev import aliasing, tau
-from audits.arithmetic.matrices import Matrix
+from audits.arithmetic.matrices import MEDIUM, NORMAL, Matrix
 from audits.arithmetic.rationals import at_most, hypot, power, root, up
 from audits.arithmetic.samples import Samples
 from audits.intervals.plans import NESTING, PROBE_BITS, Plan
 
 REACH = power(-18)  # r′
 STEP = power(-PROBE_BITS)  # η
-GRAMIAN_BITS = 28
 
 
 class Stage(NamedTuple):
@@ -68,7 +67,9 @@ class Chain:
         error = (stage.slope * tau(ellipse, count) + rounding) * size
         self.product = a
         if product:
-            self.product, rounding = Samples.near([a[i] @ product[i] for i in range(count)], bits)
+            self.product, rounding = Samples.near(
+                [a[i].quick_product(product[i]) for i in range(count)], bits
+            )
             error += rounding + aliasing(count, a.sizes, product.sizes)
 
         spread, floor = [Matrix.zeros(a.mid.shape[1], a.mid.shape[1])] * count, mu * mu
@@ -76,7 +77,7 @@ class Chain:
             coarse = (a[i].at(gramian.bits) for i in range(count))
             spread = [x @ gramian[i] @ x.T for i, x in enumerate(coarse)]
             floor += aliasing(count, a.sizes, gramian.sizes, a.sizes)
-        self.gramian = Samples.above(spread, floor, GRAMIAN_BITS + bits - min(bits, 43))
+        self.gramian = Samples.above(spread, floor, NORMAL if bits > NORMAL else MEDIUM)
 
         probe_error = self._probe_error(stage, size, bend, fine) if stage.probe else mpq(0)
         errors = (up(x / mu) for x in (stage.size * fine + stage.noise, error, probe_error, bend))

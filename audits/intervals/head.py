@@ -1,5 +1,6 @@
 """The head along a curve: its bounds on an ellipse, its Jacobians at the nodes, and the token's lead."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from audits.arithmetic.analytic import exp, normalizer
 from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import waves
-from audits.arithmetic.matrices import COARSE, FINE, NORMAL, Matrix
+from audits.arithmetic.matrices import COARSE, FINE, MEDIUM, NORMAL, Matrix
 from audits.arithmetic.rationals import entries, power, up
 from audits.arithmetic.weights import as_matrix
 from audits.checkpoint.tensors import Tensor
@@ -17,8 +18,10 @@ from audits.enclosure.constants import BITS, gain
 from audits.enclosure.head import batches
 from audits.enclosure.stages import head_jacobian
 from audits.intervals.slopes import Normalizer, Sloped
-from audits.network.forward import HeadTrace, Network
+from audits.network.forward import ROWS, HeadTrace, Network
 
+SPARE_BITS = 5  # of the improbable rows, whose many roundings add up
+TIERS = (COARSE, MEDIUM, NORMAL)
 GRID = 2048  # nodes on which a close lead is bounded
 ABOVE_PI_SQUARED = mpq(987, 100)
 
@@ -64,13 +67,13 @@ def jacobians(network: Network, trace: HeadTrace, coldness: Balls, nodes: slice,
     top, count = int(order[0]), p.shape[0]
     sums = [Matrix.zeros(network.hidden, network.hidden)] * count
     means = [Matrix.zeros(count, network.hidden)] * 2
-    for rows, precision in batches(peaks, order, bits):
+    for rows, precision in _batches(peaks, order, bits):
         outputs = _about(network.output, rows, top, precision)
         values = outputs if tied else _about(network.embedding, rows, top, precision)
         weights = p[:, rows].matrix()
-        means = [mean + _fine(weights @ _fine(x)) for mean, x in zip(means, (values, outputs), strict=True)]
+        means = [mean + weights @ x.at(FINE) for mean, x in zip(means, (values, outputs), strict=True)]
         for i in range(count):
-            sums[i] += _fine((values * p[i][rows].matrix().T).T @ outputs)
+            sums[i] += (values * p[i][rows].matrix().T).T.quick_product(outputs).at(FINE)
     return [
         head_jacobian(
             network,
@@ -118,11 +121,14 @@ def longest_row(network: Network, token: int) -> mpq:
     return max(Balls.row_norms(part, BITS).upper() for part in parts)
 
 
+def _batches(p: Balls, order: np.ndarray, bits: int) -> Iterator[tuple[np.ndarray, int]]:
+    """Rows by falling probability, each batch with the bits that it needs."""
+    for rows, lightness in batches(p, order):
+        needed = bits + SPARE_BITS - lightness
+        yield rows, FINE if len(rows) < ROWS // 8 else next((x for x in TIERS if x >= needed), bits)
+
+
 def _about(table: Tensor, rows: slice | np.ndarray, top: int, bits: int) -> Matrix:
     """Some rows of a table, less the row `top`."""
     part = as_matrix(table.read(rows))
     return (part - as_matrix(table.read([top])).repeated(part.shape[0])).at(bits)
-
-
-def _fine(matrix: Matrix) -> Matrix:
-    return matrix.at(FINE)

@@ -160,7 +160,7 @@ def _exact(terms: Balls, error: mpq) -> Residual:
 
 
 def _curve(terms: Balls, error: mpq, moved: list[mpq], accuracy: int) -> Balls:
-    """The terms that matter, with all else in the radii of the first. Position j is moved by `moved[j]` more."""
+    """The terms that matter, with all else in the radii of the first. Position j has `moved[j]` more."""
     sizes = np.abs(terms.mid).reshape(terms.shape[0], -1).max(1) * power(-terms.bits)
     count = max(sum(tail > power(-accuracy - 1) for tail in np.cumsum(sizes[::-1])), 1)
     rest = error + sum(sizes[count:]) + terms.rad.sum(0).max() * power(-terms.bits)

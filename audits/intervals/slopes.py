@@ -30,7 +30,7 @@ class Sloped(NamedTuple):
 
 
 class Output(NamedTuple):
-    """One position after a block: the residual with the body's slope, and any key and value that it leaves."""
+    """One position after a block: the residual with the body's slope, and any key and value."""
 
     residual: Sloped
     cache: tuple[Sloped, ...]  # of shape (arcs, groups, size), with a slope for each group
@@ -85,7 +85,7 @@ def block_on_arcs(
     h: Sequence[Sloped],
     past: Sequence[Arcs],
 ) -> Iterator[Output]:
-    """Consecutive positions. `past` is empty, or the keys and values of shape (arcs, positions, groups, size)."""
+    """Consecutive positions. `past` is empty, or keys and values of shape (arcs, positions, groups, size)."""
     before, after = Normalizer(block.before), Normalizer(block.after)
     match block.body, norms:
         case Attention() as body, AttentionNorms() as sizes:
