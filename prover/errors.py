@@ -1,6 +1,7 @@
 """The ways in which a job ends without a theorem."""
 
 from numbers import Integral, Real
+from typing import cast
 
 MAX_NUMBER = 1e50
 
@@ -27,6 +28,6 @@ def check_count(name: str, count: int, least: int, most: int) -> None:
 
 
 def check_number(name: str, number: object) -> float:
-    if not (isinstance(number, Real) and abs(number) < MAX_NUMBER):
+    if not (isinstance(number, Real) and -MAX_NUMBER < cast(float, number) < MAX_NUMBER):
         raise BadInput(f"{name} must be a number of a size below {MAX_NUMBER:g}, not {number!r}")
     return float(number)

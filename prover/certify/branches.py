@@ -65,6 +65,8 @@ def _line(low: float, high: float) -> Array:
 
 
 class FamilyJob(Job[Family]):
+    DENSE = 300  # about ten curves of degree 30
+
     def __init__(
         self,
         problem: Problem | Family,

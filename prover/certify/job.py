@@ -38,20 +38,20 @@ MAX_COORDINATE = 1e100
 MAX_ROWS = 300
 
 
-def memory_needs(setting: Setting) -> tuple[int, int]:
-    """Estimated peak bytes of the search, and of each worker."""
+def memory_needs(setting: Setting, dense: int = 0) -> tuple[int, int]:
+    """Estimated peak bytes of the search, and of each worker that holds `dense` further Jacobians."""
     network, subject = setting.network, setting.subject
     matrices = [network.embedding, network.output.weight, *(dense.weight for dense in network.denses())]
     distinct = {id(matrix): matrix for matrix in matrices}.values()
-    jacobians = (len(network.blocks) + 24) * 8 * (subject.window * network.width) ** 2
+    jacobians = (len(network.blocks) + 24 + dense) * 8 * (subject.window * network.width) ** 2
     slices = sum(matrix.size * (2 if matrix.dtype.name == "bfloat16" else 6) for matrix in matrices)
     balls = 200 * len(subject.token_ids) * (network.layers + 40) * network.width
     return sum(8 * matrix.size for matrix in distinct), slices + jacobians + balls
 
 
-def workers_for(setting: Setting, executor: Executor | None, progress: bool) -> Workers:
+def workers_for(setting: Setting, executor: Executor | None, progress: bool, dense: int = 0) -> Workers:
     """As many processes as the cores and the memory allow. Refuses a model that cannot fit."""
-    search, worker = memory_needs(setting)
+    search, worker = memory_needs(setting, dense)
     memory = psutil.virtual_memory().total
     if (needed := search + (0 if executor else worker)) > memory:
         raise BadInput(
@@ -74,11 +74,15 @@ def _discard(function: Callable[[Setting], object], setting: Setting) -> None:
 class Job(Generic[M]):
     """One proof in progress, about a map or a family of maps. `setting` is that of a language model."""
 
+    DENSE = 0  # Jacobians that a worker holds beyond those of a local model
+
     def __init__(
         self, subject: M, setting: Setting | None, executor: Executor | None, progress: bool
     ) -> None:
         self.map, self.setting = subject, setting
-        self.workers = workers_for(setting, executor, progress) if setting else Workers(executor, progress)
+        self.workers = (
+            workers_for(setting, executor, progress, self.DENSE) if setting else Workers(executor, progress)
+        )
         self.dimension = len(subject.start)
         self._preparation: list[Future[None]] = []
 

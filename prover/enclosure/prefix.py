@@ -8,7 +8,16 @@ from typing import TypeVar
 import numpy as np
 from flint import arb, ctx
 
-from prover.arithmetic.balls import PRECISION, balls, floor_integers, magnitude, objects, power, require
+from prover.arithmetic.balls import (
+    PRECISION,
+    balls,
+    floor_integers,
+    magnitude,
+    objects,
+    power,
+    precise,
+    require,
+)
 from prover.enclosure.cached import identity, remembered
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues
@@ -119,6 +128,7 @@ def stored_prefix(setting: Setting, accuracy: int = ACCURACY) -> list[Array]:
 
 
 @functools.lru_cache(maxsize=1)
+@precise
 def _as_balls(layers: tuple[Array, ...]) -> list[KeysValues]:
     error = arb(0, (1, -ACCURACY))
     return [(keys, values) for keys, values in (balls(layer) + error for layer in layers)]

@@ -178,15 +178,16 @@ class FoldFacts(BifurcationFacts, frozen=True):
         return cls(*cls._fields(archive), "greatest" if outer < low else "least", _inward(first, last, 12))
 
     def words(self) -> list[str]:
-        orbit, both = self.orbits[0], self.two_orbits_interval
-        two = (
-            both
-            and f"  For every {self.parameter} from {both[0]} to {both[1]} the branch holds two different orbits."
-        )
+        orbit, two = self.orbits[0], []
+        if self.two_orbits_interval:
+            low, high = self.two_orbits_interval
+            two = [
+                f"  For every {self.parameter} from {low} to {high} the branch holds two different orbits."
+            ]
         return [
             f"A connected branch of orbits of primitive period {orbit.period} turns round: its {self.turn} "
             f"{self.parameter} lies in {list(self.parameter_interval)}, and there 1 is a multiplier.",
-            *([two] if two else []),
+            *two,
             *_tokens(orbit),
             *self._ends(["At one end", "At the other"]),
             "  This says nothing about orbits that are not on the branch.",

@@ -53,7 +53,7 @@ def test_the_commands(folder):  # noqa: F811
 def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
     path, archive = tmp_path / "p.toml", tmp_path / "a.zip"
     models.cycling(tmp_path, "memory")
-    path.write_text('model = "model"\nlog10_temperature = -0.6\nmemory = 0.1\n[prompt]\nuser = "hi"\n')
+    path.write_text('model = "model"\nlog10_temperature = -0.58\nmemory = 0.1\n[prompt]\nuser = "hi"\n')
     part = run(
         "certify",
         "window",
@@ -63,7 +63,7 @@ def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
         "--from",
         -0.63,
         "--to",
-        -0.6,
+        -0.58,
         "-o",
         archive,
         "--json",
