@@ -12,16 +12,21 @@ from gmpy2 import mpq
 from audits.arithmetic.rationals import fraction, root, root_below
 from audits.claims.evidence import Local, squared_distance
 from audits.failures import Rejected, Unavailable
+from audits.points import read_points
 from audits.results import Audit, Basin, Placement
 from audits.verdicts import MAX_MEMORY, derive, load
 
 
 def basin(
-    path: str | os.PathLike[str], points: Iterable[Any] | None = None, *, max_memory: int = MAX_MEMORY
+    path: str | os.PathLike[str],
+    points: Iterable[Any] | os.PathLike[str] | None = None,
+    *,
+    max_memory: int = MAX_MEMORY,
 ) -> Basin:
     """Recheck an archive from its witnesses, and place points in its basin balls.
 
-    `points` is one point or rows of points, made of floats, integers or Fractions, each read exactly.
+    `points` is one point or rows of points, made of floats, integers or Fractions, each read exactly;
+    or the path of a file of them, as for `--point`.
     The verdict is "inside" if every point lies in a ball, and else "not proved". Without points it is
     "consistent" if there are balls. It is "rejected" if the archive is. The checkpoint is not consulted.
 
@@ -47,6 +52,8 @@ def basin(
         return Basin(checked, "not proved", "the archive proves no attracting orbit")
     if points is None:
         return Basin(checked, "consistent")
+    if isinstance(points, str | os.PathLike):
+        points = read_points(Path(points))
     places = list(_place(_rows(points, evidence.dimension), balls))
     outside = sum(not place.inside for place in places)
     if outside:

@@ -76,8 +76,8 @@ def logistic(x: Arcs) -> Arcs:
     clear = (np.abs(x.part(0)) > x.swing(0)) | (height <= BELOW_PI)
     _need(clear, "the argument of a logistic function may reach a ray of its poles")
     negative = (x.part(0) < 0).astype(np.int64)
-    signs = 1 - 2 * negative
-    return reciprocal(exp(x.signed(-signs)) + mpq(1)).signed(signs) + Arcs.near(negative.astype(float))
+    signs, lift = 1 - 2 * negative, Arcs([negative * _ONE], _ZERO, _ZERO + 1 - BITS)
+    return reciprocal(exp(x.signed(-signs)) + mpq(1)).signed(signs) + lift
 
 
 def exp(x: Arcs) -> Arcs:

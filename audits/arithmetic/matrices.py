@@ -6,15 +6,7 @@ from functools import cached_property
 import numpy as np
 from gmpy2 import mpq
 
-from audits.arithmetic.products import (
-    Term,
-    entrywise_terms,
-    leading_terms,
-    log2_above,
-    product_terms,
-    row_squares,
-    width,
-)
+from audits.arithmetic.products import Term, entrywise_terms, log2_above, product_terms, width
 from audits.arithmetic.rationals import hypot, less, magnitude, power, root, up
 from audits.failures import require
 
@@ -112,18 +104,10 @@ class Matrix:
         return self + -other
 
     def __matmul__(self, other: "Matrix") -> "Matrix":
-        return self._product(other, product_terms(self.mid, self.width, other.mid, other.width), 0)
-
-    def quick_product(self, other: "Matrix") -> "Matrix":
-        """self @ other, with the product of the lowest limbs in the radius, which saves a BLAS product."""
-        return self._product(other, *leading_terms(self.mid, self.width, other.mid, other.width))
-
-    def _product(self, other: "Matrix", terms: list[Term], omitted: int) -> "Matrix":
-        exponent = self.exponent + other.exponent
-        radius = root(omitted) * power(exponent) if omitted else ZERO
-        radius += self.radius * other.norm if self.radius else ZERO
+        radius = self.radius * other.norm if self.radius else ZERO
         radius += other.radius * self.norm if other.radius else ZERO
-        return _total(terms, exponent, radius, min(self.bits, other.bits))
+        terms = product_terms(self.mid, self.width, other.mid, other.width)
+        return _total(terms, self.exponent + other.exponent, radius, min(self.bits, other.bits))
 
     def __mul__(self, factor: "Matrix | mpq") -> "Matrix":
         """Scale by a number, each row by the entries of a column, or each column by those of a row."""
@@ -137,8 +121,12 @@ class Matrix:
 
     def row_squares(self) -> Term:
         """Integers and an exponent that bound the squared norm of each row of the midpoint."""
-        squares, exponent = row_squares(self.mid, self.width)
-        return squares, exponent + 2 * self.exponent
+        shift = max(self.width - (62 - log2_above(self.shape[1])) // 2, 0)
+        sizes = np.abs(self.mid)
+        if shift:
+            sizes += (1 << shift) - 1
+            sizes >>= shift
+        return np.einsum("ij,ij->i", sizes, sizes), 2 * (self.exponent + shift)
 
     @cached_property
     def norm(self) -> mpq:
@@ -157,6 +145,12 @@ class Matrix:
         for _ in range(squarings + 1):
             bound = root(bound)
         return up(bound + coarse.radius)
+
+    def sharpened(self) -> "Matrix":
+        """The same ball with a better `norm`, for a factor of many products."""
+        copy = self._around(self.mid, self.radius)
+        copy.norm = min(self.norm, self.sharp_norm(1))
+        return copy
 
     def least_eigenvalue(self) -> mpq:
         """At most xᵀMx for every member M and unit vector x, by Gershgorin's discs of M + Mᵀ."""

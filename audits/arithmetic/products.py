@@ -30,30 +30,6 @@ def product_terms(a: np.ndarray, a_width: int, b: np.ndarray, b_width: int) -> l
     return _checked_products(_limbs(a, a_width, a_count), _limbs(b, b_width, b_count))
 
 
-def leading_terms(a: np.ndarray, a_width: int, b: np.ndarray, b_width: int) -> tuple[list[Term], int]:
-    """Terms that add up to a @ b but for the product of the lowest limbs, and at least its squared norm.
-
-    Nothing is left out unless both factors are cut.
-    """
-    a_count, b_count = _limb_counts(a_width, b_width, 53 - log2_above(a.shape[1]))
-    lefts, rights = _limbs(a, a_width, a_count), _limbs(b, b_width, b_count)
-    if min(a_count, b_count) == 1:
-        return _checked_products(lefts, rights), 0
-    left, right = (sum(squares.tolist()) << e for squares, e in map(row_squares, (lefts[0][0], rights[0][0])))
-    return _checked_products(lefts, rights, lowest=False), left * right
-
-
-def row_squares(integers: np.ndarray, size: int | None = None) -> Term:
-    """Bounds on the squared norm of each row, for entries below 2^size."""
-    size = width(integers) if size is None else size
-    shift = max(size - (62 - log2_above(integers.shape[1])) // 2, 0)
-    if shift:
-        integers = np.abs(integers)
-        integers += (1 << shift) - 1
-        integers >>= shift
-    return np.einsum("ij,ij->i", integers, integers), 2 * shift
-
-
 def entrywise_terms(a: np.ndarray, a_width: int, b: np.ndarray, b_width: int) -> list[Term]:
     """Terms that add up to a * b exactly."""
     a_count, b_count = _limb_counts(a_width, b_width, 61)
@@ -80,14 +56,14 @@ def _limbs(integers: np.ndarray, size: int, count: int) -> list[Term]:
     return [*limbs, (integers, (count - 1) * step)]
 
 
-def _checked_products(lefts: list[Term], rights: list[Term], *, lowest: bool = True) -> list[Term]:
+def _checked_products(lefts: list[Term], rights: list[Term]) -> list[Term]:
     """All products of a left and a right limb. Each must pass uᵀ(AB)v = (uᵀA)(Bv) modulo 2^64."""
     u, v = (_random.integers(2**63, size=n) | 1 for n in (lefts[0][0].shape[0], rights[0][0].shape[1]))
     columns = [(b.astype(np.float64), np.einsum("ij,j", b, v), shift) for b, shift in rights]
     terms = []
     for a, a_shift in lefts:
         rows, ua = a.astype(np.float64), np.einsum("i,ij", u, a)
-        for b, bv, b_shift in columns if lowest or a_shift else columns[1:]:
+        for b, bv, b_shift in columns:
             result = _blas(rows, b).astype(np.int64)
             if np.einsum("i,i", u, np.einsum("ij,j", result, v)) != np.einsum("i,i", ua, bv):
                 raise Unavailable("this machine's BLAS returned a wrong matrix product")

@@ -54,7 +54,7 @@ def check(claim: intervals.Window, evidence: Evidence) -> Theorem:
     ends = [(above(claim.low.fraction, digits), below(claim.high.fraction, digits)) for digits in DIGITS]
     low, high = next((pair for pair in ends if pair[0] <= pair[1]), ends[-1])
     name = curves.parameter_name(claim, evidence)
-    summary = f"one continuous branch for every value of {name} in [{low}, {high}]"
+    summary = f"one continuous branch over all values of {name} in [{low}, {high}]"
     return Theorem("window", [orbit], summary, {"parameter_interval": [low, high], "varied": claim.varied})
 
 

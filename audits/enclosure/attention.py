@@ -64,7 +64,7 @@ def linearize(
                 looks[-1].scores.append(dt)
                 do = (deviations * row.T).T @ dt + dv[shared] * row[:, start + m : start + m + 1]
                 heads.setdefault((i, m), []).append([do])
-    return {place: out.quick_product(Matrix.blocks(rows)) for place, rows in heads.items()}, looks
+    return {place: out @ Matrix.blocks(rows) for place, rows in heads.items()}, looks
 
 
 def derive(

@@ -38,7 +38,7 @@ def derive(network: Network, trace: HeadTrace, r: mpq, bits: int) -> tuple[Matri
 
 
 def batches(p: Balls, order: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-    """All rows, by falling probability, in growing batches, each with the bits that it lies below the runner-up."""
+    """All rows, by falling probability, in growing batches, each with its bits below the runner-up."""
     start, runner_up = 0, p.mid[order[1]].bit_length()
     while start < len(order):
         rows = order[start : start + min(7 * start + 1, ROWS)]

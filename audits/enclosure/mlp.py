@@ -2,7 +2,7 @@
 
 from gmpy2 import mpq
 
-from audits.arithmetic.matrices import Matrix
+from audits.arithmetic.matrices import FINE, Matrix
 from audits.enclosure.constants import Blocks, MlpNorms
 from audits.enclosure.curves import Activation, Curve, gated
 from audits.network.layers import Mlp, MlpTrace
@@ -16,11 +16,11 @@ def linearize(mlp: Mlp, trace: MlpTrace, weights: list[Matrix]) -> tuple[Blocks,
     derivative = sigmoid + (g * steepness if u else g * steepness * (g * g * (c3 * 3) + c1))
     f = Activation(c1, c3, g, g * sigmoid, derivative, steepness)
 
-    gate, down, *up = weights
+    down, (gate, *up) = weights[1], (x.at(FINE) for x in weights[::2])  # so that `inner` is rounded once
     blocks = {}
     for i in range(g.shape[0]):
         inner = gate * (derivative[i] * u[i] if u else derivative[i]).matrix().T
-        blocks[i, i] = down.quick_product(inner + up[0] * f.value[i].matrix().T if up else inner)
+        blocks[i, i] = down @ (inner + up[0] * f.value[i].matrix().T if up else inner).at(down.bits)
     return blocks, f
 
 

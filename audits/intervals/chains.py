@@ -67,9 +67,7 @@ class Chain:
         error = (stage.slope * tau(ellipse, count) + rounding) * size
         self.product = a
         if product:
-            self.product, rounding = Samples.near(
-                [a[i].quick_product(product[i]) for i in range(count)], bits
-            )
+            self.product, rounding = Samples.near([a[i] @ product[i] for i in range(count)], bits)
             error += rounding + aliasing(count, a.sizes, product.sizes)
 
         spread, floor = [Matrix.zeros(a.mid.shape[1], a.mid.shape[1])] * count, mu * mu

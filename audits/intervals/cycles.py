@@ -89,9 +89,9 @@ def _memory_needed(network: Network, model: Curved, moving: bool) -> int:
     """An estimate for one task at its second try, or at its first if the hints allow no second."""
     hints, probed = model.saved.hints, bool(model.probe)
     try:
-        _, count, bits, _ = plans.plan(hints, probed, thorough=True)
+        _, count, bits, _ = plans.plan(hints, probed, model.dimension, thorough=True)
     except Rejected:
-        _, count, bits, _ = plans.plan(hints, probed, thorough=False)
+        _, count, bits, _ = plans.plan(hints, probed, model.dimension, thorough=False)
     window, widest, cached = network.subject.window, network.widest, network.cached
     positions, nodes, ball = len(network.subject.token_ids) + window, plans.NESTING * count, 160 + bits // 4
     rows = max(min(rebuild.ROWS // window, nodes), plans.NESTING)

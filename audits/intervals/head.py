@@ -73,7 +73,7 @@ def jacobians(network: Network, trace: HeadTrace, coldness: Balls, nodes: slice,
         weights = p[:, rows].matrix()
         means = [mean + weights @ x.at(FINE) for mean, x in zip(means, (values, outputs), strict=True)]
         for i in range(count):
-            sums[i] += (values * p[i][rows].matrix().T).T.quick_product(outputs).at(FINE)
+            sums[i] += ((values * p[i][rows].matrix().T).T @ outputs).at(FINE)
     return [
         head_jacobian(
             network,

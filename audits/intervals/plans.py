@@ -12,6 +12,7 @@ from witnesses.intervals import Hints
 
 MAX_NODES = 192  # of a matrix curve
 NESTING = 3  # every third node of the values is a node of the Jacobians
+SMALL = 128  # coordinates up to which fine matrices cost little
 PROBE_BITS = 96  # η = 2^-96
 PROBE_ACCURACY = 176  # of the prefix, for a probe
 
@@ -32,7 +33,7 @@ def narrowest(hints: Hints) -> float:
     return min(_widths(hints))
 
 
-def plan(hints: Hints, probed: bool, *, thorough: bool) -> Plan:
+def plan(hints: Hints, probed: bool, dimension: int, *, thorough: bool) -> Plan:
     """Reach the mean τ of the hinted stages on the narrowest ellipse that needs no more nodes.
 
     A thorough plan is for a second try: it keeps further from the singularities, and is more accurate.
@@ -52,7 +53,8 @@ def plan(hints: Hints, probed: bool, *, thorough: bool) -> Plan:
         low, high = (low, middle) if nodes(middle) <= count else (middle, high)
     rise = math.ceil(high * NESTING * count)
     bits = max(prefix_accuracy(hints, probed) + 16, rise + 40 + PROBE_BITS * probed)
-    return Plan(ellipse_of(high), count, bits, FINE if thorough or jacobians > NORMAL - 2 else NORMAL)
+    fine = thorough or dimension <= SMALL or jacobians > NORMAL - 2
+    return Plan(ellipse_of(high), count, bits, FINE if fine else NORMAL)
 
 
 def ellipse_of(width: float) -> mpq:

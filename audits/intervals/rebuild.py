@@ -56,7 +56,8 @@ def confirm(family: Family, parameter: np.ndarray, model: Curved, following: Cur
     """Raise Rejected unless the saved model holds for the family. Returns `place`, as a receipt."""
     with within(place):
         first, second = (
-            partial(plan, model.saved.hints, bool(model.probe), thorough=x) for x in (False, True)
+            partial(plan, model.saved.hints, bool(model.probe), model.dimension, thorough=x)
+            for x in (False, True)
         )
         try:
             compare(rebuild(family, parameter, model, first()), model, following)
@@ -156,7 +157,7 @@ class _Sweep:
             return values.norm().upper(), slopes.norm().upper()
 
         size, slope = refined(on_arcs)
-        weights = [matrix.at(self.plan.matrix_bits) for matrix in fine]
+        weights = [matrix.at(self.plan.matrix_bits).sharpened() for matrix in fine]
         jacobians: list[Matrix] = []
 
         def run(nodes: Nodes, inputs: Balls) -> Balls:

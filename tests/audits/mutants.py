@@ -10,7 +10,7 @@ from witnesses.numbers import Array, Dyadic
 
 def get(record, path):
     for key in path:
-        record = record[key] if isinstance(record, list | dict) else getattr(record, key)
+        record = record[key] if isinstance(record, list | tuple | dict) else getattr(record, key)
     return record
 
 
@@ -19,8 +19,8 @@ def put(record, path, value):
     if not path:
         return value
     key, inner = path[0], put(get(record, path[:1]), path[1:], value)
-    if isinstance(record, list):
-        return [inner if index == key % len(record) else item for index, item in enumerate(record)]
+    if isinstance(record, list | tuple):
+        return type(record)(inner if i == key % len(record) else item for i, item in enumerate(record))
     return record | {key: inner} if isinstance(record, dict) else replace(record, **{key: inner})
 
 
@@ -33,7 +33,7 @@ def mutations(value, steps, path=()):
     for changed in _changes(value, steps):
         if changed != value:
             yield path, changed
-    if isinstance(value, list | dict):
+    if isinstance(value, list | tuple | dict):
         keys = list(value) if isinstance(value, dict) else range(len(value))[-1:]
     else:
         keys = (
@@ -67,7 +67,7 @@ def _changes(value, steps):
             return [value[:-1] + ("0" if value[-1] != "0" else "1"), value + "a", None]
         case None:
             return ["a"]
-        case list():
+        case list() | tuple():
             return [[], value[:-1], value + value[-1:], value[::-1]]
         case dict():
             return [dict(list(value.items())[1:]), value | {"vocab.json": "0" * 64}]

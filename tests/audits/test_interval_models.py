@@ -1,0 +1,286 @@
+"""The second level of windows, flips and folds: rebuilt curve models are true, and forgeries fail."""
+
+from dataclasses import replace as with_fields
+from functools import cache
+
+import numpy as np
+import pytest
+from gmpy2 import mpq
+from msgspec.structs import replace
+from numpy.polynomial.chebyshev import chebval
+
+import audits
+from audits.arithmetic.analytic import disc
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.chebyshev import at_nodes
+from audits.arithmetic.matrices import FINE
+from audits.arithmetic.rationals import power
+from audits.enclosure.constants import matrices
+from audits.enclosure.stages import block_jacobian
+from audits.intervals import head, plans, prefix, rebuild
+from audits.intervals.family import Moving, Nodes, Rim
+from audits.intervals.slopes import Sloped, block_on_arcs
+from audits.network import forward
+from audits.network.prefix import compute_prefix
+from audits.workers import Workers, local_executor
+from tests import cases
+from tests.audits.conftest import proved
+from tests.audits.mutants import get, put
+from tests.audits.networks import step
+from tests.audits.test_curve_arithmetic import encloses, exactly, real
+from tests.audits.test_interval_claims import PHASE, PIECE, changed, plus, times, with_term
+from tests.intervals.cases import EVENTS, event, window
+from witnesses.archive import read, write
+from witnesses.claims import Token
+from witnesses.numbers import Dyadic
+
+BITS = 400
+FIRST = (*PIECE, "phases", 0)
+NAMES = [*cases.ARCHITECTURES, *cases.VARIANTS, "alpha", "alpha2", *EVENTS]
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    """The path of a tiny archive, which is proved on first use."""
+
+    @cache
+    def made(name):
+        folder = tmp_path_factory.mktemp("intervals")
+        if name in EVENTS:
+            result = event(folder, name)
+        else:
+            result = window(folder, "steering", name) if name.startswith("alpha") else window(folder, name)
+        proved(result).save(folder / "honest.zip")
+        return folder / "honest.zip"
+
+    return made
+
+
+@pytest.fixture(scope="module")
+def audited(place):
+    """An archive's audit, with the arguments and the result of each rebuilt model."""
+
+    @cache
+    def run(name):
+        calls, original = [], rebuild.rebuild
+
+        def recording(*arguments):
+            calls.append((*arguments, original(*arguments)))
+            return calls[-1][-1]
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(rebuild, "rebuild", recording)
+            return audits.audit(place(name)), calls
+
+    return run
+
+
+class Exact:
+    """A number in place of a saved scalar."""
+
+    def __init__(self, x):
+        self.mantissa, self.exponent = x, 0
+
+
+def network_at(family, value):
+    """The network at one value of the parameter, by the same route as for a local model."""
+    network = family.network
+    if family.varied is None:
+        return with_fields(network, subject=replace(network.subject, temperature=Exact(value)))
+    blocks, k = list(network.blocks), family.steered
+    steering = replace(network.subject.steering[family.varied], alpha=Exact(value))
+    blocks[k] = with_fields(blocks[k], steering=[*blocks[k].steering, steering])
+    return with_fields(network, blocks=blocks)
+
+
+def true_map(family, value):
+    network = network_at(family, value)
+    caches = compute_prefix(network, BITS, Workers(), BITS - 50)
+    return lambda x: middle(step(network, Balls.of(x, BITS), caches))
+
+
+def middle(balls):
+    return balls.mid * power(-balls.bits)
+
+
+def length(vector):
+    return np.linalg.norm(vector.astype(float))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_honest_archives_are_verified_at_the_first_try(audited, name):
+    result, calls = audited(name)
+    assert (result.verdict, result.reason) == ("verified", None)
+    assert len(calls) == result.theorem.orbits[0].period
+
+
+@pytest.mark.parametrize("name", ["olmo2", "window", "memory", "alpha", "alpha2", *EVENTS])
+def test_a_rebuilt_model_holds_between_the_nodes(audited, name):
+    family, parameter, model, _, own = audited(name)[1][0]
+    tiny, rng = power(-100), np.random.default_rng(0)
+    for s in mpq(-1), mpq(3, 8):
+        value, c = chebval(s, parameter), chebval(s, model.center())
+        f, a = true_map(family, value), chebval(s, np.array([exactly(term) for term in own.jacobian]))
+        radii = sum(term.radius for term in own.jacobian)
+        assert length(f(c) - chebval(s, middle(own.value))) <= own.bounds.value_error < 2**-80
+        v = np.array([mpq(x) for x in rng.normal(size=len(c))])
+        x = v * (model.radius / mpq(1.001 * length(v)))
+        for point, r in (c, 0), (c + x, model.radius):
+            miss = length((f(point + v * tiny) - f(point)) / tiny - a @ v) / length(v)
+            assert miss <= own.bounds.jacobian_error + radii + own.bounds.growth * r
+        if model.probe:
+            along = chebval(s, model.direction())
+            moved = f(c + along * tiny) if model.probe.direction else true_map(family, value + tiny)(c)
+            miss = length((moved - f(c)) / tiny - chebval(s, middle(own.probe)))
+            assert miss <= own.bounds.probe_error < 2**-36
+
+
+@pytest.mark.parametrize("name", ["llama", "olmo2", "gpt2", "window", "adapter", "alpha"])
+def test_blocks_on_real_arcs_hold_their_values_and_slopes(audited, name):
+    """The middles of the arcs of the ellipse 1 are nodes."""
+    family, parameter, model, *_ = audited(name)[1][0]
+    network, count = family.network, 3
+    rim, nodes = Rim(family, parameter, mpq(0), mpq(1), count), Nodes(family, parameter, mpq(0), count, 160)
+    curve = Balls.of(model.center(), 160).reshape(-1, network.subject.window, network.hidden)
+    h, values = rim.along(curve), at_nodes(curve, count)
+    inputs = [Sloped(h[:, i], disc(mpq(1))) for i in range(h.shape[1])]
+    for k, block in enumerate(network.blocks):
+        weights = matrices(block.body, FINE)
+        traces = block.each(values.reshape(-1, network.hidden), nodes.pasts(k, slice(None)))
+        for i, ((out, slope), _) in enumerate(
+            block_on_arcs(block, family.norms[k], weights, inputs, rim.past(k))
+        ):
+            assert encloses(out, 0, np.frompyfunc(real, 1, 1)([middle(trace.out[i]) for trace in traces]))
+            body = exactly(block_jacobian(block, traces[0], weights)).astype(float) - np.eye(model.dimension)
+            true = np.linalg.norm(body[i * network.hidden : (i + 1) * network.hidden], 2)
+            assert true <= slope[0].upper() < 512 * true
+
+
+def test_the_head_in_slices(audited, monkeypatch):
+    family, parameter, model, plan, whole = audited("logit_bias")[1][0]
+    monkeypatch.setattr(forward, "ROWS", 5)
+    monkeypatch.setattr(rebuild, "ROWS", 1)
+    monkeypatch.setattr(rebuild, "LOGITS", 1)
+    own = rebuild.rebuild(family, parameter, model, plan)
+    assert abs(own.lead - whole.lead) < 2**-20 and abs(own.bounds.growth / whole.bounds.growth - 1) < 2**-10
+    assert (own.jacobian[1] - whole.jacobian[1]).norm < 2**-30
+
+
+def test_a_lead_that_dips_inside(audited):
+    network = audited("llama")[1][0][0].network
+    rows, s = network.output.read(), np.linspace(-1, 1, 20001)
+    terms = np.random.default_rng(0).normal(size=(6, network.hidden)) / 4
+    terms[0] += 4 * rows[3]
+    true = chebval(s, terms @ (rows[3] - np.delete(rows, 3, 0)).T).min()
+    curve = Balls.of(np.frompyfunc(mpq, 1, 1)(terms), 100)
+    assert true - 2**-14 < head.lead(network, curve, 3, mpq(true)) <= true
+    assert head.lead(network, curve, 3, mpq(-1000)) <= true
+
+
+@pytest.mark.parametrize("accuracy", [12, 100])
+def test_a_moving_prefix_holds_the_true_one(audited, accuracy, monkeypatch):
+    monkeypatch.setattr(prefix, "LOSS_PER_BLOCK", 0)
+    family, span = audited("alpha")[1][0][0], (mpq(1, 8), mpq(1, 16))
+    moved = prefix.with_moving_prefix(family, span, accuracy, 9.0, Workers(), 2**32)
+    assert [isinstance(past, Moving) for past in moved.prefix] == [False, False, True, False]
+    for s in mpq(-1), mpq(1, 4), mpq(1):
+        true = compute_prefix(network_at(family, span[0] + s * span[1]), BITS, Workers(), 200)
+        for curve, part in zip(moved.prefix[2], true[2], strict=True):
+            miss = np.abs(chebval(s, middle(curve)) - middle(part))
+            assert (miss <= curve.rad[0] * power(-curve.bits)).all() and curve.accuracy() >= accuracy - 1
+
+
+def verdicts(path, archive):
+    write(archive, path.with_name("mutant.zip"))
+    return (audits.audit(path.with_name("mutant.zip"), witnesses_only=only) for only in (True, False))
+
+
+def widened(claim):
+    high = plus(2**-30)(claim.high)
+    return replace(claim, high=high, pieces=[replace(claim.pieces[0], high=high)])
+
+
+FORGERIES = [
+    ("gpt2", ("claim",), widened, "≤ gap"),
+    ("alpha", ("claim",), widened, "≤ gap"),
+    ("alpha", ("claim", "varied"), lambda _: 1, "≤ gap"),
+    ("alpha", ("subject", "steering", 1, "alpha"), plus(2**-50), "≤ gap"),
+    ("alpha", ("subject", "temperature"), plus(2**-50), "≤ gap"),
+    ("steering", ("claim", "varied"), lambda _: 0, "piece 0"),
+    ("gpt2", (*FIRST, "gap"), times(2**-12), "≤ gap"),
+    ("gpt2", (*FIRST, "center"), with_term(40, 2**-80), "piece 0"),
+    ("gpt2", (*FIRST, "jacobian_error"), times(2**-8), "≤ ρ"),
+    ("gpt2", (*FIRST, "core"), with_term(0, 2**-18), "≤ ρ"),
+    ("gpt2", (*FIRST, "core"), with_term(12, 2**-18), "≤ ρ"),
+    ("gpt2", (*FIRST, "growth"), times(2**-12), "L′ ≤ L"),
+    ("gpt2", (*FIRST, "radius"), times(2**20), "Lemma 23"),
+    ("gpt2", (*FIRST, "token", "margin"), plus(2**-10), "margin ≤"),
+    ("gpt2", (*FIRST, "hints", "ellipses"), lambda ellipses: ellipses[1:], "hints for"),
+    ("gpt2", (*FIRST, "hints", "ellipses", 0), lambda _: Dyadic(1, 0), "not all above 1"),
+    ("gpt2", (*FIRST, "hints", "ellipses", 0), lambda _: Dyadic.of(1.01), "more than 192 nodes"),
+    ("gpt2", (*FIRST, "hints", "ellipses"), lambda ellipses: [Dyadic(1, 30)] * len(ellipses), "Lemma 20"),
+    ("gpt2", ("claim", "text"), lambda text: text[::-1], "read 'af'"),
+    ("flip", ("claim", "high"), plus(2**-50), "≤ gap"),
+    ("flip", (*PHASE, "probe", "error"), times(2**-10), "≤ ρ′"),
+    ("flip", (*PHASE, "probe", "image"), lambda w: with_term(2, 2**-30)(with_term(0, -(2**-30))(w)), "≤ ρ′"),
+    ("steered fold", (*PHASE, "probe", "image"), with_term(0, 2**-30), "≤ ρ′"),
+    ("steered fold", ("claim", "parameter"), with_term(3, 2**-90), "≤ gap"),
+]
+
+
+@pytest.mark.parametrize(("name", "path", "change", "reason"), FORGERIES, ids=range(len(FORGERIES)))
+def test_forgeries_that_agree_with_themselves(place, name, path, change, reason):
+    first, second = verdicts(place(name), changed(read(place(name)), path, change))
+    assert first.verdict == "consistent", first.reason
+    assert second.verdict == "rejected" and reason in second.reason, second.reason
+
+
+def test_wrong_tokens(place):
+    archive = read(place("gpt2"))
+    swapped = changed(archive, ("claim", "text"), lambda text: text[::-1])
+    for t in 0, 1:
+        swapped = put(
+            swapped, (*PIECE, "phases", t, "token"), get(archive, (*PIECE, "phases", 1 - t, "token"))
+        )
+    assert "margin ≤" in list(verdicts(place("gpt2"), swapped))[1].reason
+    beyond = put(
+        put(archive, (*FIRST, "token"), Token(10**6, Dyadic(1, 0))), ("claim", "text"), archive.claim.text[1:]
+    )
+    assert "outside the vocabulary" in list(verdicts(place("gpt2"), beyond))[1].reason
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "value", "reason"),
+    [
+        ("alpha", ("claim", "varied"), None, "scale is plain"),
+        ("alpha", ("claim", "varied"), 2, "no steering vector 2"),
+        ("gpt2", (*FIRST, "token"), None, "has no token"),
+        ("gpt2", ("claim", "text"), None, "text is missing"),
+        ("gpt2", ("subject", "window"), 3, "does not divide"),
+        ("logit_bias", (*FIRST, "token", "id"), 32, "outside the vocabulary"),
+    ],
+)
+def test_the_subject_fits_the_claim(place, name, path, value, reason):
+    assert reason in next(verdicts(place(name), put(read(place(name)), path, value))).reason
+
+
+def test_the_subjects_own_value_plays_no_part(place):
+    archive = put(read(place("alpha")), ("subject", "steering", 0, "alpha"), Dyadic(5, 0))
+    assert list(verdicts(place("alpha"), archive))[1].verdict == "verified"
+
+
+def test_a_second_try_follows_a_coarse_first(place, monkeypatch):
+    def coarse(*arguments, thorough):
+        chosen = plans.plan(*arguments, thorough=thorough)
+        return chosen if thorough else chosen._replace(matrix_bits=28)
+
+    monkeypatch.setattr(rebuild, "plan", coarse)
+    assert audits.audit(place("gpt2")).verdict == "verified"
+
+
+def test_the_memory_limit(place):
+    assert "a worker may need" in audits.audit(place("gpt2"), max_memory=2**24).reason
+
+
+def test_worker_processes_run_a_moving_prefix(place):
+    assert audits.audit(place("alpha"), executor=local_executor(2**40)).verdict == "verified"
