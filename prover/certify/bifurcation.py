@@ -1,5 +1,6 @@
 """`certify flip` and `certify fold`."""
 
+import contextlib
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from prover.arithmetic.balls import require
-from prover.certify.branches import Effort, FamilyJob, Request
+from prover.certify.branches import MOST_JACOBIAN_BITS, Effort, FamilyJob, Request
 from prover.certify.job import Points
 from prover.certify.saving import quantized
+from prover.errors import Imprecise
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
 from prover.search import marching
@@ -27,14 +29,14 @@ from witnesses import claims
 from witnesses.intervals import End, Flip, Fold
 from witnesses.numbers import Array, Dyadic
 
-EFFORT = Effort(value_bits=128, jacobian_bits=44)
+EFFORTS = {"flip": Effort(120, MOST_JACOBIAN_BITS), "fold": Effort(104, MOST_JACOBIAN_BITS)}
 FLIP_REACH = 2.0**-22  # half the width of a flip's interval, relative to max(1, the parameter) / 4
-FOLD_REACH = 2.0**-6  # how far the multiplier is from 1 at the ends of a fold's branch
+FOLD_SWINGS = 1 / 40, 1 / 10  # how far the multiplier is from 1 at the ends of a fold's branch, by attempt
 SIDES = -1, 1
 
 
 def _found(job: FamilyJob, event: Event) -> Point:
-    cycle = job.cycle(job.map.value, EFFORT, True)
+    cycle = job.cycle(job.map.value, EFFORTS[event], True)
     search = marching.nearest(job.member, cycle, job.map.value, event)
     point = next(filter(None, job.workers.track("Following the branch", search)))
     others = np.delete(point.multipliers, np.abs(point.multipliers - CRITICAL[event]).argmin())
@@ -78,7 +80,7 @@ def _flip(job: FamilyJob, point: Point) -> Flip:
         bifurcations.crossing(ends, -1)
         return Flip(**_fields(job, low, high, phases, branch), ends=ends)
 
-    return job.proved(Request(curve, (low, high), directions), EFFORT, theorem)
+    return job.proved(Request(curve, (low, high), directions), EFFORTS["flip"], theorem)
 
 
 def _fields(
@@ -96,8 +98,8 @@ def _fields(
     }
 
 
-def _fold_curve(job: FamilyJob, point: Point) -> Curve:
-    """The branch through the fold, as far as the multiplier moves by FOLD_REACH."""
+def _fold_curve(job: FamilyJob, point: Point, swing: float) -> Curve:
+    """The branch through the fold, as far as the multiplier moves by about `swing`."""
     direction = marching.leading_directions(job.member(point.value), point.states)[0]
     reach = 2.0**-14 * scale(point.states)
     for _ in range(4):
@@ -106,15 +108,15 @@ def _fold_curve(job: FamilyJob, point: Point) -> Curve:
             marching.spectrum(job.member(value), cycle, 1e-7)[0][0] for cycle, value in map(curve.at, SIDES)
         )
         change = abs(np.subtract(*ends)) / 2
-        if FOLD_REACH / 2 < change < FOLD_REACH * 1.5:
+        if swing * 0.875 < change < swing * 1.5:
             break
-        reach *= min(FOLD_REACH / (change + 2.0**-100), 32)
+        reach *= min(swing / (change + 2.0**-100), 32)
     return curve
 
 
-def _fold(job: FamilyJob, point: Point) -> Fold:
+def _fold_with(job: FamilyJob, point: Point, swing: float) -> Fold:
     with job.workers.bar("Fitting the branch", None):
-        curve = _fold_curve(job, point)
+        curve = _fold_curve(job, point, swing)
     middle, *others = curve.terms[:, 0, -1].tolist()
     reach = 1.25 * sum(map(abs, others)) + 2.0**-26
     reader = quantized(curve.normal[:-1], 2.0**-20)
@@ -127,7 +129,14 @@ def _fold(job: FamilyJob, point: Point) -> Fold:
         fields = _fields(job, low, high, phases, branch)
         return Fold(**fields, ends=ends, parameter=parameter, reader=reader, outer=Dyadic.of(outer))
 
-    return job.proved(Request(curve, (middle - reach, middle + reach), free=True), EFFORT, theorem)
+    return job.proved(Request(curve, (middle - reach, middle + reach), free=True), EFFORTS["fold"], theorem)
+
+
+def _fold(job: FamilyJob, point: Point) -> Fold:
+    """A longer branch costs more, but needs coarser Jacobians to tell its ends apart."""
+    with contextlib.suppress(Imprecise):
+        return _fold_with(job, point, FOLD_SWINGS[0])
+    return _fold_with(job, point, FOLD_SWINGS[1])
 
 
 def certify_flip(

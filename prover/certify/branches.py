@@ -34,6 +34,8 @@ T = TypeVar("T")
 CENTER_SHORTFALL = 16  # a center needs this many bits less than a stage's values
 NEWTON_GAIN = 20  # bits, in each step
 MOST_DEGREE, MOST_STEERED_DEGREE = 96, 24  # of a center
+MOST_VALUE_BITS = 152
+MOST_JACOBIAN_BITS = 42  # float64 rounding outweighs any more
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Effort:
     jacobian_bits: int
 
     def raised(self, jacobian: bool) -> "Effort":
-        return Effort(self.value_bits + (8 if jacobian else 24), self.jacobian_bits + 8 * jacobian)
+        if jacobian:
+            return Effort(self.value_bits, min(self.jacobian_bits + 8, MOST_JACOBIAN_BITS))
+        return Effort(min(self.value_bits + 24, MOST_VALUE_BITS), self.jacobian_bits)
 
 
 @dataclass(frozen=True)
@@ -156,13 +160,13 @@ class FamilyJob(Job[Family]):
 
     def proved(self, request: Request, effort: Effort, theorem: Callable[[list[Phase], Array], T]) -> T:
         """The theorem on the saved phases and the parameter's curve, with more effort if it asks for that."""
-        for _ in range(2):
+        while True:
             try:
                 return self._attempt(request, effort, theorem)
             except Imprecise as failure:
-                effort = effort.raised(failure.jacobian)
+                if effort == (effort := effort.raised(failure.jacobian)):
+                    raise
                 LOG("retry", failure)
-        return self._attempt(request, effort, theorem)
 
     def _attempt(self, request: Request, effort: Effort, theorem: Callable[[list[Phase], Array], T]) -> T:
         with ctx.workprec(effort.value_bits + 64):
@@ -198,7 +202,7 @@ class FamilyJob(Job[Family]):
                     raise
 
             with self.workers.bar("Proving", None):
-                return coarsest(self, go)
+                return coarsest(self, go, least=min(model.jacobian_error for model in models))
 
 
 def LOG(*a):

@@ -26,9 +26,14 @@ TOLERANCES = [2.0**-bits for bits in (8, 10, 12, 14, 17, 20, 60)]
 NEGLIGIBLE = 0.01  # a multiplier bound below this is not worth a larger archive
 
 
-def coarsest(job: Job[Any], attempt: Callable[[float], T], start: float = TOLERANCES[0]) -> T:
-    """The attempt at the coarsest tolerance that works, from `start` on. That gives the smallest archive."""
-    for tolerance in TOLERANCES[TOLERANCES.index(start) : -1] if job.dimension > SMALL_DIMENSION else ():
+def coarsest(
+    job: Job[Any], attempt: Callable[[float], T], start: float = TOLERANCES[0], least: float = 0
+) -> T:
+    """The attempt at the coarsest tolerance that works, from `start` on. That gives the smallest archive.
+
+    Those below `least` make no difference.
+    """
+    for tolerance in [t for t in TOLERANCES[:-1] if least < t <= start and job.dimension > SMALL_DIMENSION]:
         with contextlib.suppress(NotProved):
             return attempt(tolerance)
     return attempt(TOLERANCES[-1])

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import structs
 
 from prover.curves import CurveModel, Path
 from prover.enclosure.cached import identity, remembered
@@ -67,7 +68,7 @@ class LanguageFamily:
         stored_past(self.setting, self.varied, path)
 
     def image(self, path: Path) -> Array:
-        key = "image", identity(self.setting.subject), self.varied, path
+        key = "image", identity(self.setting.subject), self.varied, structs.replace(path, jacobian_bits=0)
         return remembered(
             self.setting, key, Array, lambda: chain.approximate_image(self.setting, self.varied, path)
         )

@@ -44,7 +44,8 @@ class Chain:
         self.residuals += _square(residual / weight)
         self.probe_defects += _square(stage.probe_defect / weight)
         self.curvatures += _square(stage.curvature / weight)
-        self.size = largest([self.product.size + _length(stage.probe), arb(1)])
+        product = sum(self.product.norms[1:], Matrix(self.product.terms[0]).norm(1))
+        self.size = largest([product + _length(stage.probe), arb(1)])
         self.gain = 2 * self.form.size.sqrt()
 
     def _multiply(self, step: MatrixCurve, weight: arb) -> arb:
