@@ -23,6 +23,9 @@ COMMANDS = {
     "audit --witnesses-only orbit.zip": "audits.audit('orbit.zip', witnesses_only=True)",
     "basin orbit.zip --point centers.npy": "audits.basin('orbit.zip', numpy.load('centers.npy'))",
     "certify fate p.toml -o fate.zip": "prover.certify_fate(load()).facts",
+    "certify window p.toml --vary log10_temperature --from -0.16 --to -0.14 -o window.zip": (
+        "prover.certify_window(load(), 'log10_temperature', low=-0.16, high=-0.14).facts"
+    ),
     "certify tipping p.toml --desirable good.txt --undesirable bad.txt -o tipping.zip": (
         "prover.certify_tipping(load(), 'good.txt', 'bad.txt').facts"
     ),

@@ -109,9 +109,8 @@ class FamilyJob(Job[Family]):
         step = self.member(value)
         if self._given:
             return refine_cycle(step, self._given[0])
-        return find_cycle(
-            step, self.workers.track("Searching", trajectory(step, self.map.start)), self.period
-        )
+        states = self.workers.track("Searching", trajectory(step, self.map.start))
+        return find_cycle(step, states, self.period)
 
     def degree(self, curve: Curve, effort: Effort) -> int:
         return curve.degree_for(effort.value_bits - CENTER_SHORTFALL)
@@ -150,11 +149,9 @@ class FamilyJob(Job[Family]):
                 places = terms[:, 0] @ balls(curve.normal)
                 residuals[:, 0, -1] = midpoints(chebyshev.difference(balls(np.array(curve.line)), places))
             correction = curve.correction(residuals)
-            LOG("newton", np.log2(np.linalg.norm(correction, axis=2).max()))
             terms = terms + balls(correction)
-            if np.linalg.norm(correction, axis=2).max() < 2.0 ** (
-                NEWTON_GAIN + CENTER_SHORTFALL - effort.value_bits
-            ):
+            left = np.linalg.norm(correction, axis=2).max() * 2.0**-NEWTON_GAIN
+            if left < 2.0 ** (CENTER_SHORTFALL - effort.value_bits):
                 break
         return paths()
 
@@ -164,9 +161,9 @@ class FamilyJob(Job[Family]):
             try:
                 return self._attempt(request, effort, theorem)
             except Imprecise as failure:
-                if effort == (effort := effort.raised(failure.jacobian)):
+                if (raised := effort.raised(failure.jacobian)) == effort:
                     raise
-                LOG("retry", failure)
+                effort = raised
 
     def _attempt(self, request: Request, effort: Effort, theorem: Callable[[list[Phase], Array], T]) -> T:
         with ctx.workprec(effort.value_bits + 64):
@@ -174,41 +171,9 @@ class FamilyJob(Job[Family]):
             models = self.workers.map("Curve models", self.map.curve_model, paths)
             following = [path.center for path in (*paths[1:], paths[0])]
             savers = [CurveSaver(*parts) for parts in zip(paths, models, following, strict=True)]
-            for s in savers:
-                LOG(
-                    "model",
-                    s.path.center.shape,
-                    s.model.jacobian.shape,
-                    [
-                        round(float(np.log2(float(x) + 1e-300)), 1)
-                        for x in (
-                            s.miss,
-                            s.model.value_error,
-                            s.model.radius,
-                            s.model.jacobian_error,
-                            s.model.growth,
-                            s.model.probe_error,
-                        )
-                    ],
-                    s.model.margin,
-                    min(s.model.ellipses, default=0),
-                )
 
-            def go(tolerance):
-                try:
-                    return theorem([s.phase(tolerance) for s in savers], paths[0].parameter)
-                except Exception as e:
-                    LOG("tol", np.log2(tolerance), e)
-                    raise
+            def at(tolerance: float) -> T:
+                return theorem([saver.phase(tolerance) for saver in savers], paths[0].parameter)
 
             with self.workers.bar("Proving", None):
-                return coarsest(self, go, least=min(model.jacobian_error for model in models))
-
-
-def LOG(*a):
-    import os
-    import sys
-    import time
-
-    if os.environ.get("WLOG"):
-        print(time.strftime("%X"), *a, file=sys.stderr, flush=True)
+                return coarsest(self, at, least=min(model.jacobian_error for model in models))

@@ -8,6 +8,7 @@ from flint import arb
 
 import prover
 from prover import BadInput, FormulaFamily
+from prover.certify.branches import Effort
 from tests.intervals.cases import logistic
 
 
@@ -141,3 +142,10 @@ def test_a_steep_fold_prints_a_true_interval():
     steep = FormulaFamily(lambda r, x: [x + 1e7 * (r - turn) - x * x], [0.3], "steep", turn + 2e-9)
     low, high = prover.certify_fold(steep).facts.two_orbits_interval
     assert turn < low <= high
+
+
+def test_too_little_effort_is_raised(monkeypatch):
+    monkeypatch.setattr("prover.certify.window.EFFORT", Effort(24, 36))
+    family = FormulaFamily(lambda r, x: [r * np.cos(x)], [0.3], "cosine", 0.8)
+    (piece,) = prover.certify_window(family, low=0.7, high=0.9).archive.claim.pieces
+    assert piece.phases[0].hints.value_bits > 24

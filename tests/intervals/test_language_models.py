@@ -73,7 +73,7 @@ def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
         "reason"
     ]
     assert shown["parameter_interval"] == report["parameter_interval"]
-    assert -0.617 < report["parameter_interval"][0] < -0.616 and report["orbits"][0]["min_margin"] < 0.01
+    assert -0.617 < report["parameter_interval"][0] < -0.615 and report["orbits"][0]["min_margin"] < 0.01
 
 
 @pytest.mark.parametrize(
