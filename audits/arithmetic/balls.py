@@ -163,5 +163,10 @@ class Balls:
         return _unpickled, (pack(self.mid), pack(self.rad), self.shape, self.bits)
 
 
+def footprint(bits: int) -> int:
+    """An estimate of the bytes of one entry."""
+    return 160 + bits // 4
+
+
 def _unpickled(mid: tuple[bytes, int], rad: tuple[bytes, int], shape: tuple[int, ...], bits: int) -> Balls:
     return Balls(unpack(*mid, shape), unpack(*rad, shape), bits)

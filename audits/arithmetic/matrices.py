@@ -146,8 +146,12 @@ class Matrix:
             bound = root(bound)
         return up(bound + coarse.radius)
 
+    def filled(self) -> "Matrix":
+        """The same ball with all of its `bits` in use, so that the highest limb holds as many as it can."""
+        return self.on_grid(self.exponent - max(self.bits - self.width, 0))
+
     def sharpened(self) -> "Matrix":
-        """The same ball with a better `norm`, for a factor of many products."""
+        """The same ball with a better `norm`, by Lemma 2."""
         copy = self._around(self.mid, self.radius)
         copy.norm = min(self.norm, self.sharp_norm(1))
         return copy

@@ -7,6 +7,8 @@ import numpy as np
 
 from audits.failures import Unavailable
 
+LARGE, SPARSE = 2**16, 64  # a large limb with fewer than one nonzero entry in SPARSE needs no BLAS
+
 Term = tuple[np.ndarray, int]  # integers, and the power of two that multiplies them
 
 
@@ -62,6 +64,9 @@ def _checked_products(lefts: list[Term], rights: list[Term]) -> list[Term]:
     columns = [(b.astype(np.float64), np.einsum("ij,j", b, v), shift) for b, shift in rights]
     terms = []
     for a, a_shift in lefts:
+        if a.size >= LARGE and 0 < np.count_nonzero(a) * SPARSE < a.size:
+            terms += [(_sparse_product(a, b), a_shift + b_shift) for b, b_shift in rights]
+            continue
         rows, ua = a.astype(np.float64), np.einsum("i,ij", u, a)
         for b, bv, b_shift in columns:
             result = _blas(rows, b).astype(np.int64)
@@ -69,6 +74,17 @@ def _checked_products(lefts: list[Term], rights: list[Term]) -> list[Term]:
                 raise Unavailable("this machine's BLAS returned a wrong matrix product")
             terms.append((result, a_shift + b_shift))
     return terms
+
+
+def _sparse_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b in integers, by the nonzero entries of a. The low limb of 16-bit weights has few."""
+    rows, columns = np.nonzero(a)
+    places = np.arange(len(rows)) - np.searchsorted(rows, rows)  # within each row
+    result, b = np.zeros((len(a), b.shape[1]), np.int64), np.ascontiguousarray(b)
+    for place in range(places.max() + 1):
+        i, j = rows[places == place], columns[places == place]
+        result[i] += a[i, j, None] * b[j]
+    return result
 
 
 _blas = np.matmul

@@ -60,5 +60,6 @@ class Samples:
 
     @cached_property
     def sizes(self) -> list[mpq]:
-        """At least the norm of each term."""
-        return [term.norm for term in self.terms()]
+        """At least the norm of each term: the first by Lemma 2, and the others by Frobenius's."""
+        first, *others = self.terms()
+        return [term.norm for term in (first.sharpened(), *others)]

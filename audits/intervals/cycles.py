@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from gmpy2 import mpq
 
+from audits.arithmetic.balls import footprint
 from audits.arithmetic.rationals import entries, up
 from audits.claims.curves import Curved, parameter
 from audits.enclosure.constants import block_norms
@@ -50,11 +51,11 @@ def confirm(
         count = len(model.saved.hints.ellipses)
         require(count == len(network.blocks) + 1, f"there are hints for {count} stages")
     accuracy = max(cycle.accuracy for cycle in cycles)
-    moving = prefix.moves(Family.of(network, claim.varied, ()))
-    workers = hire(max(_memory_needed(network, model, moving) for model in models))
+    need = max(_memory_needed(network, model) for model in models)
+    workers = hire(need)
     norms = workers.run(block_norms, [(block,) for block in network.blocks], "weight norms")
     family = Family.of(network, claim.varied, norms)
-    if not moving:
+    if not prefix.moves(family):
         with within("the prefix"):
             family = replace(family, prefix=compute_prefix(family.network, accuracy + 32, workers, accuracy))
         _run([task for cycle in cycles for task in cycle.tasks(family)], workers)
@@ -65,6 +66,7 @@ def confirm(
         width = FOLD_WIDTH if fold else min(plans.narrowest(model.saved.hints) for model in cycle.models)
         with within(f"{cycle.place}the prefix"):
             moved = prefix.with_moving_prefix(family, span, cycle.accuracy, width, workers, memory)
+        workers = hire(need + prefix.bytes_held(moved.prefix))
         _run(cycle.tasks(moved), workers)
 
 
@@ -85,7 +87,7 @@ def _run(tasks: list[tuple[Family, np.ndarray, Curved, Curved, str]], workers: W
         raise Unavailable("a curve model was not confirmed by its own task")
 
 
-def _memory_needed(network: Network, model: Curved, moving: bool) -> int:
+def _memory_needed(network: Network, model: Curved) -> int:
     """An estimate for one task at its second try, or at its first if the hints allow no second."""
     hints, probed = model.saved.hints, bool(model.probe)
     try:
@@ -93,11 +95,11 @@ def _memory_needed(network: Network, model: Curved, moving: bool) -> int:
     except Rejected:
         _, count, bits, _ = plans.plan(hints, probed, model.dimension, thorough=False)
     window, widest, cached = network.subject.window, network.widest, network.cached
-    positions, nodes, ball = len(network.subject.token_ids) + window, plans.NESTING * count, 160 + bits // 4
+    positions, nodes, ball = len(network.subject.token_ids) + window, plans.NESTING * count, footprint(bits)
     rows = max(min(rebuild.ROWS // window, nodes), plans.NESTING)
     logits = max(min(rebuild.LOGITS, nodes * network.vocabulary), plans.NESTING * network.vocabulary)
     matrices = 8 * model.dimension**2 * (7 * count + 32) + 128 * max(widest, ROWS) * network.hidden
     values = max(12 * rows * window * widest + rows * positions * cached[0], 3 * logits)
-    values += 8 * nodes * model.dimension + positions * sum(cached) * (nodes if moving else 1)
+    values += 8 * nodes * model.dimension + positions * sum(cached)
     arcs = 64 * ARCS[-1] * (16 * max(widest, ROWS) + 4 * positions * cached[0] + 8 * model.dimension)
-    return matrices + ball * values + arcs + 2 * model.memory()
+    return matrices + max(ball * values, arcs) + 2 * model.memory()

@@ -68,12 +68,12 @@ def jacobians(network: Network, trace: HeadTrace, coldness: Balls, nodes: slice,
     sums = [Matrix.zeros(network.hidden, network.hidden)] * count
     means = [Matrix.zeros(count, network.hidden)] * 2
     for rows, precision in _batches(peaks, order, bits):
-        outputs = _about(network.output, rows, top, precision)
+        outputs = _about(network.output, rows, top, precision).filled()
         values = outputs if tied else _about(network.embedding, rows, top, precision)
         weights = p[:, rows].matrix()
         means = [mean + weights @ x.at(FINE) for mean, x in zip(means, (values, outputs), strict=True)]
         for i in range(count):
-            sums[i] += ((values * p[i][rows].matrix().T).T @ outputs).at(FINE)
+            sums[i] += (outputs.T @ (values * p[i][rows].matrix().T)).T.at(FINE)
     return [
         head_jacobian(
             network,

@@ -1,7 +1,7 @@
 """The keys and values of a prefix that moves with a steering strength, as curves (Lemma 24)."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.analytic import basis, disc, evaluated
-from audits.arithmetic.balls import Balls, Imprecise
+from audits.arithmetic.balls import Balls, Imprecise, footprint
 from audits.arithmetic.chebyshev import at_nodes, interpolant, tau
 from audits.arithmetic.matrices import FINE
 from audits.arithmetic.rationals import magnitude, power, root, up
@@ -43,6 +43,10 @@ class _TooCoarse(Exception):
 
 def moves(family: Family) -> bool:
     return family.steered is not None and family.steered < len(family.network.blocks) - 1
+
+
+def bytes_held(prefix: Sequence[Cache | Moving | None]) -> int:
+    return sum(2 * past.keys.mid.size * footprint(past.keys.bits) for past in prefix if past)
 
 
 def with_moving_prefix(
@@ -91,9 +95,9 @@ def _reserve(
     network: Network, count: int, bits: int, prefix: list[Cache | Moving | None], memory: int
 ) -> None:
     """Refuse if one block's values at the nodes, one task's traces and the curves so far might not fit."""
-    positions, ball = len(network.subject.token_ids), 160 + bits // 4
-    kept = sum(2 * past.keys.mid.size for past in prefix if past)
-    need = ball * (5 * count * positions * network.hidden + 12 * max(ROWS, positions) * network.widest + kept)
+    positions = len(network.subject.token_ids)
+    balls = 5 * count * positions * network.hidden + 12 * max(ROWS, positions) * network.widest
+    need = footprint(bits) * balls + bytes_held(prefix)
     require(need <= memory, f"it may need {need >> 20} MiB; the limit is {memory >> 20}")
 
 

@@ -157,7 +157,7 @@ class _Sweep:
             return values.norm().upper(), slopes.norm().upper()
 
         size, slope = refined(on_arcs)
-        weights = [matrix.at(self.plan.matrix_bits).sharpened() for matrix in fine]
+        weights = [matrix.at(self.plan.matrix_bits).filled().sharpened() for matrix in fine]
         jacobians: list[Matrix] = []
 
         def run(nodes: Nodes, inputs: Balls) -> Balls:

@@ -123,6 +123,7 @@ def test_basin_balls_are_decided_exactly(folder, plain, tmp_path):
         ("inside", 0, 1),
         ("not proved", 0, 1),
     ]
+    assert audits.basin(folder / "plain.zip", str(tmp_path / "points.txt")).json() == report
     far = audits.basin(folder / "plain.zip", point + (edge - point) * 1000).points[0]
     assert not far.inside and 1000 - 1e-9 < far.distance / far.radius <= 1000
 

@@ -9,7 +9,7 @@ import pytest
 from gmpy2 import mpq
 from numpy.polynomial import chebyshev as reference
 
-from audits.arithmetic import analytic, chebyshev, limbs, samples
+from audits.arithmetic import analytic, chebyshev, limbs, products, samples
 from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls, Imprecise
 from audits.arithmetic.elementary import powers_of_ten
@@ -76,6 +76,19 @@ def test_long_products_are_exact(seed, monkeypatch):
     monkeypatch.setattr(limbs, "BATCH", 1)
     a, b = integers(rng, (3, 9), rng.randint(0, 300)), integers(rng, (9, 40), rng.randint(0, 300))
     assert (limbs.long_product(a, b) == a @ b).all()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_products_with_a_sparse_limb_are_exact(seed, monkeypatch):
+    monkeypatch.setattr(products, "LARGE", 1)
+    monkeypatch.setattr(products, "SPARSE", 2)
+    rng = random.Random(seed)
+    a, b = integers(rng, (9, 7), 8) << 30, integers(rng, (7, 5), 42)
+    a[1, :3], a[5, 6], a[8, 0] = a[1, :3] + 77, -1, 12345
+    left = Matrix(a.astype(np.int64), 0, bits=NORMAL).filled()
+    terms = products.product_terms(left.mid, left.width, b.astype(np.int64), 43)
+    assert left.width == NORMAL
+    assert (sum(term.astype(object) << shift for term, shift in terms) * power(left.exponent) == a @ b).all()
 
 
 def test_a_sharpened_norm():

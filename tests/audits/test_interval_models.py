@@ -13,10 +13,11 @@ import audits
 from audits.arithmetic.analytic import disc
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes
-from audits.arithmetic.matrices import FINE
+from audits.arithmetic.matrices import FINE, MEDIUM, NORMAL
 from audits.arithmetic.rationals import power
 from audits.enclosure.constants import matrices
 from audits.enclosure.stages import block_jacobian
+from audits.failures import Rejected
 from audits.intervals import head, plans, prefix, rebuild
 from audits.intervals.family import Moving, Nodes, Rim
 from audits.intervals.slopes import Sloped, block_on_arcs
@@ -269,17 +270,26 @@ def test_the_subjects_own_value_plays_no_part(place):
     assert list(verdicts(place("alpha"), archive))[1].verdict == "verified"
 
 
-def test_a_second_try_follows_a_coarse_first(place, monkeypatch):
+@pytest.mark.parametrize(("bits", "tries"), [(NORMAL, 1), (MEDIUM, 2)])
+def test_a_second_try_follows_too_coarse_a_first(place, monkeypatch, bits, tries):
+    made = []
+
     def coarse(*arguments, thorough):
         chosen = plans.plan(*arguments, thorough=thorough)
-        return chosen if thorough else chosen._replace(matrix_bits=28)
+        made.append(thorough)
+        return chosen if thorough else chosen._replace(matrix_bits=bits)
 
     monkeypatch.setattr(rebuild, "plan", coarse)
-    assert audits.audit(place("gpt2")).verdict == "verified"
+    assert audits.audit(place("gpt2")).verdict == "verified" and len(made) == 2 * tries
 
 
 def test_the_memory_limit(place):
     assert "a worker may need" in audits.audit(place("gpt2"), max_memory=2**24).reason
+
+
+def test_a_moving_prefix_respects_the_memory_limit(audited):
+    with pytest.raises(Rejected, match="it may need"):
+        prefix.with_moving_prefix(audited("alpha")[1][0][0], (mpq(0), mpq(1, 64)), 100, 4.0, Workers(), 2**20)
 
 
 def test_worker_processes_run_a_moving_prefix(place):
