@@ -10,7 +10,6 @@ import numpy as np
 from safetensors.numpy import save
 
 from prover.certify.fate import certify_fate
-from prover.certify.job import Points
 from prover.certify.orbit import certify_orbit
 from prover.enclosure.cached import identity
 from prover.errors import BadInput, check_count
@@ -19,6 +18,7 @@ from prover.model.problem import Problem
 from prover.model.reading import reading
 from prover.model.setting import Setting, check_index, resolve
 from prover.search.damping import RANK, Factors, loop_directions, matched, random_directions, subtracting
+from prover.search.given import Points
 from prover.statements.dynamics import OrbitsFacts
 from prover.statements.edits import Comparison, Variant
 from prover.statements.facts import Facts

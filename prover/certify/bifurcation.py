@@ -9,7 +9,6 @@ import numpy as np
 
 from prover.arithmetic.balls import require
 from prover.certify.branches import MOST_JACOBIAN_BITS, Effort, FamilyJob, Request
-from prover.certify.job import Points
 from prover.certify.saving import quantized
 from prover.errors import Imprecise
 from prover.maps.protocol import Family
@@ -17,6 +16,7 @@ from prover.model.problem import Problem
 from prover.search import marching
 from prover.search.collocation import Curve, over, through
 from prover.search.continuation import CRITICAL, Event, Point
+from prover.search.given import Points
 from prover.search.shooting import scale
 from prover.search.spectra import Splitting
 from prover.statements.intervals import FlipFacts, FoldFacts

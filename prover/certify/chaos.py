@@ -10,12 +10,12 @@ import numpy as np
 
 from prover.arithmetic.balls import balls, midpoints, point, require
 from prover.certify.cycles import Cycle, ProvedOrbit, coarsest, frames_of
-from prover.certify.job import MapJob, Points
-from prover.certify.orbit import check_period
+from prover.certify.job import MapJob
 from prover.certify.saving import Saver
 from prover.errors import NotProved
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
+from prover.search.given import Points, check_period
 from prover.search.homoclinic import Saddle, homoclinic_loops, loop_solver, refine_loop
 from prover.search.orbits import limit_cycle, passed_cycles, refine_cycle, settle, trajectory
 from prover.search.shooting import push

@@ -5,11 +5,12 @@ from concurrent.futures import Executor
 
 from prover.arithmetic.balls import ball, balls, length
 from prover.certify.cycles import Cycle, coarsest
-from prover.certify.job import MapJob, Points
+from prover.certify.job import MapJob
 from prover.certify.saving import Saver
 from prover.errors import BadInput, NotProved
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
+from prover.search.given import Points
 from prover.search.orbits import STEPS, find_cycle, trajectory
 from prover.statements.dynamics import FateFacts
 from prover.statements.result import Result

@@ -1,13 +1,11 @@
 """What every prover shares: the map, its workers, exact centers, and the way to a result."""
 
 import importlib.metadata
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-import psutil
 from threadpoolctl import threadpool_limits
 
 from prover.arithmetic.balls import balls, midpoints, point, precise
@@ -18,12 +16,13 @@ from prover.errors import BadInput, NotProved
 from prover.local import LocalModel
 from prover.maps.language import LanguageMap
 from prover.maps.protocol import Family, Map
+from prover.memory import workers_for
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
-from prover.model.vectors import read_array
+from prover.search.given import Points, read_states
 from prover.search.shooting import Solver, residuals_of
 from prover.statements.result import Result
-from prover.workers import Workers, local_processes
+from prover.workers import Workers
 from witnesses import claims
 from witnesses.archive import VERSION, Archive, Claim
 from witnesses.intervals import CurveModel
@@ -31,35 +30,6 @@ from witnesses.numbers import Array
 from witnesses.subjects import Custom
 
 M = TypeVar("M", bound=Map | Family)
-Points = np.ndarray | Sequence[Any] | str | os.PathLike[str]  # states, or a file that holds them
-
-SMALL_MODEL = 10**6  # weights; below this, starting a process costs more than it saves
-MAX_COORDINATE = 1e100
-MAX_ROWS = 300
-
-
-def memory_needs(setting: Setting, dense: int = 0) -> tuple[int, int]:
-    """Estimated peak bytes of the search, and of each worker that holds `dense` further Jacobians."""
-    network, subject = setting.network, setting.subject
-    matrices = [network.embedding, network.output.weight, *(dense.weight for dense in network.denses())]
-    distinct = {id(matrix): matrix for matrix in matrices}.values()
-    jacobians = (len(network.blocks) + 24 + dense) * 8 * (subject.window * network.width) ** 2
-    slices = sum(matrix.size * (2 if matrix.dtype.name == "bfloat16" else 6) for matrix in matrices)
-    balls = 200 * len(subject.token_ids) * (network.layers + 40) * network.width
-    return sum(8 * matrix.size for matrix in distinct), slices + jacobians + balls
-
-
-def workers_for(setting: Setting, executor: Executor | None, progress: bool, dense: int = 0) -> Workers:
-    """As many processes as the cores and the memory allow. Refuses a model that cannot fit."""
-    search, worker = memory_needs(setting, dense)
-    memory = psutil.virtual_memory().total
-    if (needed := search + (0 if executor else worker)) > memory:
-        raise BadInput(
-            f"this problem needs about {needed / 1e9:.1f} GB of memory; the machine has {memory / 1e9:.1f} GB"
-        )
-    if executor is None and search > 8 * SMALL_MODEL:
-        executor = local_processes(int(0.8 * memory - search) // worker)
-    return Workers(executor, progress)
 
 
 def producer() -> str:
@@ -87,26 +57,7 @@ class Job(Generic[M]):
         self._preparation: list[Future[None]] = []
 
     def states(self, given: Points, what: str) -> np.ndarray:
-        """The user's states as rows of finite floats."""
-        try:
-            array = (
-                read_array(os.fspath(given))
-                if isinstance(given, str | os.PathLike)
-                else np.array(given, float)
-            )
-        except (TypeError, ValueError) as error:
-            raise BadInput(f"{what}: {error}") from error
-        window = self.setting.subject.window if self.setting else 1
-        if array.shape[-2:] == (window, self.dimension // window):
-            array = array.reshape(*array.shape[:-2], self.dimension)
-        array = np.atleast_2d(array)
-        if array.ndim != 2 or array.shape[1] != self.dimension or not 0 < len(array) <= MAX_ROWS:
-            raise BadInput(
-                f"{what}: expected 1 to {MAX_ROWS} rows of {self.dimension} numbers, not shape {array.shape}"
-            )
-        if not np.abs(array).max() < MAX_COORDINATE:
-            raise BadInput(f"{what}: an entry is NaN, infinite or beyond {MAX_COORDINATE:g}")
-        return array
+        return read_states(given, what, self.dimension, self.setting.subject.window if self.setting else 1)
 
     def prepare(self, prefix: Callable[[Setting], object] | None = stored_prefix) -> None:
         """Start on the prefix and the weights' norms, which then overlap with the search."""

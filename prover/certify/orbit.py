@@ -4,30 +4,19 @@ import itertools
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
-import numpy as np
-
 from prover.arithmetic.balls import require
 from prover.certify.cycles import Cycle
-from prover.certify.job import MapJob, Points
-from prover.errors import BadInput, check_count
+from prover.certify.job import MapJob
+from prover.errors import BadInput
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
-from prover.search.orbits import STEPS, find_cycle, refine_cycle, trajectory
+from prover.search.given import Points, check_period
+from prover.search.orbits import find_cycle, refine_cycle, trajectory
 from prover.statements.dynamics import OrbitsFacts
 from prover.statements.result import Result
 from prover.theorems.orbits import distinct
 from witnesses import claims
 from witnesses.archive import Archive
-
-MAX_GIVEN_PERIOD = STEPS // 2
-
-
-def check_period(period: int | None, given: Sequence[np.ndarray]) -> None:
-    if period is not None:
-        check_count("the period", period, 1, MAX_GIVEN_PERIOD)
-    for states in given:
-        if period not in (None, len(states)):
-            raise BadInput(f"the period is given as {period}, but the centers have {len(states)} rows")
 
 
 def certify_orbit(

@@ -8,11 +8,11 @@ from fractions import Fraction
 
 from prover.arithmetic.balls import require
 from prover.certify.branches import Effort, FamilyJob, Request
-from prover.certify.job import Points
 from prover.errors import BadInput, NotProved, check_number
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
 from prover.search.collocation import Curve, over
+from prover.search.given import Points
 from prover.search.marching import Walker, guesser
 from prover.statements.intervals import WindowFacts
 from prover.statements.result import Result

@@ -1,16 +1,14 @@
 """`follow`."""
 
-from prover.certify.job import Points
-from prover.certify.orbit import MAX_GIVEN_PERIOD, check_period
 from prover.errors import BadInput, NotProved
 from prover.model.forward import fixed_start
 from prover.model.problem import Problem
 from prover.model.setting import resolve
 from prover.scan.branch import Branch, Orbit
-from prover.scan.grid import given_states
 from prover.search.continuation import MAX_POINTS, Tracer
 from prover.search.devices import Device
 from prover.search.family import Family, check_parameter, problem_at, value_of
+from prover.search.given import MAX_GIVEN_PERIOD, Points, check_period, given_states
 from prover.search.labels import coordinates
 from prover.search.orbits import find_cycle, refine_cycle, shortest, trajectory
 from prover.workers import Workers

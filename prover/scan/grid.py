@@ -8,13 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from prover.certify.job import MapJob, Points
 from prover.errors import BadInput
-from prover.maps.language import LanguageMap
 from prover.model.forward import fixed_start
 from prover.model.problem import Problem
 from prover.model.setting import Setting, check_index, resolve
 from prover.search.family import changes_prefix, check_parameter, problem_at
+from prover.search.given import Points, given_states
 from witnesses.display import quoted
 
 MAX_RUNS = 2**18
@@ -57,10 +56,6 @@ def _check_size(axes: Sequence[Axis], starts: int) -> None:
 def _token_state(setting: Setting, token: int) -> np.ndarray:
     check_index("a token id", token, setting.network.vocabulary)
     return np.tile(setting.network.embedding[token].astype(float), setting.subject.window)
-
-
-def given_states(setting: Setting, given: Points, what: str) -> np.ndarray:
-    return MapJob(LanguageMap(setting), None, False).states(given, what)
 
 
 def _corner(setting: Setting, given: Points | int) -> np.ndarray:
@@ -121,6 +116,11 @@ class Grid:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def cells(self) -> range:
+        """The first run of each cell, which is that of the fixed start."""
+        return range(0, self.size, len(self.starts))
 
     @property
     def names(self) -> list[str]:

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from prover.certify.job import Points
 from prover.errors import BadInput, NotProved
 from prover.model.forward import fixed_start
 from prover.model.problem import Problem
 from prover.model.setting import resolve
 from prover.scan.atlas import NUMERICAL
-from prover.scan.grid import given_states
 from prover.search.devices import Device
 from prover.search.family import Family
+from prover.search.given import Points, given_states
 from prover.search.labels import check_steps
 from prover.search.lockstep import alone
 from prover.search.tangents import directions, kaplan_yorke, twin_step

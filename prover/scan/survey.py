@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 
-from prover.certify.job import Points
 from prover.errors import BadInput
 from prover.model.problem import Problem
 from prover.scan import pictures, proofs, table
@@ -16,6 +15,7 @@ from prover.scan.journal import open_journal
 from prover.scan.palette import Palette
 from prover.scan.sweep import sweep
 from prover.search.devices import Device
+from prover.search.given import Points
 from prover.search.labels import Labeller, check_steps
 from prover.workers import Workers
 

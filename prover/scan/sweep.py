@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import loky
 import psutil
 
-from prover.certify.job import SMALL_MODEL, memory_needs, workers_for
+from prover.memory import SMALL_MODEL, memory_needs, workers_for
 from prover.model.setting import Setting
 from prover.scan.grid import Grid
 from prover.scan.journal import Journal
