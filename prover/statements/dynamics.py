@@ -1,31 +1,15 @@
 """The statements about orbits, fate and chaos."""
 
-from collections.abc import Sequence
 from typing import Literal, Self
 
 import msgspec
 
 from prover.statements.facts import Facts, models_at
+from prover.statements.tokens import least_margin, token_ids, writing
 from witnesses import claims
 from witnesses.archive import Archive
-from witnesses.display import above, below, box_radius_log2, quoted
-from witnesses.intervals import CurveModel
+from witnesses.display import above, below, box_radius_log2
 from witnesses.numbers import Array
-
-
-def token_ids(models: Sequence[claims.LocalModel | CurveModel]) -> list[int | None]:
-    return [model.token.id if model.token else None for model in models]
-
-
-def least_margin(models: Sequence[claims.LocalModel | CurveModel]) -> float | None:
-    margins = [model.token.margin.fraction for model in models if model.token]
-    return below(min(margins)) if len(margins) == len(models) else None
-
-
-def writing(text: str | None, tokens: list[int | None]) -> str:
-    """Tokens in words. One that is not proved shows as a question mark."""
-    ids = ", ".join("?" if token is None else str(token) for token in tokens)
-    return f"tokens [{ids}]" if text is None else f"{quoted(text)} (tokens [{ids}])"
 
 
 class OrbitFacts(msgspec.Struct, frozen=True):
@@ -60,12 +44,17 @@ class OrbitFacts(msgspec.Struct, frozen=True):
             basin_radius_log2=basin,
         )
 
+    def token_words(self) -> list[str]:
+        if self.min_margin is None:
+            return []
+        return [
+            f"  It writes {writing(self.text, self.token_ids)}.",
+            f"  Each token leads all other logits by at least {self.min_margin}.",
+        ]
+
     def words(self) -> list[str]:
         kind = {"attracting": "an attracting", "unstable": "an unstable", "undecided": "an"}[self.stability]
-        lines = [f"F has {kind} orbit of primitive period {self.period}."]
-        if self.min_margin is not None:
-            lines.append(f"  It writes {writing(self.text, self.token_ids)}.")
-            lines.append(f"  Each token leads all other logits by at least {self.min_margin}.")
+        lines = [f"F has {kind} orbit of primitive period {self.period}.", *self.token_words()]
         lines.append(
             f"  It is the only {self.period}-step cycle with each coordinate of each phase "
             f"within 2^{self.box_radius_log2} of its center."

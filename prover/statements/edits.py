@@ -4,8 +4,9 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from prover.statements.dynamics import FateFacts, OrbitsFacts, writing
+from prover.statements.dynamics import FateFacts, OrbitsFacts
 from prover.statements.result import Result
+from prover.statements.tokens import writing
 from witnesses.display import printable
 
 NOT_PROVED = "not proved"

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Literal, Self
 
-from prover.statements.dynamics import OrbitFacts, least_margin, token_ids, writing
+from prover.statements.dynamics import OrbitFacts
 from prover.statements.facts import Facts
 from prover.statements.subject import parameter_name
+from prover.statements.tokens import least_margin, token_ids
 from witnesses import intervals
 from witnesses.archive import Archive
 from witnesses.display import Bounds, above, below, box_radius_log2, outward
@@ -31,15 +32,6 @@ def _inward(low: Fraction, high: Fraction, digits: int) -> Bounds | None:
     """Decimals between the two numbers, unless they are too close for that."""
     candidates = ((above(low, count), below(high, count)) for count in range(digits, 18))
     return next((ends for ends in candidates if ends[0] <= ends[1]), None)
-
-
-def _tokens(orbit: OrbitFacts) -> list[str]:
-    if orbit.min_margin is None:
-        return []
-    return [
-        f"  It writes {writing(orbit.text, orbit.token_ids)}.",
-        f"  Each token leads all other logits by at least {orbit.min_margin}.",
-    ]
 
 
 class WindowFacts(Facts, frozen=True):
@@ -156,7 +148,7 @@ class FlipFacts(BifurcationFacts, frozen=True):
             f"An orbit of primitive period {orbit.period} has the multiplier −1 at some {self.parameter} "
             f"in {list(self.parameter_interval)}.",
             f"  It exists and moves continuously from {low} to {high}, each read as its nearest binary64.",
-            *_tokens(orbit),
+            *orbit.token_words(),
             *self._ends([f"At {low}", f"At {high}"]),
             "  This does not say that −1 is passed only once, nor that an orbit of twice the period is born.",
         ]
@@ -188,7 +180,7 @@ class FoldFacts(BifurcationFacts, frozen=True):
             f"A connected branch of orbits of primitive period {orbit.period} turns round: its {self.turn} "
             f"{self.parameter} lies in {list(self.parameter_interval)}, and there 1 is a multiplier.",
             *two,
-            *_tokens(orbit),
+            *orbit.token_words(),
             *self._ends(["At one end", "At the other"]),
             "  This says nothing about orbits that are not on the branch.",
         ]

@@ -4,8 +4,8 @@ from typing import Self
 
 import msgspec
 
-from prover.statements.dynamics import writing
 from prover.statements.facts import Facts
+from prover.statements.tokens import writing
 from witnesses.archive import Archive
 from witnesses.display import Bounds, below, outward, quoted
 from witnesses.forecasts import Centroid, Forecast, Interval, Tipping, Turn

@@ -1,0 +1,22 @@
+"""What a chain of models writes, as facts and in words."""
+
+from collections.abc import Sequence
+
+from witnesses.claims import LocalModel
+from witnesses.display import below, quoted
+from witnesses.intervals import CurveModel
+
+
+def token_ids(models: Sequence[LocalModel | CurveModel]) -> list[int | None]:
+    return [model.token.id if model.token else None for model in models]
+
+
+def least_margin(models: Sequence[LocalModel | CurveModel]) -> float | None:
+    margins = [model.token.margin.fraction for model in models if model.token]
+    return below(min(margins)) if len(margins) == len(models) else None
+
+
+def writing(text: str | None, tokens: list[int | None]) -> str:
+    """Tokens in words. One that is not proved shows as a question mark."""
+    ids = ", ".join("?" if token is None else str(token) for token in tokens)
+    return f"tokens [{ids}]" if text is None else f"{quoted(text)} (tokens [{ids}])"
