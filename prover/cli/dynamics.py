@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import prover
-from prover.cli.options import FILE, proof_options
+from prover.cli.options import FILE, proof_options, start_option
 
 
 @click.command()
@@ -19,7 +19,7 @@ def orbit(**options: Any) -> Any:
 
 @click.command()
 @proof_options
-@click.option("--start", type=FILE, help="A state to start from, in place of the fixed start.")
+@start_option
 def fate(**options: Any) -> Any:
     """Prove where a start ends up, and every token on the way."""
     return prover.certify_fate(progress=True, **options)

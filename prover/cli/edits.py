@@ -8,10 +8,16 @@ from typing import Any
 import click
 
 import prover
-from prover.cli.options import FILE, Command, json_option, problem_options, scheduler_option
+from prover.cli.options import (
+    FILE,
+    FOLDER,
+    Command,
+    json_option,
+    problem_options,
+    scheduler_option,
+    start_option,
+)
 from witnesses.display import printable
-
-FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 @click.group()
@@ -48,7 +54,7 @@ def build(as_json: bool, **options: Any) -> None:
 @edit.command()
 @_loop_options
 @click.option("--edits", "folder", type=FOLDER, required=True, help="The folder that `edit build` wrote.")
-@click.option("--start", type=FILE, help="A state to start from, in place of the fixed start.")
+@start_option
 @scheduler_option
 def compare(as_json: bool, folder: Path, **options: Any) -> None:
     """Prove the loop and a start's fate for the base model, the edit and the control."""

@@ -9,11 +9,19 @@ from typing import Any
 import click
 
 import prover
-from prover.cli.options import FILE, Command, check_writable, json_option, problem_options, scheduler_option
+from prover.cli.options import (
+    FILE,
+    FOLDER,
+    Command,
+    check_writable,
+    json_option,
+    problem_options,
+    scheduler_option,
+    start_option,
+)
 from prover.errors import NotProved
 from witnesses.display import printable
 
-FOLDER = click.Path(file_okay=False, path_type=Path)
 device_option = click.option("--device", help="Compute with torch on this device, such as cuda.")
 
 
@@ -101,7 +109,7 @@ def follow(output: Path | None, as_json: bool, **options: Any) -> None:
 @click.command()
 @problem_options
 @click.option("--count", default=4, show_default=True, help="How many exponents.")
-@click.option("--start", type=FILE, help="A state to start from, in place of the fixed start.")
+@start_option
 @trajectory_options
 @json_option
 def lyapunov(as_json: bool, **options: Any) -> None:

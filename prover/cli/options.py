@@ -18,6 +18,8 @@ from witnesses.display import printable
 Command = Callable[..., Any]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+start_option = click.option("--start", type=FILE, help="A state to start from, in place of the fixed start.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 _OVERRIDES: dict[str, tuple[type, str]] = {

@@ -28,27 +28,15 @@ def steer(
     as_json: bool,
 ) -> None:
     """Build a steering vector from two files of sentences."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from prover.model.sentences import read_sentences
     from prover.steer import check_name, steer
+    from prover.workers import Workers
 
     towards, away = read_sentences(positive), read_sentences(negative)
     check_name(output)
     check_writable(output)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Running the sentences", total=len(towards) + len(away))
-        result = steer(
-            model,
-            towards,
-            away,
-            layer,
-            revision=revision,
-            adapter=adapter,
-            progress=lambda: bar.advance(task),
-        )
+    with Workers(progress=True).bar("Running the sentences", len(towards) + len(away)) as advance:
+        result = steer(model, towards, away, layer, revision=revision, adapter=adapter, progress=advance)
     result.save(output)
     if as_json:
         report = {"vector": str(output), "layer": layer, "positive": len(towards), "negative": len(away)}

@@ -102,7 +102,6 @@ class Scan:
 
     def json(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        cells = range(0, self.grid.size, len(self.grid.starts))
         loops = [
             {
                 "loop": loop.number,
@@ -118,9 +117,9 @@ class Scan:
         return {
             "numerical": True,
             "folder": str(self.folder),
-            "cells": len(cells),
+            "cells": len(self.grid.cells),
             "runs": dict(Counter(label.kind for label in self.labels)),
-            "cells_with_coexistence": sum(self.attractors(run) > 1 for run in cells),
+            "cells_with_coexistence": sum(self.attractors(run) > 1 for run in self.grid.cells),
             "loops": loops,
         }
 

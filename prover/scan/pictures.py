@@ -26,10 +26,6 @@ def _place(scan: Scan, run: int) -> list[float]:
     return [*scan.grid.position(run).values(), 0][:2]
 
 
-def _cells(scan: Scan) -> range:
-    return range(0, scan.grid.size, len(scan.grid.starts))
-
-
 def _marks(axes: Axes, x: Sequence[float], y: Sequence[float], style: dict[str, Any]) -> list[Artist]:
     return [axes.scatter(x, y, c="white", edgecolors="black", linewidths=0.6, zorder=3, **style)] if x else []
 
@@ -53,7 +49,7 @@ def _plane(axes: Axes, scan: Scan, cells: np.ndarray, **style: Any) -> tuple[Any
     axes.set(xlabel=grid.axes[0].name, ylabel=grid.axes[-1].name)
     axes.yaxis.set_visible(len(grid.axes) == 2)
     marks = []
-    coexisting = [run for run in _cells(scan) if scan.attractors(run) > 1]
+    coexisting = [run for run in scan.grid.cells if scan.attractors(run) > 1]
     for runs, mark in (coexisting, _COEXISTING), (list(scan.certified), _CERTIFIED):
         heights = [_place(scan, run)[1] for run in runs]
         marks += _marks(axes, _across(scan, runs), heights, mark)
@@ -68,7 +64,7 @@ def _legend(axes: Axes, palette: Palette, marks: list[Artist]) -> None:
 def _number(axes: Axes, scan: Scan, palette: Palette) -> None:
     """Write each named loop's number on its most central cell, since shades are hard to tell apart."""
     regions = defaultdict(list)
-    for run in _cells(scan):
+    for run in scan.grid.cells:
         if run in scan.loop_of and palette.group(run) in palette.named:
             regions[palette.group(run)].append(run)
     for runs in regions.values():
@@ -83,13 +79,13 @@ def _number(axes: Axes, scan: Scan, palette: Palette) -> None:
 def _phases(scan: Scan, palette: Palette) -> None:
     name, title = ("basins", "Basins") if palette.basins else ("phases", "Phase map")
     with picture(scan.folder / f"{name}.png", title, 5.6 if scan.grid.axes[1:] else 1.5) as axes:
-        _, marks = _plane(axes, scan, np.array([to_rgb(palette.colour(run)) for run in _cells(scan)]))
+        _, marks = _plane(axes, scan, np.array([to_rgb(palette.colour(run)) for run in scan.grid.cells]))
         _legend(axes, palette, marks)
         _number(axes, scan, palette)
 
 
 def _exponent_plane(scan: Scan) -> None:
-    exponents = np.array([scan.labels[run].exponent for run in _cells(scan)], float)
+    exponents = np.array([scan.labels[run].exponent for run in scan.grid.cells], float)
     known = exponents[np.isfinite(exponents)]
     norm = TwoSlopeNorm(0, max(-3, known.min(initial=-0.1)), known.max(initial=0.1))
     with picture(scan.folder / "lyapunov.png", "Largest Lyapunov exponent") as axes:

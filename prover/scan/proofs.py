@@ -62,7 +62,7 @@ def write_inputs(scan: Scan, journal: Journal) -> None:
     for run in scan.loop_of:
         write_array(centers_path(scan, run), journal.centers(run))
     if not OVERRIDES.issuperset(scan.grid.names):
-        for run in range(0, scan.grid.size, len(scan.grid.starts)):
+        for run in scan.grid.cells:
             write_problem(_problem_path(scan, run), problem_at(problem, scan.grid.parameters(run)))
 
 
