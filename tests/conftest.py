@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests import cases
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -11,3 +13,12 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache."""
     os.environ["ORBITPROOF_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working directory, with a problem p.toml that has a short cycle."""
+    cases.cycling(tmp_path, "llama")
+    (tmp_path / "p.toml").write_text('model = "model"\ntemperature = 0.3\n[prompt]\nuser = "hi"\n')
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

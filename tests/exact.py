@@ -2,6 +2,10 @@
 
 from fractions import Fraction
 
+import numpy as np
+
+as_fractions = np.vectorize(lambda x: Fraction(float(x)), otypes=[object])
+
 
 def rational(x):
     mantissa, exponent = x.man_exp()

@@ -10,10 +10,8 @@ from threadpoolctl import threadpool_limits
 from prover.arithmetic import exact
 from prover.arithmetic.balls import balls, radii
 from prover.errors import NotProved
-from tests.exact import holds
+from tests.exact import as_fractions, holds
 from tests.tiny import DTYPES
-
-as_fractions = np.vectorize(lambda x: Fraction(float(x)), otypes=[object])
 
 
 @given(

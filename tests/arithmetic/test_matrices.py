@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
-from tests.exact import rational
+from tests.exact import as_fractions, rational
 
-as_fractions = np.vectorize(Fraction, otypes=[object])
 seeds = st.integers(0, 10**6)
 blurs = st.sampled_from([0, 0.25])
 

@@ -4,22 +4,8 @@ import sys
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
-from prover.cli.main import main
-from tests import cases
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    cases.cycling(tmp_path, "llama")
-    (tmp_path / "p.toml").write_text('model = "model"\ntemperature = 0.3\n[prompt]\nuser = "hi"\n')
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+from tests.commands import run
 
 
 def test_certify_show_audit_and_basin_agree(folder):

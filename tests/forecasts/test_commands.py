@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from prover import Problem
 from prover.cli.main import main
 from prover.model.sentences import read_sentences
+from tests.commands import run
 from tests.forecasts import examples
-from tests.forecasts.examples import run
 
 TIPPING = "certify", "tipping", "p.toml", "--desirable", "good.txt", "--undesirable", "bad.txt", "-o", "a.zip"
 REACH = "certify", "reach", "p.toml", "--temperature", 0.7, "--steps", 3, "-o", "a.zip"

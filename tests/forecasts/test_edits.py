@@ -8,7 +8,7 @@ from prover.model.setting import resolve
 from prover.search.damping import loop_directions
 from prover.statements.result import Result
 from tests import cases
-from tests.forecasts.examples import run
+from tests.commands import run
 
 
 @pytest.fixture(scope="module")

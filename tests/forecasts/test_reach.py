@@ -16,6 +16,7 @@ from prover.search.floats import FloatMap
 from prover.theorems.reach import ONE, lowered
 from scripts.simulate_reach import simulate
 from tests import cases
+from tests.commands import run
 from tests.forecasts import examples
 from tests.forecasts.examples import holds
 
@@ -208,4 +209,4 @@ def test_show_refuses_arrays_that_do_not_fit(tmp_path):
     stray = [replace(archive.claim.paths[0], token_ids=[7])]
     for change in {"steps": 4}, {"labels": ["a"]}, {"paths": stray}, {"goals": [2, 5]}:
         Result(replace(archive, claim=replace(archive.claim, **change))).save(tmp_path / "a.zip")
-        assert examples.run("show", tmp_path / "a.zip").exit_code == 2
+        assert run("show", tmp_path / "a.zip").exit_code == 2

@@ -8,7 +8,7 @@ import pytest
 import prover
 from prover.search.family import problem_at
 from tests import cases as models
-from tests.cli.test_commands import folder, run  # noqa: F401
+from tests.commands import run
 from tests.intervals import cases
 
 
@@ -42,7 +42,7 @@ def test_a_cold_window(tmp_path):
     ).proved
 
 
-def test_the_commands(folder):  # noqa: F811
+def test_the_commands(folder):
     window = "certify", "window", "p.toml", "--vary", cases.LOG_T, "-o", "a.zip", "--json"
     proved = run(*window, "--from", -0.53, "--to", -0.52)
     report, shown = json.loads(proved.stdout), json.loads(run("show", "a.zip", "--json").stdout)
@@ -85,6 +85,6 @@ def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
         (("window", "--vary", cases.LOG_T, "--from", 0, "--to", 1e9), "log10_temperature"),
     ],
 )
-def test_bad_input_is_one_line(folder, arguments, message):  # noqa: F811
+def test_bad_input_is_one_line(folder, arguments, message):
     result = run("certify", *arguments, "p.toml", "-o", "a.zip")
     assert result.exit_code == 2 and message in result.stderr and not (folder / "a.zip").exists()

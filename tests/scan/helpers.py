@@ -1,12 +1,14 @@
 import numpy as np
-from click.testing import CliRunner
 
 from prover import Blend, Problem, Prompt, Steering
-from prover.cli.main import main
 from prover.model.setting import resolve
 from prover.search.family import problem_at
 from prover.search.floats import FloatMap
 from tests import tiny
+
+
+def logistic(r):
+    return lambda x: r * x * (1 - x)
 
 
 def plain(folder, seed=1, architecture="llama", **options):
@@ -43,7 +45,3 @@ def multipliers(step, cycle):
         product = (step(x + nudges) - step(x - nudges)).T / 2e-6 @ product
     values = np.linalg.eigvals(product)
     return values[np.argsort(-np.abs(values))]
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

@@ -7,15 +7,12 @@ import pytest
 from prover import NotProved, certify_orbit, follow_orbit
 from prover.scan.files import write_problem
 from prover.search.continuation import Tracer
-from tests.scan.helpers import float_map, multipliers, plain, run, varied
+from tests.commands import run
+from tests.scan.helpers import float_map, logistic, multipliers, plain, varied
 
 
 def henon(a):
     return lambda x: np.stack([1 - a * x[:, 0] ** 2 + x[:, 1], 0.3 * x[:, 0]], axis=1)
-
-
-def logistic(r):
-    return lambda x: r * x * (1 - x)
 
 
 def test_the_cascade_of_the_logistic_map_has_feigenbaums_ratio():

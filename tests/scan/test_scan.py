@@ -15,7 +15,8 @@ from prover.scan.atlas import canonical
 from prover.scan.files import write_problem
 from prover.search.orbits import returns, trajectory
 from prover.statements.result import Result
-from tests.scan.helpers import float_map, multipliers, plain, run, varied
+from tests.commands import run
+from tests.scan.helpers import float_map, multipliers, plain, varied
 
 LINE = [Axis("log10_temperature", -0.35, 0.4, 4)]
 

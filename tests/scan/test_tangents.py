@@ -6,7 +6,7 @@ from prover.search.devices import Device
 from prover.search.labels import Ended, Labeller, Underway
 from prover.search.lockstep import alone
 from prover.search.tangents import Monodromy, kaplan_yorke
-from tests.scan.helpers import float_map, multipliers, plain
+from tests.scan.helpers import float_map, logistic, multipliers, plain
 
 
 def label(step, start, cuts=(0, 600)):
@@ -14,10 +14,6 @@ def label(step, start, cuts=(0, 600)):
     for steps in map(range, cuts, cuts[1:]):
         if isinstance(run := alone(labeller.walk(run, steps), step), Ended):
             return run.label
-
-
-def logistic(r):
-    return lambda x: r * x * (1 - x)
 
 
 def test_labels_of_the_logistic_map():
