@@ -12,11 +12,11 @@ from safetensors.numpy import save
 from prover.certify.fate import certify_fate
 from prover.certify.orbit import certify_orbit
 from prover.enclosure.cached import identity
-from prover.errors import BadInput, check_count
+from prover.errors import BadInput, check_count, check_index
 from prover.model import lora
 from prover.model.problem import Problem
 from prover.model.reading import reading
-from prover.model.setting import Setting, check_index, resolve
+from prover.model.setting import Setting, resolve
 from prover.search.damping import RANK, Factors, loop_directions, matched, random_directions, subtracting
 from prover.search.given import Points
 from prover.statements.dynamics import OrbitsFacts

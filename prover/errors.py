@@ -27,6 +27,11 @@ def check_count(name: str, count: int, least: int, most: int) -> None:
         raise BadInput(f"{name} must be from {least} to {most}, not {count}")
 
 
+def check_index(name: str, index: int, count: int) -> None:
+    if not 0 <= index < count:
+        raise BadInput(f"{name} must be from 0 to {count - 1}, not {index}")
+
+
 def check_number(name: str, number: object) -> float:
     if not (isinstance(number, Real) and -MAX_NUMBER < cast(float, number) < MAX_NUMBER):
         raise BadInput(f"{name} must be a number of a size below {MAX_NUMBER:g}, not {number!r}")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from prover.errors import BadInput
+from prover.errors import BadInput, check_index
 from prover.model.forward import Forward
 from prover.model.problem import Problem, Prompt
 from prover.model.reading import reading
-from prover.model.setting import Setting, check_index, check_sequence, resolve
+from prover.model.setting import Setting, check_sequence, resolve
 from prover.search.floats import Floats
 from witnesses.atomic import replacing
 

@@ -102,10 +102,14 @@ def floor_integers(x: np.ndarray, grid: int) -> list[int]:
     return [int(m << e - grid) if e >= grid else int(m) >> int(grid - e) for m, e in pairs]
 
 
+def on_grid(x: np.ndarray, grid: int) -> Array:
+    """The midpoints, rounded down to multiples of 2^grid."""
+    return Array.of(objects(floor_integers(x, grid), x.shape), grid)
+
+
 def point(x: np.ndarray, bits: int = POINT_BITS) -> Array:
     """An exact point next to the midpoints."""
-    grid = magnitude(x) - bits
-    return Array.of(objects(floor_integers(x, grid), x.shape), grid)
+    return on_grid(x, magnitude(x) - bits)
 
 
 def ceiling(x: arb) -> float:

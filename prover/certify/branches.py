@@ -13,8 +13,7 @@ from flint import ctx
 from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import balls, midpoints, point, require
 from prover.certify.cycles import coarsest
-from prover.certify.job import Job, Points
-from prover.certify.orbit import check_period
+from prover.certify.job import Job
 from prover.certify.saving_curves import CurveSaver
 from prover.curves import Path
 from prover.enclosure.curves.prefix import accuracy_for
@@ -24,6 +23,7 @@ from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
 from prover.search.collocation import Curve
+from prover.search.given import Points, check_period
 from prover.search.orbits import find_cycle, refine_cycle, trajectory
 from prover.search.shooting import FloatStep
 from prover.theorems.branches import Phase

@@ -12,10 +12,10 @@ from scipy import sparse
 from prover.certify.forecasts import refuse_soft_options
 from prover.certify.job import MapJob, producer
 from prover.enclosure.transitions import Row, transition_rows
-from prover.errors import BadInput, check_count
+from prover.errors import BadInput, check_count, check_index
 from prover.maps.markov import MarkovChain
 from prover.model.problem import Problem
-from prover.model.setting import Setting, check_index
+from prover.model.setting import Setting
 from prover.search.frontier import likeliest_paths, likeliest_states, open_mass
 from prover.statements.reach import ReachFacts, probability
 from prover.statements.result import Result

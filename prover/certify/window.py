@@ -47,7 +47,7 @@ class _Window:
             raise NotProved(f"at {anchor:g} {obstacle}; a window needs an attracting orbit")
         self.proved: list[_Proved] = []
         self.obstacles: list[str] = []
-        self.failures = 0
+        self.attempts = 0  # at a proof; those that gave no piece are the failures
 
     def reach(self, low: float, high: float) -> tuple[float, float]:
         """The part of the interval that floats can follow."""
@@ -98,12 +98,12 @@ class _Window:
         try:
             require(len(self.proved) < MAX_PIECES, f"more than {MAX_PIECES} pieces are needed")
             curve = self.fitted(low, high, self.job.most_degree)
-            self.failures += 1
+            self.attempts += 1
             self._add(curve, low, high)
-            self.failures -= 1
             return
         except NotProved as failure:
-            if high - low <= finest or self.failures >= MOST_FAILURES or middle in (low, high):
+            spent = self.attempts - len(self.proved) >= MOST_FAILURES
+            if spent or high - low <= finest or middle in (low, high):
                 self.obstacles.append(f"between {low:.15g} and {high:.15g}, {failure}")
                 return
         near, far = [(low, middle), (middle, high)][:: 1 if self.anchor < middle else -1]

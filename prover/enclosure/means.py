@@ -6,7 +6,14 @@ import msgspec
 import numpy as np
 from flint import arb, ctx
 
-from prover.arithmetic.balls import floor, floor_integers, largest, midpoints, objects, precise, require
+from prover.arithmetic.balls import (
+    floor,
+    largest,
+    midpoints,
+    on_grid,
+    precise,
+    require,
+)
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import identity, remembered
 from prover.enclosure.prefix import Descent, descend, radius_exponent
@@ -31,7 +38,7 @@ class Greedy(msgspec.Struct, frozen=True):
 def _mean(residuals: np.ndarray) -> Array:
     mean = residuals.sum(axis=0) / len(residuals)
     require(radius_exponent(mean) <= GRID, f"a mean residual is not known within 2^{GRID}")
-    return Array.of(objects(floor_integers(mean, GRID), mean.shape), GRID)
+    return on_grid(mean, GRID)
 
 
 def _penultimate(

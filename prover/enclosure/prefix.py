@@ -11,9 +11,8 @@ from flint import arb, ctx
 from prover.arithmetic.balls import (
     PRECISION,
     balls,
-    floor_integers,
     magnitude,
-    objects,
+    on_grid,
     power,
     precise,
     require,
@@ -120,7 +119,7 @@ def stored_prefix(setting: Setting, accuracy: int = ACCURACY) -> list[Array]:
     def compute() -> list[Array]:
         past, _ = enclose_text(setting.network, setting.subject, len(setting.network.blocks) - 1, accuracy)
         grid = -accuracy - 1
-        return [Array.of(objects(floor_integers(x, grid), x.shape), grid) for x in map(np.stack, past)]
+        return [on_grid(x, grid) for x in map(np.stack, past)]
 
     subject = identity(setting.subject)
     key = "prefix", subject.checkpoint, subject.adapter, subject.token_ids, subject.steering, subject.blend

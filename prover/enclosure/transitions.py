@@ -4,7 +4,14 @@ import msgspec
 import numpy as np
 from flint import arb, ctx
 
-from prover.arithmetic.balls import balls, floor, floor_integers, magnitude, midpoints, objects, precise
+from prover.arithmetic.balls import (
+    balls,
+    floor,
+    magnitude,
+    midpoints,
+    on_grid,
+    precise,
+)
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import identity, remembered
 from prover.enclosure.prefix import Descent, descend, radius_exponent
@@ -29,8 +36,7 @@ def _graded_past(setting: Setting, descent: Descent) -> list[KeysValues]:
     """The prefix's keys and values with all the accuracy that each layer has, which early layers need."""
 
     def stored(x: np.ndarray) -> Array:
-        grid = max(radius_exponent(x), -descent.bits)
-        return Array.of(objects(floor_integers(x, grid), x.shape), grid)
+        return on_grid(x, max(radius_exponent(x), -descent.bits))
 
     def compute() -> list[Array]:
         with ctx.workprec(descent.bits):

@@ -1,1 +1,1 @@
-"""What the provers need of a map, and the two kinds that come with them."""
+"""What the provers need of a map or a family, and the maps, families and chains that come with them."""

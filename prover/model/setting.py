@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from prover.errors import BadInput
+from prover.errors import BadInput, check_index
 from prover.model import sources
 from prover.model.checkpoint import read_network
 from prover.model.network import Network
@@ -109,11 +109,6 @@ def check_sequence(network: Network, ids: list[int], following: int, name: str) 
         )
     for token in ids:
         check_index(f"a token id of {name}", token, network.vocabulary)
-
-
-def check_index(name: str, index: int, count: int) -> None:
-    if not 0 <= index < count:
-        raise BadInput(f"{name} must be from 0 to {count - 1}, not {index}")
 
 
 def _check_ranges(problem: Problem, network: Network, ids: list[int]) -> None:

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from prover.errors import BadInput
+from prover.errors import BadInput, check_index
 from prover.model.forward import fixed_start
 from prover.model.problem import Problem
-from prover.model.setting import Setting, check_index, resolve
+from prover.model.setting import Setting, resolve
 from prover.search.family import changes_prefix, check_parameter, problem_at
 from prover.search.given import Points, given_states
 from witnesses.display import quoted

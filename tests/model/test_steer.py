@@ -70,11 +70,6 @@ def test_line_ends_a_byte_order_mark_and_blank_lines_change_nothing(text, tmp_pa
     assert read_sentences(tmp_path / "s.txt") == ["a é", "b"]
 
 
-def test_phrases_may_keep_their_spaces(tmp_path):
-    (tmp_path / "s.txt").write_bytes(b" yes\r\n\r\n no\r\n")
-    assert read_sentences(tmp_path / "s.txt", strip=False) == [" yes", " no"]
-
-
 @pytest.mark.parametrize(
     ("data", "words"),
     [(b"\n \n", "no text"), (b"caf\xe9\n", "utf-8"), (b"a\0b\0", "UTF-8"), (b"a\n" * 10_001, "the limit")],

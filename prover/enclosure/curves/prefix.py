@@ -11,11 +11,10 @@ from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import around
 from prover.arithmetic.balls import (
     balls,
-    floor_integers,
     largest,
     length,
     midpoints,
-    objects,
+    on_grid,
     power,
     precise,
     require,
@@ -127,4 +126,4 @@ def _rounded(terms: np.ndarray, error: arb, accuracy: int) -> Array:
         terms, error = terms[:-1], error + last
     grid = -accuracy - 2 - len(terms).bit_length()
     require(error < power(-accuracy) * 0.75, "the prefix's polynomials are not accurate enough")
-    return Array.of(objects(floor_integers(terms, grid), terms.shape), grid)
+    return on_grid(terms, grid)
