@@ -1,6 +1,7 @@
 """How much memory a problem needs, and how many workers fit."""
 
 from concurrent.futures import Executor
+from typing import NamedTuple
 
 import psutil
 
@@ -11,20 +12,32 @@ from prover.workers import Workers, local_processes
 SMALL_MODEL = 10**6  # weights; below this, starting a process costs more than it saves
 
 
-def memory_needs(setting: Setting, dense: int = 0) -> tuple[int, int]:
-    """Estimated peak bytes of the search, and of each worker that holds `dense` further Jacobians."""
+class Load(NamedTuple):
+    """What a worker holds: Jacobians beyond those of a local model, and copies of the prefix."""
+
+    jacobians: int = 0
+    prefixes: int = 1
+
+
+POINT = Load()
+CURVE = Load(jacobians=400)  # about ten matrix curves of degree 40
+STEERED_CURVE = Load(jacobians=120, prefixes=12)
+
+
+def memory_needs(setting: Setting, load: Load = POINT) -> tuple[int, int]:
+    """Estimated peak bytes of the search, and of each worker."""
     network, subject = setting.network, setting.subject
     matrices = [network.embedding, network.output.weight, *(dense.weight for dense in network.denses())]
     distinct = {id(matrix): matrix for matrix in matrices}.values()
-    jacobians = (len(network.blocks) + 24 + dense) * 8 * (subject.window * network.width) ** 2
+    jacobians = (len(network.blocks) + 24 + load.jacobians) * 8 * (subject.window * network.width) ** 2
     slices = sum(matrix.size * (2 if matrix.dtype.name == "bfloat16" else 6) for matrix in matrices)
-    balls = 200 * len(subject.token_ids) * (network.layers + 40) * network.width
+    balls = 200 * load.prefixes * len(subject.token_ids) * (network.layers + 40) * network.width
     return sum(8 * matrix.size for matrix in distinct), slices + jacobians + balls
 
 
-def workers_for(setting: Setting, executor: Executor | None, progress: bool, dense: int = 0) -> Workers:
+def workers_for(setting: Setting, executor: Executor | None, progress: bool, load: Load = POINT) -> Workers:
     """As many processes as the cores and the memory allow. Refuses a model that cannot fit."""
-    search, worker = memory_needs(setting, dense)
+    search, worker = memory_needs(setting, load)
     memory = psutil.virtual_memory().total
     if (needed := search + (0 if executor else worker)) > memory:
         raise BadInput(

@@ -105,13 +105,13 @@ def _fold_curve(job: FamilyJob, point: Point, swing: float) -> Curve:
     for _ in range(4):
         curve = through(job.map.step, point.states, point.value, direction, reach)
         ends = (
-            marching.spectrum(job.member(value), cycle, 1e-7)[0][0] for cycle, value in map(curve.at, SIDES)
+            marching.spectrum(job.member(value), cycle, 1e-5)[0][0] for cycle, value in map(curve.at, SIDES)
         )
         change = abs(np.subtract(*ends)) / 2
         if swing * 0.875 < change < swing * 1.5:
             break
         reach *= min(swing / (change + 2.0**-100), 32)
-    return curve
+    return curve.resolved()
 
 
 def _fold_with(job: FamilyJob, point: Point, swing: float) -> Fold:

@@ -21,6 +21,7 @@ from prover.enclosure.prefix import stored_prefix
 from prover.errors import BadInput, Imprecise, check_number
 from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
+from prover.memory import CURVE, STEERED_CURVE
 from prover.model.problem import Problem
 from prover.search.collocation import Curve
 from prover.search.given import Points, check_period
@@ -69,8 +70,6 @@ def _line(low: float, high: float) -> Array:
 
 
 class FamilyJob(Job[Family]):
-    DENSE = 300  # about ten curves of degree 30
-
     def __init__(
         self,
         problem: Problem | Family,
@@ -85,9 +84,11 @@ class FamilyJob(Job[Family]):
         self.language = family if isinstance(family, LanguageFamily) else None
         if not self.language and (vary is not None or not hasattr(family, "curve_model")):
             raise BadInput("give a problem and the name of a parameter, or a family of maps and no name")
-        super().__init__(family, self.language.setting if self.language else None, executor, progress)
+        setting, self.varied = (
+            (self.language.setting, self.language.varied) if self.language else (None, None)
+        )
+        super().__init__(family, setting, executor, progress, CURVE if self.varied is None else STEERED_CURVE)
         check_number("the parameter", family.value)
-        self.varied = self.language.varied if self.language else None
         self.period, self._given = period, [] if centers is None else [self.states(centers, "centers")]
         check_period(period, self._given)
 

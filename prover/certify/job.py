@@ -16,7 +16,7 @@ from prover.errors import BadInput, NotProved
 from prover.local import LocalModel
 from prover.maps.language import LanguageMap
 from prover.maps.protocol import Family, Map
-from prover.memory import workers_for
+from prover.memory import POINT, Load, workers_for
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
 from prover.search.given import Points, read_states
@@ -44,14 +44,17 @@ def _discard(function: Callable[[Setting], object], setting: Setting) -> None:
 class Job(Generic[M]):
     """One proof in progress, about a map or a family of maps. `setting` is that of a language model."""
 
-    DENSE = 0  # Jacobians that a worker holds beyond those of a local model
-
     def __init__(
-        self, subject: M, setting: Setting | None, executor: Executor | None, progress: bool
+        self,
+        subject: M,
+        setting: Setting | None,
+        executor: Executor | None,
+        progress: bool,
+        load: Load = POINT,
     ) -> None:
         self.map, self.setting = subject, setting
         self.workers = (
-            workers_for(setting, executor, progress, self.DENSE) if setting else Workers(executor, progress)
+            workers_for(setting, executor, progress, load) if setting else Workers(executor, progress)
         )
         self.dimension = len(subject.start)
         self._preparation: list[Future[None]] = []

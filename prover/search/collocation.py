@@ -132,6 +132,6 @@ def over(step: FamilyStep, low: float, high: float, guess: Callable[[float], np.
 
 
 def through(step: FamilyStep, cycle: np.ndarray, value: float, direction: np.ndarray, reach: float) -> Curve:
-    """The cycles whose phase 0 is up to `reach` from that of `cycle`, along a unit vector."""
+    """The cycles whose phase 0 is up to `reach` from that of `cycle`, along a unit vector, as a parabola."""
     terms = np.pad(cycle, ((0, 0), (0, 1)), constant_values=value)[None]
-    return Curve(step, np.append(direction, 0), (float(direction @ cycle[0]), reach), terms).resolved()
+    return Curve(step, np.append(direction, 0), (float(direction @ cycle[0]), reach), terms).solved(2)

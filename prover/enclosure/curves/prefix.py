@@ -81,6 +81,16 @@ def _losses(along: Along, first: int) -> list[float]:
     return losses
 
 
+def _at_nodes(along: Along, index: int, node: np.ndarray, degree: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """A block's outputs, and its keys and values if it has any. One node at a time, to save memory."""
+    outputs, seen = [], []
+    for h, parameter in zip(*(chebyshev.at_nodes(x, degree) for x in (node, along.parameter)), strict=True):
+        forward = along.on_balls(index, np.array(parameter))
+        outputs.append(forward.block(index, h))
+        seen += map(np.stack, forward.ops.seen.values())
+    return np.stack(outputs), seen
+
+
 @precise
 def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: int) -> list[Array]:
     network, steering = setting.network, list(setting.subject.steering)
@@ -110,10 +120,10 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
         ctx.prec = math.ceil(bits) + 3 * GUARD
         degree = chebyshev.degree_for(ellipse, bits + 4 + math.log2(bound(size)))
         truncation = size * chebyshev.truncation(ellipse, degree)
-        forward = along.on_balls(index, chebyshev.at_nodes(parameter, degree))
-        node, rounding = chebyshev.interpolant(forward.block(index, chebyshev.at_nodes(node, degree)))
+        outputs, seen = _at_nodes(along, index, node, degree)
+        node, rounding = chebyshev.interpolant(outputs)
         if real.kept:
-            terms, spread = chebyshev.interpolant(np.stack(forward.ops.seen[index // 2], axis=1))
+            terms, spread = chebyshev.interpolant(np.stack(seen))
             layers.append((terms, error * peak(real.kept.slope) + truncation + spread))
         errors = up(_grown(real, seeds) + bound((truncation + rounding) / error))
         error, seeds = (error * errors.max()).upper(), up(errors / errors.max())
