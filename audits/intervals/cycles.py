@@ -22,8 +22,6 @@ from audits.subjects import check_ids
 from audits.workers import Workers
 from witnesses.intervals import CurveModel, Flip, Fold, Window
 
-FOLD_WIDTH = 16.0  # log₂ of the first ellipse that is tried for a fold's prefix
-
 
 class Cycle(NamedTuple):
     """The curve models that share one λ(s)."""
@@ -61,9 +59,8 @@ def confirm(
         _run([task for cycle in cycles for task in cycle.tasks(family)], workers)
         return
     for cycle in cycles:
-        fold = isinstance(claim, Fold)
-        span = cycle.parameter[0], up(np.abs(cycle.parameter[1:]).sum() + (REACH if fold else mpq(0)))
-        width = FOLD_WIDTH if fold else min(plans.narrowest(model.saved.hints) for model in cycle.models)
+        half = up(np.abs(cycle.parameter[1:]).sum() + (REACH if isinstance(claim, Fold) else mpq(0)))
+        span, width = (cycle.parameter[0], half), plans.prefix_width(cycle.models[0].saved.hints, half)
         with within(f"{cycle.place}the prefix"):
             moved = prefix.with_moving_prefix(family, span, cycle.accuracy, width, workers, memory)
         workers = hire(need + prefix.bytes_held(moved.prefix))

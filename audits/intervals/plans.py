@@ -6,11 +6,12 @@ from typing import NamedTuple
 from gmpy2 import mpq
 
 from audits.arithmetic.matrices import FINE, NORMAL
-from audits.arithmetic.rationals import exact, power
+from audits.arithmetic.rationals import exact, magnitude, power
 from audits.failures import require
 from witnesses.intervals import Hints
 
 MAX_NODES = 192  # of a matrix curve
+WIDEST = 32  # log₂ of the widest ellipse
 NESTING = 3  # every third node of the values is a node of the Jacobians
 SMALL = 128  # coordinates up to which fine matrices cost little
 SLACK = 1.5  # bits of a saved Jacobian error that a large model's first try spends on fewer nodes
@@ -30,9 +31,9 @@ def prefix_accuracy(hints: Hints, probed: bool) -> int:
     return max(hints.value_bits + 24, PROBE_ACCURACY if probed else 0)
 
 
-def narrowest(hints: Hints) -> float:
-    """log₂ of the least ellipse."""
-    return min(_widths(hints))
+def prefix_width(hints: Hints, half: mpq) -> float:
+    """log₂ of the first ellipse to try for a prefix whose parameter moves by `half` each way."""
+    return max(min(_widths(hints)), min(-magnitude(half), WIDEST))
 
 
 def plan(hints: Hints, probed: bool, dimension: int, *, thorough: bool) -> Plan:
@@ -81,4 +82,4 @@ def _reached(widths: list[float], bits: int) -> float:
 def _widths(hints: Hints) -> list[float]:
     ellipses = [exact(ellipse) for ellipse in hints.ellipses]
     require(bool(ellipses) and min(ellipses) > 1 + power(-10), "the hinted ellipses are not all above 1")
-    return [math.log2(min(ellipse, power(32))) for ellipse in ellipses]
+    return [math.log2(min(ellipse, power(WIDEST))) for ellipse in ellipses]

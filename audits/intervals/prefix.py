@@ -115,7 +115,7 @@ def _size(block: Block, norms: AttentionNorms | MlpNorms, curve: Balls, width: f
         except Imprecise:
             if width < 1 / 4:
                 raise
-        width *= 7 / 8
+        width *= 15 / 16
 
 
 def _slopes(block: Block, norms: AttentionNorms | MlpNorms, residual: Residual) -> list[list[mpq]]:
