@@ -99,18 +99,23 @@ def _fields(
 
 
 def _fold_curve(job: FamilyJob, point: Point, swing: float) -> Curve:
-    """The branch through the fold, as far as the multiplier moves by about `swing`."""
+    """The branch through the fold, as far as the multiplier moves by about `swing`.
+
+    Near a cusp it soon turns back to 1 on one side, and then the branch is shorter.
+    """
     direction = marching.leading_directions(job.member(point.value), point.states)[0]
     reach = 2.0**-14 * scale(point.states)
-    for _ in range(4):
+    for _ in range(12):
         curve = through(job.map.step, point.states, point.value, direction, reach)
-        ends = (
-            marching.spectrum(job.member(value), cycle, 1e-5)[0][0] for cycle, value in map(curve.at, SIDES)
-        )
-        change = abs(np.subtract(*ends)) / 2
-        if swing * 0.875 < change < swing * 1.5:
+        ends = (marching.spectrum(job.member(value), cycle, 1e-5) for cycle, value in map(curve.at, SIDES))
+        least, most = sorted(multipliers[0].real for multipliers, _ in ends)
+        change = (most - least) / 2
+        if min(1 - least, most - 1) < change / 4:
+            reach, swing = reach * 0.7, min(swing, change * 0.7)
+        elif swing * 0.875 < change < swing * 1.5:
             break
-        reach *= min(swing / (change + 2.0**-100), 32)
+        else:
+            reach *= min(swing / (change + 2.0**-100), 32)
     return curve.resolved()
 
 

@@ -177,4 +177,4 @@ class FamilyJob(Job[Family]):
                 return theorem([saver.phase(tolerance) for saver in savers], paths[0].parameter)
 
             with self.workers.bar("Proving", None):
-                return coarsest(self, at, least=min(model.jacobian_error for model in models))
+                return coarsest(self, at, least=max(model.jacobian_error for model in models))

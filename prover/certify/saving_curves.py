@@ -48,7 +48,7 @@ class CurveSaver:
     def _factors(self, tolerance: float) -> tuple[Array, Array, Array]:
         terms = self.model.jacobian
         dimension, sizes = terms.shape[1], np.linalg.norm(terms, axis=(1, 2))
-        tolerance = max(tolerance * (dimension > SMALL_DIMENSION), self.model.jacobian_error, 2.0**-30)
+        tolerance = max(tolerance * (dimension > SMALL_DIMENSION), self.model.jacobian_error / 8, 2.0**-30)
         terms = terms[: 1 + max(np.flatnonzero(sizes > tolerance / 8), default=0)]
         spacing = tolerance / (2 * len(terms) * math.sqrt(dimension))
         rank = max(1, *(int((squares > (tolerance / 2) ** 2).sum()) for squares, _ in self._spaces))
@@ -70,6 +70,7 @@ class CurveSaver:
 
     def phase(self, tolerance: float) -> Phase:
         path, model, factors = self.path, self.model, self._factors(tolerance)
+        slack = 4 if tolerance > model.jacobian_error else 2
         margin = floor(arb(model.margin) - 2.0**-12)
         error = Dyadic.of(ceiling(16 * arb(model.probe_error) + 2.0**-40))
         return Phase(
@@ -81,7 +82,7 @@ class CurveSaver:
                 core=factors[1],
                 right=factors[2],
                 jacobian_error=Dyadic.of(
-                    ceiling(4 * arb(model.jacobian_error) + self._left_out(*factors) * 1.125)
+                    ceiling(slack * arb(model.jacobian_error) + self._left_out(*factors) * 1.125)
                 ),
                 growth=Dyadic.of(ceiling(8 * arb(model.growth))),
                 probe=intervals.Probe(path.direction, model.probe, error) if model.probe else None,

@@ -149,3 +149,9 @@ def test_too_little_effort_is_raised(monkeypatch):
     family = FormulaFamily(lambda r, x: [r * np.cos(x)], [0.3], "cosine", 0.8)
     (piece,) = prover.certify_window(family, low=0.7, high=0.9).archive.claim.pieces
     assert piece.phases[0].hints.value_bits > 24
+
+
+def test_a_fold_next_to_a_cusp():
+    """The other fold is at −λ, and the multiplier between them is at most 1.004."""
+    cubic = FormulaFamily(lambda r, x: [x + r + x / 256 - x**3], [0.3], "cubic", 0.01)
+    assert holds(prover.certify_fold(cubic).facts.parameter_interval, -2 * (1 / arb(768)) ** 1.5)
