@@ -35,7 +35,7 @@ def check_flip(claim: Flip, evidence: Evidence) -> Theorem:
         f"a flip: −1 is a multiplier at some value of {curves.parameter_name(claim, evidence)} in "
         f"[{low}, {high}], on one continuous branch that runs through these two in order"
     )
-    return Theorem("flip", orbits, summary, _details(claim))
+    return Theorem("flip", orbits, summary, _details(claim, evidence))
 
 
 def check_fold(claim: Fold, evidence: Evidence) -> Theorem:
@@ -59,7 +59,7 @@ def check_fold(claim: Fold, evidence: Evidence) -> Theorem:
         f"{'greatest' if side > 0 else 'least'} value in [{low}, {high}], and there 1 is a multiplier; "
         f"the set holds two orbits at every value in {pairs}, and joins these two"
     )
-    return Theorem("fold", orbits, summary, _details(claim) | {"outer": outer})
+    return Theorem("fold", orbits, summary, _details(claim, evidence) | {"outer": outer})
 
 
 def _cycle(claim: Bifurcation, evidence: Evidence) -> list[Curved]:
@@ -139,9 +139,9 @@ def _ends(claim: Bifurcation, cycle: Sequence[Curved], critical: int) -> list[Or
     return orbits
 
 
-def _details(claim: Bifurcation) -> dict[str, object]:
+def _details(claim: Bifurcation, evidence: Evidence) -> dict[str, object]:
     return {
         "parameter_interval": list(outward(claim.low.fraction, claim.high.fraction, DIGITS)),
-        "varied": claim.varied,
-        "multipliers": [list(outward(end.low.fraction, end.high.fraction)) for end in claim.ends],
+        "parameter": curves.parameter_name(claim, evidence),
+        "critical_multipliers": [list(outward(end.low.fraction, end.high.fraction)) for end in claim.ends],
     }

@@ -143,8 +143,8 @@ def check_interval(claim: Interval, first: CurveModel, evidence: Evidence) -> No
 
 def parameter_name(claim: Interval, evidence: Evidence) -> str:
     if claim.varied is not None:
-        return f"alpha of steering vector {claim.varied}"
-    return "log10 T" if isinstance(evidence.subject, LanguageModel) else "the parameter"
+        return f"alpha{claim.varied + 1}" if claim.varied else "alpha"
+    return "log10_temperature" if isinstance(evidence.subject, LanguageModel) else "parameter"
 
 
 def cycle_of(phases: Sequence[CurveModel], evidence: Evidence) -> list[Curved]:

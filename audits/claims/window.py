@@ -55,7 +55,7 @@ def check(claim: intervals.Window, evidence: Evidence) -> Theorem:
     low, high = next((pair for pair in ends if pair[0] <= pair[1]), ends[-1])
     name = curves.parameter_name(claim, evidence)
     summary = f"one continuous branch over all values of {name} in [{low}, {high}]"
-    return Theorem("window", [orbit], summary, {"parameter_interval": [low, high], "varied": claim.varied})
+    return Theorem("window", [orbit], summary, {"parameter_interval": [low, high], "parameter": name})
 
 
 def _joined(before: intervals.Piece, after: intervals.Piece) -> None:

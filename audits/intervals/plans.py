@@ -14,8 +14,6 @@ MAX_NODES = 192  # of a matrix curve
 WIDEST = 32  # log₂ of the widest ellipse
 NESTING = 3  # every third node of the values is a node of the Jacobians
 SMALL = 128  # coordinates up to which fine matrices cost little
-SLACK = 1.5  # bits of a saved Jacobian error that a large model's first try spends on fewer nodes
-ROUNDED = 38  # bits beyond which rounding limits a large model's saved Jacobian error
 PROBE_BITS = 96  # η = 2^-96
 PROBE_ACCURACY = 176  # of the prefix, for a probe
 
@@ -43,10 +41,7 @@ def plan(hints: Hints, probed: bool, dimension: int, *, thorough: bool) -> Plan:
     """
     widths, extra = _widths(hints), 8 * thorough
     values = min(_reached(widths, hints.value_bits), hints.value_bits + 32) + extra
-    jacobians = min(_reached(widths, hints.jacobian_bits), FINE)
-    if dimension > SMALL and not thorough:
-        jacobians = min(jacobians - SLACK, ROUNDED)
-    jacobians += extra
+    jacobians = min(_reached(widths, hints.jacobian_bits), FINE) + extra
     low, high = 0.0, min(widths) * (0.8 if thorough else 1)
 
     def nodes(width: float) -> int:
@@ -59,7 +54,7 @@ def plan(hints: Hints, probed: bool, dimension: int, *, thorough: bool) -> Plan:
         low, high = (low, middle) if nodes(middle) <= count else (middle, high)
     rise = math.ceil(high * NESTING * count)
     bits = max(prefix_accuracy(hints, probed) + 16, rise + 40 + PROBE_BITS * probed)
-    fine = thorough or dimension <= SMALL
+    fine = thorough or dimension <= SMALL or hints.jacobian_bits > NORMAL - 3
     return Plan(ellipse_of(high), count, bits, FINE if fine else NORMAL)
 
 
