@@ -88,7 +88,8 @@ def test_known_answers(archives):
         assert (low - 1) ** 2 < square < (high - 1) ** 2
         assert {orbit["stability"] for orbit in theorem["orbits"]} == {"attracting", "unstable"}
     assert flip["orbits"][0]["stability"] == "attracting" and fold["outer"] > fold["parameter_interval"][1]
-    assert fold["orbits"][0]["box_radius_log2"] is None
+    assert fold["orbits"][0]["box_radius_log2"] is None and fold["parameter"] == "parameter"
+    assert flip["critical_multipliers"][1][1] < -1 < flip["critical_multipliers"][0][0]
 
 
 def test_a_window_is_printed_inward(archives):

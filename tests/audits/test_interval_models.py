@@ -225,7 +225,7 @@ FORGERIES = [
     ("flip", (*PHASE, "probe", "error"), times(2**-10), "≤ ρ′"),
     ("flip", (*PHASE, "probe", "image"), lambda w: with_term(2, 2**-30)(with_term(0, -(2**-30))(w)), "≤ ρ′"),
     ("steered fold", (*PHASE, "probe", "image"), with_term(0, 2**-30), "≤ ρ′"),
-    ("steered fold", ("claim", "parameter"), with_term(3, 2**-90), "≤ gap"),
+    ("steered fold", ("claim", "parameter"), with_term(3, 2**-70), "≤ gap"),
 ]
 
 

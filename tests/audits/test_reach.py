@@ -18,7 +18,7 @@ from prover import Blend, Prompt, certify_reach
 from tests import tiny
 from tests.audits.forecasts import audited, inconsistent, moved, problem, refuted, survivors, varied
 from tests.audits.mutants import get, put
-from tests.forecasts.examples import run
+from tests.commands import run
 from witnesses.archive import Archive, read
 from witnesses.forecasts import Path, Reach
 from witnesses.numbers import Array, Dyadic

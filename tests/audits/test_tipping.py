@@ -15,7 +15,7 @@ from prover import Prompt, certify_tipping
 from tests import tiny
 from tests.audits.forecasts import TALK, audited, inconsistent, moved, problem, refuted, survivors, varied
 from tests.audits.mutants import get, put
-from tests.forecasts.examples import run
+from tests.commands import run
 from witnesses.archive import read
 from witnesses.claims import Token
 from witnesses.forecasts import Centroid, Context, Delay, Interval, Phrase, Tipping, Turn
@@ -103,6 +103,8 @@ def says_less(path, old, new):
             return new.fraction >= old.fraction / 2
         case "text":
             return new is None and "phrases" in path
+        case 0 | 1 if path[-2] == "steps":
+            return (new > old) == (path[-1] == 1)
         case "turns":
             return new == old[: len(new)]
         case "phrases":  # the same average

@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-from click.testing import CliRunner
-
 from prover import Problem, Prompt
-from prover.cli.main import main
 from tests import tiny
 
 REFERENCE = Path(__file__).with_name("reference.json")
@@ -52,7 +49,3 @@ def agrees(facts, reference):
         and holds(turn.log_tipping_step, expected["log_step"])
         for turn, expected in zip(facts.turns, reference, strict=True)
     )
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
