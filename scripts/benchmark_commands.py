@@ -1,7 +1,7 @@
 """Times every command, and its Python function in a new interpreter, each from an empty cache.
 
-The model has two random layers of SmolLM2's shape and an orbit of period 5. Chaos needs a chaotic
-map, so it has a tiny random GPT-2, and a J of its own.
+The model has two random layers of SmolLM2's shape and an orbit of period 5. Chaos, a flip and a fold
+need special maps, so each has a tiny random GPT-2, and a J of its own.
 """
 
 import contextlib
@@ -46,7 +46,12 @@ COMMANDS = {
     "cache": "",
     "--help": "",
 }
-CHAOS = {"certify chaos chaos.toml -o chaos.zip": "prover.certify_chaos(load('chaos.toml')).facts"}
+# The seed, the type of the weights, the temperature and the parameter to vary.
+SPECIAL = {
+    "chaos": (3, "bf16", 0.1, None),
+    "flip": (3, "f32", 0.37, "log10_temperature"),
+    "fold": (2, "f32", 0.63, "log10_temperature"),
+}
 PREAMBLE = "import audits, numpy, prover; load = lambda path='p.toml': prover.Problem.load(path)"
 
 
@@ -62,6 +67,15 @@ def time_commands(problem: Path, commands: dict[str, str], python: bool) -> Tabl
     return table
 
 
+def time_special(kind: str, python: bool) -> None:
+    seed, dtype, temperature, vary = SPECIAL[kind]
+    model = tiny.checkpoint(Path(kind), "gpt2", seed, dtype=dtype, tokenizer=True)
+    option, argument = (f"--vary {vary}", f", {vary!r}") if vary else ("", "")
+    line = f"certify {kind} {kind}.toml {option} -o {kind}.zip"
+    call = f"prover.certify_{kind}(load('{kind}.toml'){argument}).facts"
+    time_commands(problem_file(model, temperature, {"user": "hi"}), {line: call}, python)
+
+
 @click.command(help=__doc__)
 @click.option("--python/--no-python", default=True, help="Time the Python functions too.")
 def main(python: bool) -> None:
@@ -71,8 +85,8 @@ def main(python: bool) -> None:
         Path("typo.toml").write_text("temprature = 1\n")
         table = time_commands(planted(Path("p"), 5, **SLICE), COMMANDS, python)
         table.program("a bad problem file", ORBITPROOF, "certify", "orbit", "typo.toml", "-o", "x", status=2)
-        chaotic = tiny.checkpoint(Path("chaos"), "gpt2", 3, tokenizer=True)
-        time_commands(problem_file(chaotic, 0.1, {"user": "hi"}), CHAOS, python)
+        for kind in SPECIAL:
+            time_special(kind, python)
 
 
 if __name__ == "__main__":

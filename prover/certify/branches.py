@@ -84,9 +84,8 @@ class FamilyJob(Job[Family]):
         self.language = family if isinstance(family, LanguageFamily) else None
         if not self.language and (vary is not None or not hasattr(family, "curve_model")):
             raise BadInput("give a problem and the name of a parameter, or a family of maps and no name")
-        setting, self.varied = (
-            (self.language.setting, self.language.varied) if self.language else (None, None)
-        )
+        setting = self.language.setting if self.language else None
+        self.varied = self.language.varied if self.language else None
         super().__init__(family, setting, executor, progress, CURVE if self.varied is None else STEERED_CURVE)
         check_number("the parameter", family.value)
         self.period, self._given = period, [] if centers is None else [self.states(centers, "centers")]

@@ -83,7 +83,8 @@ def _losses(along: Along, first: int) -> list[float]:
 
 def _at_nodes(along: Along, index: int, node: np.ndarray, degree: int) -> tuple[np.ndarray, list[np.ndarray]]:
     """A block's outputs, and its keys and values if it has any. One node at a time, to save memory."""
-    outputs, seen = [], []
+    outputs: list[np.ndarray] = []
+    seen: list[np.ndarray] = []
     for h, parameter in zip(*(chebyshev.at_nodes(x, degree) for x in (node, along.parameter)), strict=True):
         forward = along.on_balls(index, np.array(parameter))
         outputs.append(forward.block(index, h))
