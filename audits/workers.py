@@ -54,7 +54,7 @@ def local_executor(bytes_each: int) -> Executor:
     import psutil
 
     count = max(1, min(loky.cpu_count(), psutil.virtual_memory().available // bytes_each))
-    return loky.get_reusable_executor(count, env=WORKER_ENVIRONMENT)
+    return loky.get_reusable_executor(count, timeout=120, env=WORKER_ENVIRONMENT)
 
 
 @contextmanager
