@@ -34,6 +34,19 @@ def test_the_five_cycle_is_proved():
     assert min(orbit.box_radius_log2, orbit.basin_radius_log2) >= -50
 
 
-@pytest.mark.parametrize("name", ["france", "france-fate", "chaos"])
+@pytest.mark.parametrize("name", ["france", "france-fate", "france-window", "chaos"])
 def test_the_readme_quotes_the_certificates(name):
     assert show(CERTIFICATES / f"{name}.zip").words().splitlines()[0] in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("name", ["flip-three", "flip-six", "fold"])
+def test_a_shipped_bifurcation_is_where_floats_put_it(name):
+    expected = json.loads((ROOT / "problems/smollm2/expected.json").read_text())[name]
+    facts = show(CERTIFICATES / f"{name}.zip").facts
+    low, high = facts.parameter_interval
+    assert (
+        high - low <= 1e-6 and low - 1e-7 <= expected.get("flip_at", expected.get("fold_at")) <= high + 1e-7
+    )
+    assert {(orbit.period, orbit.stability) for orbit in facts.orbits} == {
+        (expected["period"], stability) for stability in ("attracting", "unstable")
+    }
