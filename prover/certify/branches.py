@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 CENTER_SHORTFALL = 16  # a center needs this many bits less than a stage's values
 NEWTON_GAIN = 20  # bits, in each step
-MOST_DEGREE, MOST_STEERED_DEGREE = 96, 24  # of a center
+MOST_DEGREE, MOST_STEERED_DEGREE = 96, 20  # of a center
 MOST_VALUE_BITS = 152
 MOST_JACOBIAN_BITS = 42  # float64 rounding outweighs any more
 

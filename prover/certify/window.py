@@ -26,7 +26,7 @@ from witnesses.numbers import Array, Dyadic
 EFFORT = Effort(value_bits=100, jacobian_bits=36)
 DIGITS = 15  # of the interval's ends, which are rounded outward
 FIRST_REACH = 0.125  # of a window that is not given, on each side and relative to max(1, the parameter)
-SINGLE_SHARE = 0.5  # of the most degree, for such a window
+SINGLE_DEGREE = 48  # the most for such a window's centers
 MOST_FAILURES = 6  # pieces that may fail in the proof itself; each costs as much as one that is proved
 FINEST = 2.0**-12  # piece, relative to the interval
 
@@ -64,7 +64,7 @@ class _Window:
         return curve
 
     def widest(self) -> tuple[float, float]:
-        """Within a factor of 2, the widest interval about the anchor that one cheap piece covers."""
+        """Within a factor of 2, the widest interval about the anchor that one piece of modest degree covers."""
         reach = FIRST_REACH * max(1.0, abs(self.anchor))
         low, high = self.reach(self.anchor - reach, self.anchor + reach)
         self.obstacles = []
@@ -73,7 +73,7 @@ class _Window:
             inner = round(low + 10.0**-digits, digits), round(high - 10.0**-digits, digits)
             ends = _outward(min(inner[0], self.anchor), max(inner[1], self.anchor))
             try:
-                self.fitted(*ends, self.job.most_degree * SINGLE_SHARE)
+                self.fitted(*ends, min(self.job.most_degree, SINGLE_DEGREE))
                 return ends
             except NotProved:
                 if high - low < reach * FINEST:
