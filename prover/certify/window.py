@@ -64,7 +64,7 @@ class _Window:
         return curve
 
     def widest(self) -> tuple[float, float]:
-        """Within a factor of 2, the widest interval about the anchor that one piece of modest degree covers."""
+        """Within a factor of 2, the widest interval about the anchor that one modest piece covers."""
         reach = FIRST_REACH * max(1.0, abs(self.anchor))
         low, high = self.reach(self.anchor - reach, self.anchor + reach)
         self.obstacles = []
