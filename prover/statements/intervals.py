@@ -9,7 +9,7 @@ from prover.statements.facts import Facts
 from prover.statements.subject import parameter_name
 from prover.statements.tokens import least_margin, token_ids
 from witnesses import intervals
-from witnesses.archive import Archive
+from witnesses.archive import Archive, ArchiveError
 from witnesses.display import Bounds, above, below, box_radius_log2, outward
 from witnesses.numbers import Array, Dyadic
 
@@ -32,6 +32,13 @@ def _inward(low: Fraction, high: Fraction, digits: int) -> Bounds | None:
     """Decimals between the two numbers, unless they are too close for that."""
     candidates = ((above(low, count), below(high, count)) for count in range(digits, 18))
     return next((ends for ends in candidates if ends[0] <= ends[1]), None)
+
+
+def _exact_ends(claim: intervals.Interval) -> Bounds:
+    """The ends as floats. Rounding one would put a statement at a value that no audit looks at."""
+    if not all(abs(end.fraction) < 2**1000 and end.fraction == float(end) for end in (claim.low, claim.high)):
+        raise ArchiveError("the ends of its interval are not binary64 numbers, so they cannot be printed")
+    return float(claim.low), float(claim.high)
 
 
 class WindowFacts(Facts, frozen=True):
@@ -59,7 +66,7 @@ class WindowFacts(Facts, frozen=True):
             box_radius_log2=box,
             basin_radius_log2=box,
         )
-        ends = _inward(claim.low.fraction, claim.high.fraction, 15) or (float(claim.low), float(claim.high))
+        ends = _inward(claim.low.fraction, claim.high.fraction, 15) or _exact_ends(claim)
         return cls(parameter_name(archive.subject, claim.varied), ends, len(claim.pieces), [orbit])
 
     def words(self) -> list[str]:
@@ -140,7 +147,7 @@ class FlipFacts(BifurcationFacts, frozen=True):
     @classmethod
     def of(cls, archive: Archive) -> Self:
         assert isinstance(archive.claim, intervals.Flip)
-        return cls(*cls._fields(archive), (float(archive.claim.low), float(archive.claim.high)))
+        return cls(*cls._fields(archive), _exact_ends(archive.claim))
 
     def words(self) -> list[str]:
         (low, high), orbit = self.branch_interval, self.orbits[0]

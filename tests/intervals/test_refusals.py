@@ -129,3 +129,11 @@ def test_a_fold_that_is_not_one(fold):
         with pytest.raises(NotProved, match="turn round"):
             bifurcations.turn(parameter, offset)
     assert bifurcations.turn(curve(1, 0.25, -1), 0.125) == (1.875, 2.1328125, 0.375)
+
+
+@pytest.mark.parametrize("high", [Dyadic(3 * 2**60 + 1, -60), Dyadic(1, 1200)])
+def test_show_does_not_round_the_end_of_a_flip(tmp_path, high):
+    archive = prover.certify_flip(logistic(2.9)).archive
+    prover.Result(replace(archive, claim=replace(archive.claim, high=high))).save(tmp_path / "a.zip")
+    with pytest.raises(prover.BadInput, match="binary64"):
+        prover.show(tmp_path / "a.zip")
