@@ -18,8 +18,9 @@ from tests.fixtures import cases
 
 
 def load(checkpoint: Path | str, adapter: Path | None = None) -> torch.nn.Module:
+    eager = {"attn_implementation": "eager", "experts_implementation": "eager"}
     model, report = AutoModelForCausalLM.from_pretrained(
-        checkpoint, dtype=torch.float64, attn_implementation="eager", output_loading_info=True
+        checkpoint, dtype=torch.float64, output_loading_info=True, **eager
     )
     assert not report["missing_keys"] and not report["mismatched_keys"], report
     if adapter:
@@ -33,8 +34,9 @@ def load(checkpoint: Path | str, adapter: Path | None = None) -> torch.nn.Module
 def last_logits(model: torch.nn.Module, inputs: torch.Tensor) -> torch.Tensor:
     """The library computes norms, rotary angles and attention weights in float32, unless patched."""
     for module in model.modules():
-        if hasattr(module, "inv_freq"):
-            module.inv_freq = type(module)(module.config).inv_freq
+        if type(module).__name__.endswith("RotaryEmbedding"):
+            for name, frequencies in type(module)(module.config).named_buffers():
+                setattr(module, name, frequencies)
     return model(inputs_embeds=inputs[None]).logits[0, -1]
 
 
