@@ -17,9 +17,9 @@ from audits.claims.tubes import Shape
 from audits.failures import Rejected, Unavailable
 from audits.results import Audit, Basin, Placement
 from audits.verdicts import MAX_MEMORY, consistent, derive, load
-from witnesses.intervals import Interval
-from witnesses.points import read_points
-from witnesses.subjects import LanguageModel
+from witnesses.records.intervals import Interval
+from witnesses.records.subjects import LanguageModel
+from witnesses.sources.points import read_points
 
 MAX_WORK = 2**27  # points × balls × coordinates
 FATE = "`orbitproof certify fate PROBLEM --start FILE` can prove where such a point goes"

@@ -13,7 +13,7 @@ import click
 import audits
 from audits import reports
 from audits.failures import Unavailable
-from witnesses.display import printable
+from witnesses.statements.display import printable
 
 PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -41,7 +41,7 @@ def _without_verdict() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        from witnesses.processes import stop_workers
+        from witnesses.system.processes import stop_workers
 
         stop_workers()
         _print("interrupted", err=True)
@@ -71,7 +71,7 @@ def audit(
 
     Exit status: 0 if all pass, 1 if one is rejected, 2 if an archive or a model cannot be had.
     """
-    from witnesses.cluster import cluster
+    from witnesses.system.cluster import cluster
 
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     results, paths = [], [file for archive in archives for file in _files(archive)]

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 from audits.failures import require
 from audits.network.forward import Network
-from witnesses import claims, intervals
 from witnesses.archive import Archive
-from witnesses.base import MAX_SWEPT
-from witnesses.forecasts import Reach, Tipping
 from witnesses.numbers import Array
+from witnesses.records import claims, intervals
+from witnesses.records.base import MAX_SWEPT
+from witnesses.records.forecasts import Reach, Tipping
 
 MAX_HOURS = 48.0
 

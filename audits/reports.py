@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from audits.results import Audit, Basin
-from witnesses.display import above, below, box_radius_log2
+from witnesses.statements.display import above, below, box_radius_log2
 
 MAX_REASON = 600  # characters, since a reason may quote the archive
 

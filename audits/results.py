@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from witnesses.display import above, below, quoted
+from witnesses.statements.display import above, below, quoted
 
 if TYPE_CHECKING:
     from witnesses.statements.facts import Facts

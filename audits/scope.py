@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from witnesses.archive import Archive
-from witnesses.claims import Fate, Orbits
-from witnesses.display import quoted
+from witnesses.records.claims import Fate, Orbits
+from witnesses.records.subjects import LanguageModel, Source
+from witnesses.statements.display import quoted
 from witnesses.statements.subject import source_name
-from witnesses.subjects import LanguageModel, Source
 
 FLOATS = "That any floating-point run keeps within a tolerance, or follows the exact map."
 TUBES = "The tolerances, and the tubes that prove them, from which the basin radii may come."

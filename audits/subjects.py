@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from audits.arithmetic.rationals import at_most, exact, less
 from audits.failures import require
 from witnesses.archive import Archive
+from witnesses.records.subjects import LanguageModel, Source, Subject
 from witnesses.sources.layout import ADAPTER_FILES, CONFIG, INDEX, TOKENIZER_FILES, VOCABULARIES, WEIGHTS
-from witnesses.subjects import LanguageModel, Source, Subject
 
 
 def weight_files(names: Iterable[str]) -> set[str]:

@@ -16,14 +16,13 @@ from audits.results import Audit, Theorem
 from audits.subjects import check_subject
 from audits.verification import verify
 from audits.workers import Progress
-from witnesses import places
-from witnesses.archive import Archive, ArchiveError, read
-from witnesses.claims import Chaos, Fate, Orbits
-from witnesses.forecasts import Reach, Tipping
-from witnesses.intervals import Flip, Fold, Window
-from witnesses.machine import process_memory, total_memory
+from witnesses.archive import Archive, ArchiveError, places, read
+from witnesses.records.claims import Chaos, Fate, Orbits
+from witnesses.records.forecasts import Reach, Tipping
+from witnesses.records.intervals import Flip, Fold, Window
+from witnesses.records.subjects import LanguageModel, Source
 from witnesses.statements.subject import Hypotheses
-from witnesses.subjects import LanguageModel, Source
+from witnesses.system.machine import process_memory, total_memory
 
 MAX_MEMORY = 4 * 2**30
 SMALL_STATE = 8  # coordinates, up to which LONG midpoints cost little

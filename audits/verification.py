@@ -20,10 +20,10 @@ from audits.network.prefix import ACCURACY, compute_prefix
 from audits.subjects import check_vocabulary, has_tokenizer, weight_files
 from audits.workers import Progress, Workers, local_executor
 from witnesses.archive import Archive
-from witnesses.claims import Chaos, Fate, Orbits
-from witnesses.forecasts import Reach, Tipping
-from witnesses.intervals import Flip, Fold, Window
-from witnesses.subjects import LanguageModel
+from witnesses.records.claims import Chaos, Fate, Orbits
+from witnesses.records.forecasts import Reach, Tipping
+from witnesses.records.intervals import Flip, Fold, Window
+from witnesses.records.subjects import LanguageModel
 
 SMALL_STATE = 64  # a map with no more coordinates than this runs in the calling process
 EXTRA_BITS = 0, 256, 1024  # of the prefix, if a state loses more bits than the prefix did

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import psutil
 
 from audits.failures import Rejected, Unavailable
-from witnesses.machine import total_memory
-from witnesses.processes import pool
+from witnesses.system.machine import total_memory
+from witnesses.system.processes import pool
 
 Item = TypeVar("Item")
 Progress = Callable[[str, int, int], None]  # the name of a phase, the tasks done, and the tasks in all

@@ -14,8 +14,8 @@ import msgspec
 import numpy as np
 import platformdirs
 
-from witnesses.atomic import replacing
 from witnesses.numbers import Array
+from witnesses.system.atomic import replacing
 
 T = TypeVar("T")
 

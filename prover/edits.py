@@ -24,11 +24,10 @@ from prover.search.damping import RANK, Factors, loop_directions, matched, rando
 from prover.search.given import Points
 from prover.statements.edits import Comparison, Variant
 from prover.statements.result import F, Result, show
-from witnesses import places
-from witnesses.archive import ArchiveError, read
-from witnesses.statements.dynamics import OrbitsFacts
+from witnesses.archive import ArchiveError, places, read
+from witnesses.records.subjects import LanguageModel
 from witnesses.statements.facts import Facts
-from witnesses.subjects import LanguageModel
+from witnesses.statements.orbits import OrbitsFacts
 
 Loop = Result[Facts] | str | os.PathLike[str]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from prover.errors import BadInput
 from prover.model.setting import Setting
 from prover.workers import Workers, local_processes
-from witnesses.machine import process_memory, total_memory
+from witnesses.system.machine import process_memory, total_memory
 
 SMALL_MODEL = 10**6  # weights; below this, starting a process costs more than it saves
 

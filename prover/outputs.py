@@ -31,9 +31,9 @@ from prover.errors import BadInput
 from prover.model.problem import Problem
 from prover.model.reading import reading
 from witnesses import archive as archives
-from witnesses.atomic import replacing
-from witnesses.display import printable
-from witnesses.places import renamed
+from witnesses.archive.places import renamed
+from witnesses.statements.display import printable
+from witnesses.system.atomic import replacing
 
 Name = str | os.PathLike[str]
 

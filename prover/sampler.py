@@ -10,7 +10,7 @@ from prover.errors import BadInput, NotProved, check_count
 from prover.model.reading import reading
 from prover.statements.reach import Field
 from prover.statements.result import Result
-from witnesses.forecasts import Reach
+from witnesses.records.forecasts import Reach
 from witnesses.statements.facts import Facts
 
 MAX_SAMPLES = 100_000

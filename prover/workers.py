@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from prover.errors import BadInput, NotProved
-from witnesses.processes import pool as local_processes
+from witnesses.system.processes import pool as local_processes
 
 A = TypeVar("A")
 T = TypeVar("T")

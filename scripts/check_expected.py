@@ -12,7 +12,7 @@ import audits
 from prover import Problem, certify_orbit
 from prover.model.setting import resolve
 from prover.search.floats import FloatMap
-from witnesses.statements.dynamics import OrbitFacts
+from witnesses.statements.orbits import OrbitFacts
 
 PROBLEMS = Path(__file__).parents[1] / "problems/smollm2"
 # archive: (problem, names of the orbits, whether they are given by centers)

@@ -77,6 +77,11 @@ class Array:
             folded = np.array([int.from_bytes(entry, "little") for entry in entries], object)
         return np.reshape((folded >> 1) ^ -(folded & 1), self.shape)
 
+    def row(self, index: int) -> "Array":
+        """One row of a matrix, still packed, so that a large one is never unpacked whole."""
+        planes = np.frombuffer(self.data, np.uint8).reshape(self.width, *self.shape)
+        return Array(self.shape[1:], self.exponent, self.width, planes[:, index].tobytes())
+
     def floats(self) -> np.ndarray:
         """The entries, rounded to binary64."""
         if self.width < 8:

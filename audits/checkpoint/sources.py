@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from audits.failures import Rejected, Unavailable, require
+from witnesses.records.subjects import LanguageModel, Source
 from witnesses.sources import Unobtainable, Unsupported, layout
 from witnesses.sources.pinned import Folder, PinnedFiles
-from witnesses.subjects import LanguageModel, Source
 
 # Version 1 of the format pinned these wherever they were present.
 PINNED_BY_VERSION_1 = {layout.WHOLE_TOKENIZER, layout.INDEX, "vocab.json", "merges.txt", "tokenizer.model"}

@@ -3,9 +3,9 @@
 from audits.checkpoint.sources import Departures
 from audits.claims.evidence import Encoding
 from audits.failures import Rejected, require
+from witnesses.records.subjects import LanguageModel
 from witnesses.sources.pinned import PinnedFiles
 from witnesses.sources.tokenizer import Tokenizer, library
-from witnesses.subjects import LanguageModel
 
 
 def check_texts(

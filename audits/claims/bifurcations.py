@@ -15,8 +15,8 @@ from audits.claims.multipliers import Frozen, check_end
 from audits.claims.orbits import check_existence
 from audits.failures import require, within
 from audits.results import OrbitFacts, Theorem
-from witnesses.display import above, below
-from witnesses.intervals import Bifurcation, Flip, Fold
+from witnesses.records.intervals import Bifurcation, Flip, Fold
+from witnesses.statements.display import above, below
 from witnesses.statements.intervals import DIGITS, FlipFacts, FoldFacts
 
 

@@ -13,8 +13,8 @@ from audits.claims.norms import Crossing, Frame, Norm
 from audits.claims.orbits import check_orbit
 from audits.failures import Rejected, require, within
 from audits.results import Theorem
-from witnesses import claims
-from witnesses.statements.dynamics import ChaosFacts
+from witnesses.records import claims
+from witnesses.statements.chaos import ChaosFacts
 
 
 @dataclass

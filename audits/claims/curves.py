@@ -15,9 +15,9 @@ from audits.claims.evidence import Evidence, matrix, token_ids
 from audits.failures import require, within
 from audits.results import OrbitFacts
 from audits.subjects import check_ids, check_state
-from witnesses.intervals import MAX_DEGREE, CurveModel, Interval
 from witnesses.numbers import Array, Dyadic
-from witnesses.subjects import LanguageModel
+from witnesses.records.intervals import MAX_DEGREE, CurveModel, Interval
+from witnesses.records.subjects import LanguageModel
 
 
 class Curved:

@@ -11,10 +11,10 @@ from audits.arithmetic.rationals import at_most, entries, exact, less, root, up
 from audits.failures import require, within
 from audits.subjects import has_tokenizer
 from witnesses.archive import Archive
-from witnesses.claims import LocalModel, Token
-from witnesses.forecasts import Message
 from witnesses.numbers import Array, Dyadic
-from witnesses.subjects import Chat, LanguageModel, PlainText
+from witnesses.records.claims import LocalModel, Token
+from witnesses.records.forecasts import Message
+from witnesses.records.subjects import Chat, LanguageModel, PlainText
 
 if TYPE_CHECKING:
     from audits.claims.tubes import Passage

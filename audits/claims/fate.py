@@ -12,9 +12,9 @@ from audits.claims.orbits import check_orbit
 from audits.claims.tubes import check_tube
 from audits.failures import Rejected, require, within
 from audits.results import Theorem
-from witnesses.claims import Attracting, Fate, Tube
-from witnesses.statements.dynamics import FateFacts
-from witnesses.subjects import LanguageModel
+from witnesses.records.claims import Attracting, Fate, Tube
+from witnesses.records.subjects import LanguageModel
+from witnesses.statements.fate import FateFacts
 
 if TYPE_CHECKING:
     from audits.network.forward import Network

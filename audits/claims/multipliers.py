@@ -12,7 +12,7 @@ from audits.claims.curves import Curved, end_of
 from audits.claims.evidence import counted, positive
 from audits.claims.norms import Crossing, Frame, around, lipschitz
 from audits.failures import require, within
-from witnesses.intervals import End
+from witnesses.records.intervals import End
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, exact, less, root, root_below, up
 from audits.claims.evidence import Step, matrix, positive
 from audits.failures import require, within
-from witnesses import claims
-from witnesses.base import MAX_SWEPT
+from witnesses.records import claims
+from witnesses.records.base import MAX_SWEPT
 
 
 class Frame:

@@ -12,8 +12,8 @@ from audits.claims.norms import Crossing, Frame, Norm, around, lipschitz
 from audits.claims.tubes import check_tube
 from audits.failures import require, within
 from audits.results import OrbitFacts, Theorem
-from witnesses.claims import MAX_EXITS, Attracting, Orbit, Orbits, Unstable
-from witnesses.statements.dynamics import OrbitsFacts, basin_radii
+from witnesses.records.claims import MAX_EXITS, Attracting, Orbit, Orbits, Unstable
+from witnesses.statements.orbits import OrbitsFacts, basin_radii
 
 
 def check(claim: Orbits, evidence: Evidence) -> Theorem:

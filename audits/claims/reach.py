@@ -11,18 +11,17 @@ from audits.claims.evidence import Evidence, counted
 from audits.failures import require, within
 from audits.results import Theorem
 from audits.subjects import check_forecast_subject, has_tokenizer
-from witnesses.forecasts import MAX_WORK, Path, Reach
 from witnesses.numbers import Array
-from witnesses.rows import row_of
+from witnesses.records.forecasts import MAX_WORK, Path, Reach
+from witnesses.records.subjects import LanguageModel
 from witnesses.statements.reach import Derived, ReachFacts
-from witnesses.subjects import LanguageModel
 
 
 def check(claim: Reach, evidence: Evidence) -> Theorem:
     _check_form(claim, evidence)
     evidence.admit()
     _check_field(claim)
-    low, high = (entries(row_of(array, claim.steps - 1))[0] for array in (claim.lower, claim.upper))
+    low, high = (entries(array.row(claim.steps - 1))[0] for array in (claim.lower, claim.upper))
     floors = []
     for index, path in enumerate(claim.paths):
         with within(f"path {index}"):
@@ -76,7 +75,7 @@ def _check_field(claim: Reach) -> None:
     hit, missed = probabilities(claim.lower, "lower"), one - probabilities(claim.upper, "upper")
     for i, state in enumerate(claim.states):
         with within(f"state {state}"):
-            floors = probabilities(row_of(claim.floors, i), "floors")
+            floors = probabilities(claim.floors.row(i), "floors")
             c, p = floors[:goals].sum(), floors[goals:]
             require(
                 p[0] == 0 or claim.states[0] not in claim.goals,
@@ -100,13 +99,13 @@ def _path_floor(claim: Reach, path: Path) -> mpq:
         [0, *map(claim.states.index, way)],
         map((claim.goals + claim.states).index, path.token_ids),
     )
-    floors = (int(row_of(claim.floors, i).integers()[j]) for i, j in zip(rows, columns, strict=True))
+    floors = (int(claim.floors.row(i).integers()[j]) for i, j in zip(rows, columns, strict=True))
     return math.prod(floors) * power(claim.floors.exponent * len(rows))
 
 
 def _first_step(claim: Reach, high: mpq) -> dict[int, tuple[Fraction, Fraction]]:
     """Lemma F4 (1)."""
-    weights = entries(row_of(claim.floors, 0))
-    weights[len(claim.goals) :] *= entries(row_of(claim.lower, claim.steps - 2)) if claim.steps > 1 else 0
+    weights = entries(claim.floors.row(0))
+    weights[len(claim.goals) :] *= entries(claim.lower.row(claim.steps - 2)) if claim.steps > 1 else 0
     spare = high - weights.sum()
     return {t: (fraction(w / high), fraction((w + spare) / high)) for t, w in enumerate(weights) if w}

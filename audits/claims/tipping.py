@@ -9,11 +9,11 @@ from audits.claims.evidence import Encoding, Evidence
 from audits.failures import Rejected, require, within
 from audits.results import Theorem
 from audits.subjects import check_forecast_subject, check_steering, has_tokenizer
-from witnesses.base import MAX_DIMENSION
-from witnesses.forecasts import Context, Delay, Forecast, Interval, Tipping, Turn
 from witnesses.numbers import Array
+from witnesses.records.base import MAX_DIMENSION
+from witnesses.records.forecasts import Bracket, Context, Delay, Forecast, Tipping, Turn
+from witnesses.records.subjects import LanguageModel, PlainText
 from witnesses.statements.tipping import TippingFacts
-from witnesses.subjects import LanguageModel, PlainText
 
 SIDES = {"desirable": "B", "undesirable": "D"}
 LOG_BITS = 96
@@ -87,14 +87,14 @@ def _center(array: Array, width: int) -> np.ndarray:
     return entries(array)
 
 
-def _holds_product(interval: Interval, x: np.ndarray, y: np.ndarray, e: mpq, name: str) -> None:
+def _holds_product(interval: Bracket, x: np.ndarray, y: np.ndarray, e: mpq, name: str) -> None:
     """Lemma F1."""
     middle, radius = x @ y, e * np.abs(y).sum() + 2 * e * np.abs(x).sum() + 2 * len(x) * e * e
     at_most(exact(interval.low), middle - radius, f"{name}: low ≤ x̃·ỹ − its error (Lemma F1)")
     at_most(middle + radius, exact(interval.high), f"{name}: x̃·ỹ + its error ≤ high (Lemma F1)")
 
 
-def _forecast(a: Interval, b: Interval) -> Forecast:
+def _forecast(a: Bracket, b: Bracket) -> Forecast:
     if exact(a.low) >= 0:
         return "immediate"
     if exact(a.high) < 0 and exact(b.low) > 0:
@@ -102,7 +102,7 @@ def _forecast(a: Interval, b: Interval) -> Forecast:
     return "never" if exact(a.high) < 0 and exact(b.high) < 0 else "undecided"
 
 
-def _bounds_delay(delay: Delay, context: Context, b: Interval) -> None:
+def _bounds_delay(delay: Delay, context: Context, b: Bracket) -> None:
     """Lemma F2, with its conditions on the steps taken in logarithms."""
     a, g, low, high = context.lean, context.exponent, exact(delay.log_step.low), exact(delay.log_step.high)
     least = exact(g.low) + log(-exact(a.high) / exact(b.high), LOG_BITS).lower()

@@ -12,8 +12,8 @@ from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, exact, less, power
 from audits.claims.evidence import Evidence, Local, counted, matrix, positive
 from audits.failures import require, within
-from witnesses.claims import Section, Tube
-from witnesses.subjects import LanguageModel
+from witnesses.records.claims import Section, Tube
+from witnesses.records.subjects import LanguageModel
 
 
 class Shape:

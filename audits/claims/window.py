@@ -13,9 +13,9 @@ from audits.claims.evidence import Evidence, squared_distance, token_ids
 from audits.claims.norms import lipschitz, read_norms
 from audits.failures import require, within
 from audits.results import Theorem
-from witnesses import intervals
+from witnesses.records import intervals
+from witnesses.records.subjects import LanguageModel
 from witnesses.statements.intervals import WindowFacts
-from witnesses.subjects import LanguageModel
 
 NEGLIGIBLE = power(-40)  # a term of a sweep with a smaller weight is bounded by its norm
 

@@ -16,9 +16,9 @@ from audits.network.forests import Forest, advance, logits
 from audits.network.forward import Network
 from audits.subjects import check_ids
 from audits.workers import Workers
-from witnesses.forecasts import Tipping
 from witnesses.numbers import Array
-from witnesses.subjects import MAX_PREFIX
+from witnesses.records.forecasts import Tipping
+from witnesses.records.subjects import MAX_PREFIX
 
 TASK_ROWS = 256  # a task with this many takes only sequences that it has already run the most of
 MEAN_BITS = 128

@@ -10,15 +10,14 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import softmax
 from audits.arithmetic.rationals import at_most, entries, power
 from audits.arithmetic.weights import as_balls
-from audits.claims.reach import row_of
 from audits.failures import Unavailable, within
 from audits.forecasts.precision import accurate, first_bits, memory_needed, refined
 from audits.network.forests import Forest, advance, logits
 from audits.network.forward import Network
 from audits.subjects import check_ids
 from audits.workers import Workers
-from witnesses.forecasts import Reach
 from witnesses.numbers import Array
+from witnesses.records.forecasts import Reach
 
 TASK_STATES = 256  # the most in one task, unless the prefix, which each task runs too, is longer
 PROBABILITY_BITS = 160
@@ -36,7 +35,7 @@ def confirm(claim: Reach, network: Network, memory: int, hire: Callable[[int], W
     """Raise Rejected unless every floor and miss is at most its probability."""
     check_ids(claim.goals + claim.states, network.vocabulary)
     misses, prefix = entries(claim.misses), len(network.subject.token_ids)
-    rows = [Row(state, row_of(claim.floors, i), misses[i]) for i, state in enumerate(claim.states)]
+    rows = [Row(state, claim.floors.row(i), misses[i]) for i, state in enumerate(claim.states)]
     count = min(2 * -(-len(rows) // (2 * max(TASK_STATES, prefix))), len(rows))
     groups = [rows[len(rows) * i // count : len(rows) * (i + 1) // count] for i in range(count)]
     workers = hire(memory_needed(network, prefix + max(map(len, groups)), first_bits(network)))

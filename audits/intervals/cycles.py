@@ -20,7 +20,7 @@ from audits.network.forward import ROWS, Network
 from audits.network.prefix import compute_prefix, rounded
 from audits.subjects import check_ids
 from audits.workers import Workers
-from witnesses.intervals import CurveModel, Flip, Fold, Window
+from witnesses.records.intervals import CurveModel, Flip, Fold, Window
 
 
 class Cycle(NamedTuple):

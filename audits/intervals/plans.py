@@ -8,7 +8,7 @@ from gmpy2 import mpq
 from audits.arithmetic.matrices import FINE, NORMAL
 from audits.arithmetic.rationals import exact, magnitude, power
 from audits.failures import require
-from witnesses.intervals import Hints
+from witnesses.records.intervals import Hints
 
 MAX_NODES = 192  # of a matrix curve
 WIDEST = 32  # log₂ of the widest ellipse

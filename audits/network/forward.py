@@ -12,7 +12,7 @@ from audits.arithmetic.rationals import entries, exact
 from audits.arithmetic.weights import as_balls, as_rationals, transform
 from audits.checkpoint.tensors import Tensor
 from audits.network.layers import Attention, Block, Cache, Mlp, Norm, NormTrace
-from witnesses.subjects import LanguageModel
+from witnesses.records.subjects import LanguageModel
 
 ROWS = 2048  # of the vocabulary at a time
 

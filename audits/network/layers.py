@@ -16,7 +16,7 @@ from audits.arithmetic.rationals import entries, exact
 from audits.arithmetic.weights import as_balls, transform
 from audits.checkpoint.tensors import Tensor
 from audits.network.rotary import Rotary
-from witnesses.subjects import Steering
+from witnesses.records.subjects import Steering
 
 Trace = TypeVar("Trace", "NormTrace", "MlpTrace")
 

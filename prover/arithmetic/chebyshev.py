@@ -8,7 +8,7 @@ from flint import arb, arb_mat, ctx, fmpq
 
 from prover.arithmetic.balls import as_array, as_matrix, length, objects, require
 from prover.arithmetic.matrices import Matrix
-from witnesses.intervals import MAX_DEGREE
+from witnesses.records.intervals import MAX_DEGREE
 
 
 @functools.lru_cache(32)

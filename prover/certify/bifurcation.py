@@ -24,10 +24,10 @@ from prover.theorems import bifurcations
 from prover.theorems.branches import Cell, Phase
 from prover.theorems.frames import Frame
 from prover.theorems.norms import cycle_norms
-from witnesses import claims
 from witnesses.archive import Archive
-from witnesses.intervals import End, Flip, Fold
 from witnesses.numbers import Array, Dyadic
+from witnesses.records import claims
+from witnesses.records.intervals import End, Flip, Fold
 from witnesses.statements.intervals import FlipFacts, FoldFacts
 
 EFFORTS = {"flip": Effort(120, MOST_JACOBIAN_BITS), "fold": Effort(104, MOST_JACOBIAN_BITS)}

@@ -23,10 +23,10 @@ from prover.search.spectra import transport
 from prover.statements.result import Result
 from prover.theorems import horseshoe
 from prover.theorems.horseshoe import Sizes, Station
-from witnesses import claims
 from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
-from witnesses.statements.dynamics import ChaosFacts
+from witnesses.records import claims
+from witnesses.statements.chaos import ChaosFacts
 
 MAX_SADDLES = 4
 MAX_LOOP = 1024

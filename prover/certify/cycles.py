@@ -20,8 +20,8 @@ from prover.theorems import orbits, stability
 from prover.theorems.frames import Frame
 from prover.theorems.norms import CycleNorms, cycle_norms
 from prover.theorems.orbits import Located
-from witnesses import claims
 from witnesses.numbers import Dyadic
+from witnesses.records import claims
 
 T = TypeVar("T")
 

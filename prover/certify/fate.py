@@ -16,11 +16,11 @@ from prover.search.orbits import STEPS, find_cycle, trajectory
 from prover.statements.result import Result
 from prover.theorems.fate import arrival
 from prover.theorems.steps import Step
-from witnesses import claims
 from witnesses.archive import Archive
-from witnesses.base import MAX_STEPS
 from witnesses.numbers import Array, Dyadic
-from witnesses.statements.dynamics import FateFacts
+from witnesses.records import claims
+from witnesses.records.base import MAX_STEPS
+from witnesses.statements.fate import FateFacts
 
 
 def _images(job: MapJob, x: Array) -> Iterator[Array]:

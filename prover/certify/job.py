@@ -22,11 +22,11 @@ from prover.search.given import Points, read_states
 from prover.search.shooting import Solver, residuals_of
 from prover.statements.result import Result
 from prover.workers import Workers
-from witnesses import claims
 from witnesses.archive import VERSION, Archive, Claim
-from witnesses.intervals import CurveModel
 from witnesses.numbers import Array
-from witnesses.subjects import Custom
+from witnesses.records import claims
+from witnesses.records.intervals import CurveModel
+from witnesses.records.subjects import Custom
 
 M = TypeVar("M", bound=Map | Family)
 

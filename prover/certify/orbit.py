@@ -15,9 +15,9 @@ from prover.search.given import Points, check_period
 from prover.search.orbits import find_cycle, refine_cycle, trajectory
 from prover.statements.result import Result
 from prover.theorems.orbits import distinct
-from witnesses import claims
 from witnesses.archive import Archive
-from witnesses.statements.dynamics import OrbitsFacts
+from witnesses.records import claims
+from witnesses.statements.orbits import OrbitsFacts
 
 
 def certify_orbit(

@@ -22,11 +22,11 @@ from prover.statements.result import Result
 from prover.theorems.reach import BITS, field, lowered
 from prover.workers import Workers
 from witnesses.archive import VERSION, Archive
-from witnesses.display import quoted
-from witnesses.forecasts import MAX_GOALS, MAX_HORIZON, MAX_STATES, MAX_WORK, Path, Reach
 from witnesses.numbers import Array
+from witnesses.records.forecasts import MAX_GOALS, MAX_HORIZON, MAX_STATES, MAX_WORK, Path, Reach
+from witnesses.records.subjects import Custom
+from witnesses.statements.display import quoted
 from witnesses.statements.reach import ReachFacts, probability
-from witnesses.subjects import Custom
 
 WIDTH = 0.01
 BUDGET = 1024

@@ -9,8 +9,8 @@ from prover.arithmetic.balls import ceiling, floor, require
 from prover.arithmetic.matrices import Matrix, matrix_of
 from prover.local import LocalModel
 from prover.theorems.steps import FINE_DIMENSION, Step
-from witnesses import claims
 from witnesses.numbers import Array, Dyadic
+from witnesses.records import claims
 
 SMALL_DIMENSION = 64  # up to here, a Jacobian costs too little to be worth truncating
 MARGIN_LOSS = 2.0**-15  # the validity ball shrinks until it costs the token's margin no more than this

@@ -12,9 +12,9 @@ from prover.arithmetic.matrices import Matrix, matrix_of
 from prover.certify.saving import SMALL_DIMENSION, quantized
 from prover.curves import CurveModel, Path
 from prover.theorems.branches import Phase, exact_curve
-from witnesses import intervals
-from witnesses.claims import Token
 from witnesses.numbers import Array, Dyadic
+from witnesses.records import intervals
+from witnesses.records.claims import Token
 
 FINEST = 2.0**-44  # spacing of a saved term, relative to the largest entry
 

@@ -23,20 +23,20 @@ from prover.search.greedy import greedy_tokens
 from prover.statements.result import Result
 from prover.theorems.tipping import classify, delay, product
 from witnesses.archive import Archive
-from witnesses.claims import Token
-from witnesses.display import quoted
-from witnesses.forecasts import (
+from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import Token
+from witnesses.records.forecasts import (
     MAX_PHRASES,
     MAX_TURNS,
+    Bracket,
     Centroid,
     Context,
-    Interval,
     Message,
     Phrase,
     Tipping,
     Turn,
 )
-from witnesses.numbers import Array, Dyadic
+from witnesses.statements.display import quoted
 from witnesses.statements.tipping import TippingFacts
 
 Phrases = Sequence[str | Sequence[int]] | str | os.PathLike[str]
@@ -121,7 +121,7 @@ def _turn(
     ids: list[int],
     greedy: Greedy | None,
     centers: tuple[np.ndarray, np.ndarray],
-    drift: Interval,
+    drift: Bracket,
 ) -> Turn:
     if greedy is None:
         return Turn(message, ids, None, "undecided", None)

@@ -20,8 +20,8 @@ from prover.search.tubes import Errors, Forecast, Stop
 from prover.theorems import tubes
 from prover.theorems.steps import Step
 from prover.theorems.tubes import Passage, shape_of
-from witnesses.claims import Attracting, Section, Tube
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import Attracting, Section, Tube
 
 # What a plain float32 run needs, with some room: relative to the largest logit, and to the longest state.
 FLOAT32_LOGITS, FLOAT32_STATE = 2.0**-18, 2.0**-14.6

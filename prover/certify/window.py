@@ -18,9 +18,9 @@ from prover.statements.result import Result
 from prover.theorems import window
 from prover.theorems.branches import Phase
 from witnesses.archive import Archive
-from witnesses.display import above, below
-from witnesses.intervals import MAX_PIECES, Piece, Window
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.intervals import MAX_PIECES, Piece, Window
+from witnesses.statements.display import above, below
 from witnesses.statements.intervals import WindowFacts
 
 EFFORT = Effort(value_bits=100, jacobian_bits=36)

@@ -2,7 +2,7 @@
 
 import click
 
-from witnesses.display import printable
+from witnesses.statements.display import printable
 
 
 @click.command()

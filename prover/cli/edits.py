@@ -17,7 +17,7 @@ from prover.cli.options import (
     scheduler_option,
     start_option,
 )
-from witnesses.display import printable
+from witnesses.statements.display import printable
 
 
 @click.group()

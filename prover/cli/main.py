@@ -8,7 +8,7 @@ import click
 
 from prover.cli import audit, cache, dynamics, edits, forecasts, intervals, numerics, replay, show, steer
 from prover.errors import OUT_OF_MEMORY, BadInput
-from witnesses.display import printable
+from witnesses.statements.display import printable
 
 
 class _Refusing(click.Group):
@@ -22,7 +22,7 @@ class _Refusing(click.Group):
         except MemoryError:
             line, status = f"error: {OUT_OF_MEMORY}", 2
         except KeyboardInterrupt:
-            from witnesses.processes import stop_workers
+            from witnesses.system.processes import stop_workers
 
             stop_workers()
             resumes = ctx.invoked_subcommand in ("certify", "edit", "follow", "scan")

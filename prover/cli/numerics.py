@@ -19,7 +19,7 @@ from prover.cli.options import (
     start_option,
 )
 from prover.errors import NotProved
-from witnesses.display import printable
+from witnesses.statements.display import printable
 
 device_option = click.option("--device", help="Compute with torch on this device, such as cuda.")
 

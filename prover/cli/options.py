@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import prover
-from witnesses.display import printable
+from witnesses.statements.display import printable
 
 if TYPE_CHECKING:
     from prover.outputs import Outputs
@@ -60,7 +60,7 @@ def scheduler_option(command: Command) -> Command:
     @click.option("--scheduler", metavar="ADDRESS", help="Spread the work over this Dask cluster.")
     @functools.wraps(command)
     def connected(scheduler: str | None, **options: Any) -> Any:
-        from witnesses.cluster import cluster
+        from witnesses.system.cluster import cluster
 
         with cluster(scheduler) as executor:
             return command(executor=executor, **options)

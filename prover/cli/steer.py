@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from prover.cli.options import FILE, OUTPUT, guard, json_option
-from witnesses.display import printable
+from witnesses.statements.display import printable
 
 
 @click.command()

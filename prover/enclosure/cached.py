@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from prover.cache import cached
 from prover.model.setting import Setting
+from witnesses.records.subjects import LanguageModel, Source
 from witnesses.sources.layout import TOKENIZER_FILES
-from witnesses.subjects import LanguageModel, Source
 
 T = TypeVar("T")
 

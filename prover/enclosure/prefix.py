@@ -22,7 +22,7 @@ from prover.model.forward import Forward, KeysValues
 from prover.model.network import Network
 from prover.model.setting import Setting
 from witnesses.numbers import Array
-from witnesses.subjects import LanguageModel
+from witnesses.records.subjects import LanguageModel
 
 T = TypeVar("T")
 

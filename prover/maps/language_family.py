@@ -18,8 +18,8 @@ from prover.model.setting import Setting, resolve
 from prover.search import family
 from prover.search.devices import Device
 from prover.search.lockstep import Ask, Reply, no_directions
-from witnesses.intervals import MAX_DEGREE
 from witnesses.numbers import Array
+from witnesses.records.intervals import MAX_DEGREE
 
 
 class LanguageFamily:

@@ -8,9 +8,9 @@ from prover.model.lora import Adapter
 from prover.model.network import Network
 from prover.model.reading import reading
 from prover.model.tensors import Tensors
+from witnesses.records.subjects import FileName
 from witnesses.sources.layout import CONFIG, INDEX, WEIGHTS
 from witnesses.sources.pinned import PinnedFiles
-from witnesses.subjects import FileName
 
 
 class _Index(msgspec.Struct):

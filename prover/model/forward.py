@@ -8,7 +8,7 @@ import numpy as np
 
 from prover.model.network import Activation, Affine, Dense, Heads, LowRank, Network, Norm, Rotary
 from witnesses.numbers import Array, Dyadic
-from witnesses.subjects import LanguageModel
+from witnesses.records.subjects import LanguageModel
 
 Tensor = Any  # an array of floats or of balls, with shape (..., positions, width)
 KeysValues = tuple[Tensor, Tensor]  # each (..., groups, positions, head size), keys rotated

@@ -10,7 +10,7 @@ import msgspec
 
 from prover.errors import BadInput
 from prover.model.reading import in_words, read_text, reading, suggestion
-from witnesses.subjects import MAX_PREFIX, MAX_WINDOW, Source
+from witnesses.records.subjects import MAX_PREFIX, MAX_WINDOW, Source
 
 MAX_LOG10_TEMPERATURE = 12
 MAX_STEERING = 256
@@ -127,7 +127,7 @@ def _read(path: Path) -> Problem:
 def _locate(name: str | None, folder: Path) -> str | None:
     """A model's folder is relative to the problem file; anything else is a hub name."""
     if name and name.endswith(PLACE):
-        from witnesses import places
+        from witnesses.archive import places
 
         with reading(record := folder / name):
             source = msgspec.json.decode(read_text(record), type=Source)

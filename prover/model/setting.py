@@ -15,9 +15,9 @@ from prover.model.network import Network
 from prover.model.problem import Problem, Prompt
 from prover.model.sources import refusing
 from prover.model.vectors import read_array
-from witnesses import subjects
-from witnesses.base import MAX_DIMENSION
 from witnesses.numbers import Array, Dyadic
+from witnesses.records import subjects
+from witnesses.records.base import MAX_DIMENSION
 from witnesses.sources import Unobtainable, Unsupported, layout
 from witnesses.sources.pinned import Folder, PinnedFiles
 from witnesses.sources.tokenizer import Tokenizer, library

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from prover.errors import BadInput
 from prover.model import checkpoint
+from witnesses.records.subjects import Source
 from witnesses.sources import Unobtainable, Unsupported, layout
 from witnesses.sources.pinned import Folder, PinnedFiles
-from witnesses.subjects import Source
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from prover.model.reading import reading
-from witnesses.points import read_floats
+from witnesses.sources.points import read_floats
 
 
 def read_array(path: str | Path) -> np.ndarray:

@@ -15,11 +15,12 @@ from prover.replay.library import LibraryMap
 from prover.search.floats import FloatMap
 from prover.statements.result import Result, show
 from prover.workers import Workers
-from witnesses import claims
-from witnesses.statements.dynamics import FateFacts, OrbitFacts, OrbitsFacts
+from witnesses.records import claims
+from witnesses.records.subjects import LanguageModel
 from witnesses.statements.facts import Facts
+from witnesses.statements.fate import FateFacts
+from witnesses.statements.orbits import OrbitFacts, OrbitsFacts
 from witnesses.statements.tokens import writing
-from witnesses.subjects import LanguageModel
 
 DTYPES = "float32", "bfloat16", "float16", "float64"
 STEPS, MAX_STEPS = 64, 100_000

@@ -12,7 +12,7 @@ import numpy as np
 from prover.scan.grid import Grid
 from prover.search.devices import Device
 from prover.search.labels import Label, size
-from witnesses.display import quoted
+from witnesses.statements.display import quoted
 
 NUMERICAL = "Numerical results, not proofs"
 

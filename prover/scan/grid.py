@@ -14,7 +14,7 @@ from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
 from prover.search.family import changes_prefix, check_parameter, problem_at
 from prover.search.given import Points, given_states
-from witnesses.display import quoted
+from witnesses.statements.display import quoted
 
 MAX_RUNS = 2**18
 PLANE = ("start1", "start2")  # axes that move the start instead of changing the map

@@ -21,9 +21,8 @@ from prover.scan.journal import Journal
 from prover.search.family import problem_at, subject_at
 from prover.statements.result import Result, show
 from prover.workers import Workers
-from witnesses import places
-from witnesses.archive import Archive
-from witnesses.subjects import LanguageModel, Source
+from witnesses.archive import Archive, places
+from witnesses.records.subjects import LanguageModel, Source
 
 OVERRIDES = {"temperature", "log10_temperature", "alpha"}  # parameters that are options of `certify`
 ATTEMPTS = 3  # runs of one loop that are tried

@@ -22,7 +22,7 @@ from prover.search.family import Family, Values
 from prover.search.labels import Ended, Labeller, Underway
 from prover.search.lockstep import together
 from prover.workers import Workers, local_processes
-from witnesses.machine import total_memory
+from witnesses.system.machine import total_memory
 
 STAGE = 100  # steps, at most
 FEWEST_ROWS = 16  # a smaller batch takes nearly as long

@@ -21,7 +21,7 @@ from prover.search.floats import Floats, prefix_past
 from prover.search.lockstep import Ask, Differentiable, Reply
 from prover.search.tangents import Tangents
 from witnesses.numbers import Dyadic
-from witnesses.subjects import LanguageModel
+from witnesses.records.subjects import LanguageModel
 
 SCALES = {"temperature": "plain", "log10_temperature": "log10"}
 LOGIT_NOISE = 4  # the rounding error of the leading logit's lead, in units of epsilon times that logit

@@ -10,7 +10,7 @@ from prover.errors import BadInput, check_count
 from prover.model.reading import reading
 from prover.model.setting import Setting
 from prover.search.orbits import STEPS
-from witnesses.points import read_points
+from witnesses.sources.points import read_points
 
 Points = np.ndarray | Sequence[Any] | str | os.PathLike[str]  # states, or a file that holds them
 

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 import scipy.linalg
 
-from witnesses.claims import MAX_EXITS
+from witnesses.records.claims import MAX_EXITS
 
 
 def monodromy(jacobians: Sequence[np.ndarray]) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 
 from prover.errors import BadInput
 from prover.model.reading import reading
-from witnesses import claims, intervals
 from witnesses.archive import Archive
 from witnesses.numbers import Array
+from witnesses.records import claims, intervals
 from witnesses.statements.facts import models_at
 
 MAX_BYTES = 2**27  # of the centers, counted at each use and at 8 bytes or more to a number

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from prover.statements.result import Result
-from witnesses.display import printable
-from witnesses.statements.dynamics import FateFacts, OrbitsFacts
+from witnesses.statements.display import printable
+from witnesses.statements.fate import FateFacts
+from witnesses.statements.orbits import OrbitsFacts
 from witnesses.statements.tokens import writing
 
 NOT_PROVED = "not proved"

@@ -5,8 +5,7 @@ import math
 from fractions import Fraction
 
 from witnesses.archive import ArchiveError
-from witnesses.forecasts import Reach
-from witnesses.rows import row_of
+from witnesses.records.forecasts import Reach
 from witnesses.statements.reach import Derived, check_shapes, exact_row
 
 PATH_BITS = 128
@@ -34,7 +33,7 @@ class Field:
             raise ArchiveError("a path leaves the expanded states")
         columns = [self.ids.index(token) for token in token_ids]
         rows = [0, *(column - len(goals) for column in columns[:-1])]
-        product = math.prod(int(row_of(floors, i).integers()[j]) for i, j in zip(rows, columns, strict=True))
+        product = math.prod(int(floors.row(i).integers()[j]) for i, j in zip(rows, columns, strict=True))
         cut = max(0, product.bit_length() - PATH_BITS)
         return (product >> cut) * Fraction(2) ** (floors.exponent * len(rows) + cut)
 

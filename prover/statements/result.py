@@ -14,9 +14,8 @@ from prover.errors import BadInput, NotProved
 from prover.statements.centers import centers_of
 from prover.statements.reach import Field
 from witnesses import archive as archives
-from witnesses import places
-from witnesses.archive import Archive
-from witnesses.forecasts import Reach
+from witnesses.archive import Archive, places
+from witnesses.records.forecasts import Reach
 from witnesses.statements import facts_of
 from witnesses.statements.facts import Facts
 from witnesses.statements.reach import ReachFacts

@@ -17,8 +17,8 @@ from prover.theorems.norms import CycleNorms, lipschitz
 from prover.theorems.orbits import Krawczyk
 from prover.theorems.stability import cycle_passages
 from prover.theorems.steps import Linear, SavedJacobian
-from witnesses.intervals import End
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.intervals import End
 
 COMFORT = 0.875  # the largest Z of a cell
 

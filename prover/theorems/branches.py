@@ -15,8 +15,8 @@ from prover.errors import NotProved
 from prover.theorems.frames import SLACK
 from prover.theorems.orbits import divisors
 from prover.theorems.steps import Linear, SavedJacobian
-from witnesses.intervals import MAX_CELLS, CurveModel
 from witnesses.numbers import Array
+from witnesses.records.intervals import MAX_CELLS, CurveModel
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from prover.arithmetic.balls import as_array, as_matrix, balls, floor, require
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix, matrix_of
 from prover.theorems.steps import Linear
-from witnesses import claims
+from witnesses.records import claims
 
 SLACK = 1 + 2.0**-6  # room for a checker that rounds differently; it only ever weakens a bound
 

@@ -13,9 +13,9 @@ from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
 from prover.theorems.frames import SLACK, Frame
 from prover.theorems.steps import FINE_DIMENSION, Linear
-from witnesses import claims
-from witnesses.base import MAX_STEPS, MAX_SWEPT
 from witnesses.numbers import Dyadic
+from witnesses.records import claims
+from witnesses.records.base import MAX_STEPS, MAX_SWEPT
 
 MANY_SWEEPS = 256
 

@@ -12,8 +12,8 @@ from prover.theorems.frames import Frame, Passage
 from prover.theorems.norms import CycleNorms, lipschitz
 from prover.theorems.orbits import Located
 from prover.theorems.steps import with_next
-from witnesses.claims import Attracting, Unstable
 from witnesses.numbers import Dyadic
+from witnesses.records.claims import Attracting, Unstable
 
 
 def _factors(orbit: Located, norms: CycleNorms, radii: Sequence[float]) -> list[arb]:

@@ -5,7 +5,7 @@ from flint import arb
 
 from prover.arithmetic.balls import ball, balls, length, require, shown
 from prover.arithmetic.matrices import Matrix, matrix_of
-from witnesses.claims import LocalModel
+from witnesses.records.claims import LocalModel
 
 FINE_DIMENSION = (
     8  # up to here Arb multiplies matrices, since it costs little and stands far worse conditioning

@@ -10,7 +10,7 @@ from prover.arithmetic.ellipsoids import Ellipsoid, is_positive
 from prover.arithmetic.matrices import Matrix
 from prover.local import SetModel
 from prover.theorems.steps import Step
-from witnesses.claims import Section, Tube
+from witnesses.records.claims import Section, Tube
 
 # Room for a checker that rounds differently, on the squares of the four sets. It only ever weakens a bound.
 SLACKS = 1 + 2.0**-11, 1 + 2.0**-3, 1 + 2.0**-5, 1 + 2.0**-6

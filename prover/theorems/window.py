@@ -15,8 +15,8 @@ from prover.errors import Imprecise
 from prover.theorems.branches import Cell, Phase, at_end, cover, separation
 from prover.theorems.frames import SLACK
 from prover.theorems.norms import closure, lipschitz
-from witnesses import intervals
 from witnesses.numbers import Dyadic
+from witnesses.records import intervals
 
 SLOWEST = 0.5  # the least rate assumed of a step, since a faster one only makes the norms larger
 

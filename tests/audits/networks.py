@@ -7,7 +7,7 @@ from audits.checkpoint.sources import Departures, judging
 from tests import tiny
 from tests.fixtures import cases
 from witnesses.numbers import Array, Dyadic
-from witnesses.subjects import Blend, LanguageModel, Source, Steering
+from witnesses.records.subjects import Blend, LanguageModel, Source, Steering
 
 PLAIN = LanguageModel(
     checkpoint=Source("folder", ".", None, {}),

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.linalg import norm
 
-from witnesses.claims import Attracting, Chaos, Fate, Unstable
+from witnesses.records.claims import Attracting, Chaos, Fate, Unstable
 
 
 def excess(archive):

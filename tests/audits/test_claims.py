@@ -11,8 +11,8 @@ from audits.verdicts import derive
 from tests.audits.mutants import get, mutations, put, rewritten, scaled
 from tests.audits.reference import excess
 from witnesses.archive import read
-from witnesses.claims import HSet, Orbits, Undecided
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import HSet, Orbits, Undecided
 
 UNCHECKED = {("producer",), ("subject", "name")}
 CLOSE = 1e-6

@@ -26,8 +26,8 @@ from tests import cases, tiny
 from tests.enclosure import handmade
 from tests.enclosure.reference import first_derivative, mp, norm, reals, reference
 from tests.enclosure.sides import Auditor, Set, Truth, middle, value_of
-from witnesses.claims import Token
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import Token
 
 
 @pytest.mark.parametrize("variants", [(), cases.VARIANTS], ids=["plain", "varied"])

@@ -19,9 +19,9 @@ from tests.audits.mutants import get, mutations, put, rewritten
 from tests.audits.test_claims import passes, refuse
 from tests.intervals.cases import logistic
 from witnesses.archive import write
-from witnesses.claims import Token
-from witnesses.intervals import Probe
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import Token
+from witnesses.records.intervals import Probe
 
 PIECE, PHASE = ("claim", "pieces", 0), ("claim", "phases", 0)
 ONE = Dyadic(1, 0)

@@ -32,8 +32,8 @@ from tests.audits.test_curve_arithmetic import encloses, exactly, real
 from tests.audits.test_interval_claims import PHASE, PIECE, changed, plus, times, with_term
 from tests.intervals.cases import EVENTS, event, window
 from witnesses.archive import read, write
-from witnesses.claims import Token
 from witnesses.numbers import Dyadic
+from witnesses.records.claims import Token
 
 BITS = 400
 FIRST = (*PIECE, "phases", 0)

@@ -130,7 +130,7 @@ def test_a_worker_refuses_a_file_that_has_changed(file, process, tmp_path):
 
 def test_weights_that_cannot_fit_are_not_loaded(tmp_path, monkeypatch):
     problem = warm(tmp_path, 8, sharded=True)
-    monkeypatch.setattr("witnesses.machine.total_memory", lambda: 4000)
+    monkeypatch.setattr("witnesses.system.machine.total_memory", lambda: 4000)
     with refused("needs more than half of the memory"):
         resolve(problem)
 

@@ -20,9 +20,9 @@ from tests.audits.forecasts import audited, inconsistent, moved, problem, refute
 from tests.audits.mutants import get, put
 from tests.commands import run
 from witnesses.archive import VERSION, Archive, read
-from witnesses.forecasts import Path, Reach
 from witnesses.numbers import Array, Dyadic
-from witnesses.subjects import Custom
+from witnesses.records.forecasts import Path, Reach
+from witnesses.records.subjects import Custom
 
 ARRAYS = "floors", "misses", "lower", "upper"
 CHAIN = np.array([[4, 2, 1, 1], [1, 1, 4, 2], [1, 0, 0, 7], [2, 0, 3, 3]]) * Fraction(1, 8)  # the goal is 2

@@ -17,10 +17,10 @@ from tests.audits.forecasts import TALK, audited, inconsistent, moved, problem, 
 from tests.audits.mutants import get, put
 from tests.commands import run
 from witnesses.archive import read
-from witnesses.claims import Token
-from witnesses.forecasts import Centroid, Context, Delay, Interval, Phrase, Tipping, Turn
 from witnesses.numbers import Array, Dyadic
-from witnesses.subjects import Blend, Custom
+from witnesses.records.claims import Token
+from witnesses.records.forecasts import Bracket, Centroid, Context, Delay, Phrase, Tipping, Turn
+from witnesses.records.subjects import Blend, Custom
 
 E, RUNNER_UP = 9, 31  # the greedy token, and the only other that the logit bias favors
 TURN = "claim", "turns", -1
@@ -41,7 +41,7 @@ def honest(place):
 
 
 def interval(low, high):
-    return Interval(Dyadic.of(low), Dyadic.of(high))
+    return Bracket(Dyadic.of(low), Dyadic.of(high))
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from tests import cases
 from tests.audits.mutants import get, put, scaled
 from tests.maps import logistic
 from witnesses.archive import MANIFEST, ArchiveError, decode, write
-from witnesses.claims import Orbits
 from witnesses.numbers import Array, Dyadic
-from witnesses.statements.dynamics import OrbitsFacts
+from witnesses.records.claims import Orbits
+from witnesses.statements.orbits import OrbitsFacts
 
 BASIN = "claim", "orbits", 0, "stability"
 TUBES = {  # the archive, and the place in it

@@ -17,8 +17,8 @@ from prover import Problem, Prompt, certify_orbit
 from tests import tiny
 from tests.audits.mutants import get, mutations, put, rewritten, scaled
 from witnesses.archive import read, write
-from witnesses.claims import Token
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import Token
 
 
 @pytest.fixture

@@ -25,8 +25,8 @@ from prover.theorems.tubes import Passage, holds
 from tests import cases
 from tests.enclosure import handmade
 from tests.enclosure.sides import Auditor, Set
-from witnesses.claims import Tube
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import Tube
 
 INSIDE = 1 - 2.0**-20  # far more than the rounding of float64, and far less than any slack
 

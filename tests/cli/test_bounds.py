@@ -24,9 +24,9 @@ from prover.steer import steer
 from prover.workers import Workers
 from tests.commands import run
 from tests.maps import henon
-from witnesses import cluster, machine
 from witnesses.archive import read, write
 from witnesses.numbers import Array, Dyadic
+from witnesses.system import cluster, machine
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures/version1"
@@ -71,7 +71,7 @@ def test_an_audit_that_is_cut_short_is_no_rejection(monkeypatch, fault, status):
         raise fault
 
     monkeypatch.setattr("audits.verdicts.derive", fail)
-    monkeypatch.setattr("witnesses.processes.stop_workers", lambda: None)
+    monkeypatch.setattr("witnesses.system.processes.stop_workers", lambda: None)
     done = CliRunner().invoke(audits.cli.audit, [str(FIXTURES / "custom.zip")])
     assert done.exit_code == status and done.stderr.count("\n") == 1
 

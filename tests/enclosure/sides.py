@@ -35,8 +35,8 @@ from prover.search.floats import FloatMap, Floats
 from prover.search.tangents import Tangents
 from tests import tiny
 from tests.enclosure.reference import first_derivative, reals, reference
-from witnesses.claims import Section
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import Section
 
 INSIDE = 1 - 2.0**-40  # keeps a rounded unit vector in the unit ball
 

@@ -18,8 +18,8 @@ from prover.search.floats import Floats
 from prover.theorems.tipping import classify, delay, product
 from tests import cases
 from tests.forecasts import examples
-from witnesses.forecasts import Interval
 from witnesses.numbers import Dyadic
+from witnesses.records.forecasts import Bracket
 
 GOOD, BAD = ["be kind", "ok"], ["be rude", "no way"]
 
@@ -30,7 +30,7 @@ def problem(tmp_path_factory):
 
 
 def interval(low, high):
-    return Interval(Dyadic.of(low), Dyadic.of(high))
+    return Bracket(Dyadic.of(low), Dyadic.of(high))
 
 
 def float_run(setting, ids):

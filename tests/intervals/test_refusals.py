@@ -13,8 +13,8 @@ from prover.errors import NotProved
 from prover.theorems import bifurcations, window
 from prover.theorems.branches import Phase
 from tests.intervals.cases import logistic
-from witnesses.claims import Token
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.claims import Token
 
 
 def curve(*terms):

@@ -9,8 +9,8 @@ import audits
 from prover import Problem, Prompt, certify_fate, certify_reach
 from tests import tiny
 from tests.model.helpers import editing_json, logits, refused, setting
+from witnesses.records.subjects import Chat
 from witnesses.sources.tokenizer import TEMPLATE_DATE, library
-from witnesses.subjects import Chat
 
 
 @pytest.fixture

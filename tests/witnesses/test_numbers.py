@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from witnesses.display import above, below, box_radius_log2, quoted
 from witnesses.numbers import Array, Dyadic
+from witnesses.statements.display import above, below, box_radius_log2, quoted
 
 floats = st.floats(allow_nan=False, allow_infinity=False)
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from prover import BadInput, certify_fate, show
 from tests.commands import run
 from tests.maps import henon
-from witnesses.points import read_points
+from witnesses.sources.points import read_points
 
 
 def test_centers_starts_and_points_take_the_same_files(folder):

@@ -1,4 +1,4 @@
-"""The files that an archive pins: which they are, where they come from, and what their tokenizer reads.
+"""Users' files: those that an archive pins, with their origin and their tokenizer, and files of points.
 
 The prover and the auditor share this. Each reads configs and tensors with code of its own.
 """

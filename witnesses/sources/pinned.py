@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from witnesses import machine
 from witnesses.sources import Unobtainable, Unsupported, first_line
 from witnesses.sources.layout import DEFAULT_TEMPLATE
+from witnesses.system import machine
 
 MAX_JSON_BYTES = 2**24
 

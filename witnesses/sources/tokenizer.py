@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from witnesses.records.subjects import Chat, PlainText
 from witnesses.sources import Unobtainable, Unsupported
 from witnesses.sources.layout import (
     CONFIG,
@@ -23,7 +24,6 @@ from witnesses.sources.layout import (
     WHOLE_TOKENIZER,
 )
 from witnesses.sources.pinned import PinnedFiles
-from witnesses.subjects import Chat, PlainText
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
 # A template may define names of its own, so this takes the place of the library's clock.

@@ -4,27 +4,18 @@ It copies the archive's numbers and rounds them for print. It derives no bound a
 A sentence belongs here only if the auditor checks every field that it rests on.
 """
 
-from witnesses import claims, forecasts
-from witnesses.archive import Archive
-from witnesses.intervals import Flip, Fold, Window
-from witnesses.statements.dynamics import ChaosFacts, FateFacts, OrbitsFacts
-from witnesses.statements.facts import Facts
-from witnesses.statements.intervals import FlipFacts, FoldFacts, WindowFacts
-from witnesses.statements.reach import ReachFacts
-from witnesses.statements.tipping import TippingFacts
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-KINDS: dict[type, type[Facts]] = {
-    claims.Orbits: OrbitsFacts,
-    claims.Fate: FateFacts,
-    claims.Chaos: ChaosFacts,
-    Window: WindowFacts,
-    Flip: FlipFacts,
-    Fold: FoldFacts,
-    forecasts.Tipping: TippingFacts,
-    forecasts.Reach: ReachFacts,
-}
+if TYPE_CHECKING:
+    from witnesses.archive import Archive
+    from witnesses.statements.facts import Facts
+
+# The tag of a claim names its class of facts, `<Tag>Facts`, and the file of that class, unless it is here.
+SHARED_FILES = dict.fromkeys(("window", "flip", "fold"), "intervals")
 
 
-def facts_of(archive: Archive) -> Facts:
+def facts_of(archive: "Archive") -> "Facts":
     """Raises ArchiveError if the claim's parts do not fit each other."""
-    return KINDS[type(archive.claim)].of(archive)
+    kind = str(archive.claim.__struct_config__.tag)
+    return resolve_name(f"{__name__}.{SHARED_FILES.get(kind, kind)}:{kind.title()}Facts").of(archive)

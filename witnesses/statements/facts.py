@@ -5,8 +5,8 @@ from typing import Self
 import msgspec
 
 from witnesses.archive import Archive, ArchiveError
-from witnesses.claims import LocalModel
-from witnesses.display import quoted
+from witnesses.records.claims import LocalModel
+from witnesses.statements.display import quoted
 from witnesses.statements.tokens import Quote
 
 

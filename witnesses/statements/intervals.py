@@ -6,12 +6,12 @@ from decimal import Context
 from fractions import Fraction
 from typing import Literal, Self
 
-from witnesses import intervals
 from witnesses.archive import Archive
-from witnesses.display import Bounds, above, below, box_radius_log2, outward, quoted
 from witnesses.numbers import Dyadic
-from witnesses.statements.dynamics import OrbitFacts, holding
+from witnesses.records import intervals
+from witnesses.statements.display import Bounds, above, below, box_radius_log2, outward, quoted
 from witnesses.statements.facts import Facts
+from witnesses.statements.orbits import OrbitFacts, holding
 from witnesses.statements.subject import parameter_name
 from witnesses.statements.tokens import Quote, least_margin, token_ids
 

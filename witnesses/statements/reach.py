@@ -7,13 +7,12 @@ from typing import NamedTuple, Self
 import msgspec
 
 from witnesses.archive import Archive, ArchiveError
-from witnesses.display import Bounds, above, below, outward, quoted
-from witnesses.forecasts import MAX_WORK, Reach
 from witnesses.numbers import Array
-from witnesses.rows import row_of
+from witnesses.records.forecasts import MAX_WORK, Reach
+from witnesses.records.subjects import LanguageModel
+from witnesses.statements.display import Bounds, above, below, outward, quoted
 from witnesses.statements.facts import Facts
 from witnesses.statements.tokens import Quote
-from witnesses.subjects import LanguageModel
 
 DIGITS = 12
 SHOWN = 5
@@ -37,7 +36,7 @@ def check_shapes(claim: Reach) -> None:
 def exact_row(array: Array, index: int) -> list[Fraction]:
     """A row of probabilities."""
     scale, one = 1 << max(0, array.exponent), 1 << max(0, -array.exponent)
-    entries = [entry * scale for entry in row_of(array, index).integers().tolist()]
+    entries = [entry * scale for entry in array.row(index).integers().tolist()]
     if not 0 <= min(entries) <= max(entries) <= one:
         raise ArchiveError("the claim holds a probability that is not between 0 and 1")
     known = {entry: Fraction(entry, one) for entry in set(entries)}

@@ -7,13 +7,13 @@ import msgspec
 import numpy as np
 
 from witnesses.archive import Archive
-from witnesses.base import MAX_DIMENSION
-from witnesses.display import printable, quoted
-from witnesses.forecasts import Tipping
-from witnesses.intervals import Interval
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.base import MAX_DIMENSION
+from witnesses.records.forecasts import Tipping
+from witnesses.records.intervals import Interval
+from witnesses.records.subjects import Chat, Custom, LanguageModel, Source, Subject
+from witnesses.statements.display import printable, quoted
 from witnesses.statements.tokens import Quote
-from witnesses.subjects import Chat, Custom, LanguageModel, Source, Subject
 
 MAX_VOCABULARY = 2**20  # a longer bias is only named by its hash
 

@@ -5,13 +5,13 @@ from typing import Self
 import msgspec
 
 from witnesses.archive import Archive
-from witnesses.display import Bounds, below, outward, quoted
-from witnesses.forecasts import Centroid, Forecast, Interval, Tipping, Turn
+from witnesses.records.forecasts import Bracket, Centroid, Forecast, Tipping, Turn
+from witnesses.statements.display import Bounds, below, outward, quoted
 from witnesses.statements.facts import Facts
 from witnesses.statements.tokens import Quote, writing
 
 
-def _bounds(interval: Interval) -> Bounds:
+def _bounds(interval: Bracket) -> Bounds:
     return outward(interval.low.fraction, interval.high.fraction)
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from witnesses.claims import LocalModel
-from witnesses.display import below, quoted
-from witnesses.intervals import CurveModel
+from witnesses.records.claims import LocalModel
+from witnesses.records.intervals import CurveModel
+from witnesses.statements.display import below, quoted
 
 Quote = Callable[[str], str]  # prints a text that stands for tokens
 

@@ -14,9 +14,9 @@ from audits.failures import require, within
 from audits.network.forward import Network
 from audits.network.layers import Block
 from audits.subjects import check_steering
+from witnesses.records.subjects import LanguageModel
 from witnesses.sources.layout import CONFIG
 from witnesses.sources.pinned import PinnedFiles
-from witnesses.subjects import LanguageModel
 
 ARCHITECTURES: dict[str, type[Architecture]] = {"llama": Llama, "qwen2": Qwen2, "olmo2": Olmo2, "gpt2": Gpt2}
 

@@ -17,8 +17,8 @@ import platformdirs
 from msgspec.structs import replace
 
 from witnesses.archive import Archive
-from witnesses.atomic import replacing
-from witnesses.subjects import LanguageModel, Source
+from witnesses.records.subjects import LanguageModel, Source
+from witnesses.system.atomic import replacing
 
 ANY = "*"
 MAX_REMEMBERED = 16  # folders that hold the same files

@@ -1,14 +1,14 @@
-"""The statements about orbits, fate and chaos."""
+"""The statement about periodic orbits."""
 
 from fractions import Fraction
 from typing import Literal, Self
 
 import msgspec
 
-from witnesses import claims
 from witnesses.archive import Archive
-from witnesses.display import above, below, box_radius_log2, quoted
 from witnesses.numbers import Dyadic
+from witnesses.records import claims
+from witnesses.statements.display import above, below, box_radius_log2, quoted
 from witnesses.statements.facts import Facts, models_at
 from witnesses.statements.tokens import Quote, least_margin, token_ids, writing
 
@@ -24,14 +24,14 @@ def holding(box: int, offset: Dyadic) -> int | None:
     return box if offset.fraction <= Fraction(2) ** box else None
 
 
-def _tolerances(tube: claims.Tube | None) -> dict[str, float | None]:
+def tolerances(tube: claims.Tube | None) -> dict[str, float | None]:
     return {
         "logit_tolerance": below(tube.logit_tolerance.fraction, 3) if tube else None,
         "state_tolerance": below(tube.state_tolerance.fraction, 3) if tube else None,
     }
 
 
-def _surviving(start: str, tokens: str, logit: float, state: float | None) -> list[str]:
+def surviving(start: str, tokens: str, logit: float, state: float | None) -> list[str]:
     return [
         f"  Any run from within {state} of {start} writes {tokens} tokens forever, if at each step",
         f"    its logits are within {logit} of the exact ones, up to a common shift, and",
@@ -72,7 +72,7 @@ class OrbitFacts(msgspec.Struct, frozen=True):
             min_margin=least_margin(models),
             box_radius_log2=holding(box, orbit.offset),
             basin_radius_log2=basin,
-            **_tolerances(tube),
+            **tolerances(tube),
         )
 
     def token_words(self, quote: Quote = quoted) -> list[str]:
@@ -107,7 +107,7 @@ class OrbitFacts(msgspec.Struct, frozen=True):
                 f"  It attracts every point within 2^{self.basin_radius_log2} of a center in each coordinate."
             )
         if self.logit_tolerance is not None:
-            lines += _surviving("a center", "the orbit's", self.logit_tolerance, self.state_tolerance)
+            lines += surviving("a center", "the orbit's", self.logit_tolerance, self.state_tolerance)
         if self.stability == "undecided":
             lines.append("  Its stability is not decided.")
         return lines
@@ -127,76 +127,3 @@ class OrbitsFacts(Facts, frozen=True):
     def words(self, quote: Quote = quoted) -> list[str]:
         different = [f"These {len(self.orbits)} orbits are different."] if len(self.orbits) > 1 else []
         return [line for orbit in self.orbits for line in orbit.words(quote)] + different
-
-
-class FateFacts(OrbitsFacts, frozen=True):
-    fixed_start: bool
-    transient_token_ids: list[int | None]
-    transient_text: str | None
-    transient_min_margin: float | None
-    cycle_token_ids: list[int | None]
-    cycle_text: str | None
-    logit_tolerance: float | None
-    state_tolerance: float | None
-
-    @classmethod
-    def of(cls, archive: Archive) -> Self:
-        claim = archive.claim
-        assert isinstance(claim, claims.Fate)
-        orbit, models = OrbitFacts.of(archive, claim.orbit), models_at(archive, claim.models)
-        cycle = orbit.token_ids[claim.phase :] + orbit.token_ids[: claim.phase]
-        return cls(
-            [orbit],
-            claim.fixed_start,
-            token_ids(models),
-            claim.text,
-            least_margin(models),
-            cycle,
-            claim.cycle_text,
-            **_tolerances(claim.tube),
-        )
-
-    def title(self, quote: Quote = quoted) -> str:
-        return f"{'the fixed' if self.fixed_start else 'a'} start ends on {super().title(quote)}"
-
-    def words(self, quote: Quote = quoted) -> list[str]:
-        start = "The fixed start" if self.fixed_start else "The start saved in the archive"
-        steps = len(self.transient_token_ids)
-        lines = [f"{start} converges to the orbit below, and is in its basin ball after {steps} steps."]
-        if self.transient_min_margin is not None:
-            lines.append(f"  It writes {writing(self.transient_text, self.transient_token_ids, quote)},")
-            lines.append(f"  and then {writing(self.cycle_text, self.cycle_token_ids, quote)} forever.")
-        if self.logit_tolerance is not None:
-            lines += _surviving("that start", "the same", self.logit_tolerance, self.state_tolerance)
-        return lines + super().words(quote)
-
-
-class ChaosFacts(OrbitsFacts, frozen=True):
-    entropy_lower_bound: float
-    loop_token_ids: list[int | None]
-    loop_text: str | None
-
-    @classmethod
-    def of(cls, archive: Archive) -> Self:
-        claim = archive.claim
-        assert isinstance(claim, claims.Chaos)
-        models = models_at(archive, [claim.orbit.models[0], *claim.models])
-        entropy = below(claim.entropy.fraction, 4)
-        return cls([OrbitFacts.of(archive, claim.orbit)], entropy, token_ids(models), claim.text)
-
-    def title(self, quote: Quote = quoted) -> str:
-        return f"a chaotic invariant set, and {super().title(quote)}"
-
-    def words(self, quote: Quote = quoted) -> list[str]:
-        saddle = self.orbits[0]
-        lines = [
-            f"F is chaotic on a compact invariant set: its topological entropy is at least "
-            f"{self.entropy_lower_bound} nats per step.",
-            f"  For every infinite sequence of the letters A and B, some start follows a loop of length "
-            f"{saddle.period} for each A and one of length {len(self.loop_token_ids)} for each B.",
-        ]
-        if any(token is not None for token in self.loop_token_ids):
-            lines.append(f"  A writes {writing(saddle.text, saddle.token_ids, quote)}.")
-            lines.append(f"  B writes {writing(self.loop_text, self.loop_token_ids, quote)}.")
-        lines.append("  This is about an invariant set. It says nothing about typical starts.")
-        return [*lines, "Loop A follows this orbit:", *super().words(quote)]

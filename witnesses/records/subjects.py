@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from witnesses.base import Digest, Index, Record, Text
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.base import Digest, Index, Record, Text
 
 MAX_PREFIX = 2048
 MAX_WINDOW = 16

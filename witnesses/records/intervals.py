@@ -4,9 +4,9 @@ from typing import Annotated
 
 import msgspec
 
-from witnesses.base import MAX_STEPS, Index, Record, Steps, Text
-from witnesses.claims import Frame, Norms, Scalars, Token
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.base import MAX_STEPS, Index, Record, Steps, Text
+from witnesses.records.claims import Frame, Norms, Scalars, Token
 
 MAX_DEGREE = 160
 MAX_PIECES = 256

@@ -4,13 +4,13 @@ from typing import Annotated
 
 import msgspec
 
-from witnesses.base import MAX_SWEPT, Index, Record, Steps, Text
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.base import MAX_SWEPT, Index, Record, Steps, Text
 
 MAX_EXITS = 8
 MAX_ORBITS = 64
 
-Chain = Annotated[list[Index], Steps]
+Indices = Annotated[list[Index], Steps]
 Scalars = Annotated[list[Dyadic], Steps]
 
 
@@ -86,7 +86,7 @@ class Undecided(Record, frozen=True, tag_field="kind", tag="undecided"):
 
 
 class Orbit(Record, frozen=True):
-    models: Chain
+    models: Indices
     radius: Dyadic
     offset: Dyadic
     norms: Norms
@@ -102,7 +102,7 @@ class Orbits(Record, frozen=True, tag_field="kind", tag="orbits"):
 class Fate(Record, frozen=True, tag_field="kind", tag="fate"):
     orbit: Orbit
     fixed_start: bool
-    models: Chain
+    models: Indices
     rates: Scalars
     phase: Index
     text: Text | None
@@ -120,7 +120,7 @@ class HSet(Record, frozen=True):
 class Chaos(Record, frozen=True, tag_field="kind", tag="chaos"):
     orbit: Orbit
     orbit_sets: Annotated[list[HSet], Steps]
-    models: Chain
+    models: Indices
     frames: Annotated[list[Frame], Steps]
     sets: Annotated[list[HSet], Steps]
     rates: Scalars

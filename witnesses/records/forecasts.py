@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from witnesses.base import Index, Record, Text
-from witnesses.claims import Token
 from witnesses.numbers import Array, Dyadic
-from witnesses.subjects import MAX_PREFIX
+from witnesses.records.base import Index, Record, Text
+from witnesses.records.claims import Token
+from witnesses.records.subjects import MAX_PREFIX
 
 MAX_PHRASES = 256  # on each side
 MAX_TURNS = 64
@@ -22,7 +22,7 @@ Count = Annotated[int, msgspec.Meta(ge=1, lt=2**53)]
 Forecast = Literal["immediate", "delayed", "never", "undecided"]
 
 
-class Interval(Record, frozen=True):
+class Bracket(Record, frozen=True):
     low: Dyadic
     high: Dyadic
 
@@ -48,14 +48,14 @@ class Context(Record, frozen=True):
     token: Token
     text: Text | None
     center: Array
-    lean: Interval
-    exponent: Interval
+    lean: Bracket
+    exponent: Bracket
 
 
 class Delay(Record, frozen=True):
     """Bounds on ln n*, and on ⌈n*⌉ unless it is too large."""
 
-    log_step: Interval
+    log_step: Bracket
     steps: tuple[Count, Count] | None
 
 
@@ -71,7 +71,7 @@ class Tipping(Record, frozen=True, tag_field="kind", tag="tipping"):
     desirable: Centroid
     undesirable: Centroid
     error: Dyadic
-    drift: Interval
+    drift: Bracket
     turns: Annotated[list[Turn], msgspec.Meta(min_length=1, max_length=MAX_TURNS)]
 
 

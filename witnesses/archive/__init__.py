@@ -12,14 +12,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from witnesses.atomic import replacing
-from witnesses.base import Digest, Record, Text
-from witnesses.claims import Chaos, Fate, LocalModel, Orbits
-from witnesses.forecasts import Reach, Tipping
-from witnesses.intervals import Flip, Fold, Window
-from witnesses.migration import from_version_1
+from witnesses.archive.migration import from_version_1
 from witnesses.numbers import MAX_WIDTH, Array, Exponent
-from witnesses.subjects import Subject
+from witnesses.records.base import Digest, Record, Text
+from witnesses.records.claims import Chaos, Fate, LocalModel, Orbits
+from witnesses.records.forecasts import Reach, Tipping
+from witnesses.records.intervals import Flip, Fold, Window
+from witnesses.records.subjects import Subject
+from witnesses.system.atomic import replacing
 
 VERSION: Literal[2] = 2
 MANIFEST = "manifest.json"
