@@ -150,10 +150,10 @@ def build_edit(
     for path in folders:
         outputs.Outputs().folder(path)
     setting, centers, _ = _loop(problem, loop, orbit)
-    network = setting.network
-    first_layer = network.layers // 3 if first_layer is None else first_layer
-    check_index("the first layer", first_layer, network.layers)
-    if network.width < 2 * RANK:
+    network, layers = setting.network, len(setting.network.layers)
+    first_layer = layers // 3 if first_layer is None else first_layer
+    check_index("the first layer", first_layer, layers)
+    if network.residual_width < 2 * RANK:
         raise BadInput(f"an edit and its control need a model of width {2 * RANK} or more")
     directions, share = loop_directions(setting, centers, first_layer)
     edit = subtracting(network, directions, first_layer, strength)
@@ -161,7 +161,7 @@ def build_edit(
     files = [_adapter_files(factors, setting) for factors in (edit, matched(control, edit))]
     _write_adapters(dict(zip(folders, files, strict=True)))
     parameters = sum(factor.size for pair in edit.values() for factor in pair)
-    return Edit(folders[0], folders[1], first_layer, network.layers - 1, len(edit), parameters, share)
+    return Edit(folders[0], folders[1], first_layer, layers - 1, len(edit), parameters, share)
 
 
 def compare_edit(

@@ -4,6 +4,7 @@ from numbers import Integral, Real
 from typing import cast
 
 MAX_NUMBER = 1e50
+TRY_NEARBY = "try slightly different parameters"
 OUT_OF_MEMORY = "this needs more memory than the process may use"
 
 

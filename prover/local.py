@@ -54,7 +54,7 @@ class Axes(msgspec.Struct, frozen=True):
 
 
 class SetModel(msgspec.Struct, frozen=True, kw_only=True):
-    """Lemma 7 on a shape N about a center c. For x in c + sN and 0 ≤ s ≤ 1,
+    """Lemma 7 on a shape N about a center c. For x in c + sN and 0 ≤ s ≤ `room` ≤ 1,
 
         F(x) − F(c) ∈ s · `image` + s² · `bend` / 2,
 
@@ -69,3 +69,4 @@ class SetModel(msgspec.Struct, frozen=True, kw_only=True):
     token: int
     margin: float
     margin_gain: float
+    room: float = 1.0

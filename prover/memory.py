@@ -28,9 +28,10 @@ def memory_needs(setting: Setting, load: Load = POINT) -> tuple[int, int]:
     network, subject = setting.network, setting.subject
     matrices = [network.embedding, network.output.weight, *(dense.weight for dense in network.denses())]
     distinct = {id(matrix): matrix for matrix in matrices}.values()
-    jacobians = (2 * len(network.blocks) + 24 + load.jacobians) * 8 * (subject.window * network.width) ** 2
+    width = max(network.width, network.residual_width)
+    jacobians = (2 * len(network.blocks) + 24 + load.jacobians) * 8 * (subject.window * width) ** 2
     slices = sum(matrix.size * (2 if matrix.dtype.name == "bfloat16" else 6) for matrix in matrices)
-    balls = 250 * load.prefixes * len(subject.token_ids) * (network.layers + 40) * network.width
+    balls = 250 * load.prefixes * len(subject.token_ids) * (len(network.layers) + 40) * width
     stored = sum(matrix.nbytes for matrix in distinct)  # each process hashes a copy of its own
     return stored + sum(8 * matrix.size for matrix in distinct), stored + slices + jacobians + balls
 

@@ -51,7 +51,7 @@ def steer(
     # No prompt or temperature enters a residual; these only complete the problem.
     problem = Problem(model=str(model), revision=revision, temperature=1.0, prompt=Prompt(token_ids=[0]))
     setting = resolve(problem.replace(adapter=adapter))
-    check_index("the layer", layer, setting.network.layers)
+    check_index("the layer", layer, len(setting.network.layers))
     sentences = _tokens(setting, positive, "positive") + _tokens(setting, negative, "negative")
 
     lasts, norms = [], []
@@ -79,4 +79,5 @@ def _tokens(setting: Setting, sentences: Sequence[str], side: str) -> list[list[
 @np.errstate(over="ignore")
 def _residual(setting: Setting, ids: list[int], layer: int) -> np.ndarray:
     forward = Forward(Floats(), setting.network, setting.subject)
-    return next(islice(forward.residuals(forward.embed(ids)), 2 * layer + 1, None))
+    last = setting.network.blocks_before(layer + 1) - 1
+    return next(islice(forward.residuals(forward.embed(ids)), last, None))

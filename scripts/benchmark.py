@@ -35,8 +35,8 @@ def plain_jacobian(table: Table) -> float:
         h = ops.seed(balls(x.reshape(setting.subject.window, -1)) * blur)
         h.tangent = balls(np.random.default_rng(0).normal(size=h.tangent.shape)) * blur
         layer = timed(lambda: forward.block(3, forward.block(2, h)))
-    per_layer = sum(dense.weight.size for dense in network.denses()) / network.layers
-    return layer * (network.layers + 2 * network.embedding.size / per_layer)
+    per_layer = sum(dense.weight.size for dense in network.denses()) / len(network.layers)
+    return layer * (len(network.layers) + 2 * network.embedding.size / per_layer)
 
 
 def time_parts(table: Table) -> float:

@@ -128,18 +128,14 @@ def adapter(
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     network = network_of(checkpoint_folder)
-    shapes = {}
-    for dense in network.denses():
-        name, (outputs, inputs) = dense.name, dense.weight.shape
-        if ".c_attn." in name:
-            name, outputs = name[:-2], 3 * outputs
-        shapes[f"transformer.{name}" if name.startswith("h.") else name] = outputs, inputs
+    modules = [dense.whole or dense for dense in network.denses() if dense.adaptable]
+    shapes = {module.name: module.weight.shape for module in modules}
     targets = targets or sorted({name.split(".")[-1] for name in shapes})
     table = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": rank, "lora_alpha": alpha}
     table |= {
         "use_rslora": rslora,
         "target_modules": targets,
-        "fan_in_fan_out": network.positions is not None,
+        "fan_in_fan_out": any(".c_attn" in name for name in shapes),
     }
     table |= config or {}
     tensors = {}

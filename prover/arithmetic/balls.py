@@ -98,6 +98,12 @@ def sizes(x: np.ndarray) -> np.ndarray:
     return up(np.abs(midpoints(x)) + radii(x))
 
 
+def floors(x: np.ndarray) -> np.ndarray:
+    """Floats that are at most every point of the balls."""
+    mids = midpoints(x)
+    return mids - up(radii(x) + 4 * UNIT * np.abs(mids))  # with the rounding of the midpoint and of this
+
+
 def length(x: np.ndarray) -> arb:
     """An upper bound on the Euclidean norm."""
     return (x * x).sum().abs_upper().sqrt().upper()
@@ -137,6 +143,16 @@ def ceiling(x: arb) -> float:
 def floor(x: arb) -> float:
     """A float that is at most every point of the ball."""
     return -ceiling(-x)
+
+
+def bound(x: arb) -> float:
+    """A float upper bound that is fit for the products of Lemma 1."""
+    return up(ceiling(x))
+
+
+def peak(x: np.ndarray) -> arb:
+    """An upper bound on the entries of a nonnegative float expression."""
+    return arb(up(float(x.max())))
 
 
 def largest(bounds: Iterable[arb]) -> arb:

@@ -17,6 +17,7 @@ from prover.arithmetic.balls import (
     as_array,
     as_matrix,
     balls,
+    largest,
     length,
     midpoints,
     objects,
@@ -66,6 +67,14 @@ class Matrix:
             return parts[0]
         squares = sum(part.rad * part.rad for part in parts)
         return Matrix(np.concatenate([part.mid for part in parts], axis), arb(squares).upper().sqrt())
+
+    @staticmethod
+    def diagonal(parts: Sequence["Matrix"]) -> "Matrix":
+        """The block-diagonal matrix of float blocks of one shape."""
+        count, (rows, columns) = len(parts), parts[0].mid.shape
+        mid = np.zeros((count, rows, count, columns))
+        mid[range(count), :, range(count)] = [part.mid for part in parts]
+        return Matrix(mid.reshape(count * rows, -1), largest(part.rad for part in parts))
 
     @cached_property
     def _frobenius(self) -> arb:

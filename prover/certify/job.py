@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from prover.arithmetic.balls import balls, midpoints, point, precise
 from prover.arithmetic.platform import blas_build, check_platform
 from prover.enclosure.prefix import stored_prefix
-from prover.errors import OUT_OF_MEMORY, BadInput, NotProved
+from prover.errors import OUT_OF_MEMORY, TRY_NEARBY, BadInput, NotProved
 from prover.local import LocalModel
 from prover.maps.language import LanguageMap
 from prover.maps.protocol import Family, Map
@@ -82,7 +82,7 @@ class Job(Generic[M]):
             if self.setting and model.token is None:
                 raise NotProved(
                     f"at {place} {index} no token is proved to lead: the two largest logits are tied or "
-                    "too close; try slightly different parameters"
+                    f"too close; {TRY_NEARBY}"
                 )
 
     def archive(self, models: Sequence[claims.LocalModel], claim: Claim) -> Archive:

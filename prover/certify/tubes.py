@@ -105,7 +105,7 @@ def _proved(
     fits = zip(models, gaps, plan.stops[1:], targets, strict=True)
     excess = max(_excess(Passage(m, 1, gap), plan.errors, stop.shares, to) for m, gap, stop, to in fits)
     leads = ((m.margin + m.margin_gain * 7 / 8) / (m.margin_gain + 2.25 * plan.errors.logit) for m in models)
-    if (numerator := math.floor(min(1 / excess, *leads) * 2**SCALE_BITS)) < 1:
+    if (numerator := math.floor(min(1 / excess, *leads, *(m.room for m in models)) * 2**SCALE_BITS)) < 1:
         raise NotProved("the bends leave no room")
     scale = numerator / 2**SCALE_BITS
     sections = [
@@ -155,7 +155,7 @@ class Tubes:
             if model:
                 bend, noise = (axes.mid @ axes.mid.T for axes in (model.bend, model.noise))
             forecasts[t] = (
-                forecasts[t].corrected(plan.stops[t], plan.errors.logit, bend, noise)
+                forecasts[t].corrected(plan.stops[t], plan.errors.logit, bend, noise, model.room)
                 if model
                 else forecasts[t].overloaded(plan.stops[t])
             )

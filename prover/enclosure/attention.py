@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import sizes, up
+from prover.arithmetic.balls import bound, sizes, up
 from prover.arithmetic.ellipsoids import Blocks, Ellipsoid
 from prover.arithmetic.matrices import Matrix
-from prover.enclosure.averages import Softmax
-from prover.enclosure.jets import Jet, bound
+from prover.enclosure.averages import Softmax, capped_bends, drifts_of
+from prover.enclosure.jets import Jet
 from prover.enclosure.values import Balls
+from prover.model.activations import TANH
 from prover.model.network import Heads
 
 ByHead = list[list[Matrix]]  # by position, and then by head or by group
@@ -23,72 +24,84 @@ def _by_head(ops: Balls, heads: Heads, whole: Matrix, count: int, rotate: bool =
         part = whole[position * each : (position + 1) * each]
         if rotate and heads.rotary:
             cos, sin = (table[position] for table in ops.turns(heads.rotary, size, count))
-            partner = np.roll(np.arange(each).reshape(-1, size), size // 2, axis=1).ravel()
-            straight = part.scale_rows(np.tile(cos, 2 * each // size))
-            part = straight + part[partner].scale_rows(np.tile(np.concatenate([-sin, sin]), each // size))
+            rotated, rest = 2 * len(cos), np.full(size - 2 * len(cos), arb(0))
+            partner = np.arange(each).reshape(-1, size)
+            partner[:, :rotated] = np.roll(partner[:, :rotated], rotated // 2, axis=1)
+            straight, crossed = (
+                np.tile(np.concatenate(row), each // size)
+                for row in ((cos, cos, rest + 1), (-sin, sin, rest))
+            )
+            part = part.scale_rows(straight) + part[partner.ravel()].scale_rows(crossed)
         result.append([part[start : start + size] for start in range(0, each, size)])
     return result
 
 
 @dataclass(frozen=True)
 class _Look:
-    """One head at one position of the state. It sees `position` + 1 positions that move, which come last."""
+    """One head at one position of the state. It sees the state's positions `moving`, which come last."""
 
     position: int
+    moving: range
     head: int
     group: int
-    query: Matrix  # over √size
-    keys: Matrix  # less their average, over √size
+    query: Matrix  # times the scale of the scores
+    keys: Matrix  # likewise; less their average, unless the scores have a cap
     weights: np.ndarray
     deviations: Matrix  # v_j − o
+    steepness: np.ndarray | None  # the derivative of the cap at each score
 
     def scores(self, queries: ByHead, keys: ByHead) -> Matrix:
-        """The change of the centered scores, to first order in these changes of the queries and keys."""
-        moving = self.position + 1
-        own = Matrix.stack([self.query @ keys[j][self.group] for j in range(moving)])
+        """The first-order change of the scores before any cap. Without one they are centered."""
+        moving = len(self.moving)
+        own = Matrix.stack([self.query @ keys[j][self.group] for j in self.moving])
         shares = Matrix(np.eye(len(self.weights), moving, moving - len(self.weights)))
-        shares = shares.minus_row(Matrix.of(self.weights[None, -moving:]))
+        if self.steepness is None:
+            shares = shares.minus_row(Matrix.of(self.weights[None, -moving:]))
         return self.keys @ queries[self.position][self.head] + shares @ own
 
     def tangent(self, queries: ByHead, keys: ByHead, values: ByHead) -> Matrix:
-        tangent = self.deviations.scale_rows(self.weights).T @ self.scores(queries, keys)
-        for j, weight in enumerate(self.weights[-self.position - 1 :]):
+        weights = self.weights if self.steepness is None else self.weights * self.steepness
+        tangent = self.deviations.scale_rows(weights).T @ self.scores(queries, keys)
+        for j, weight in zip(self.moving, self.weights[-len(self.moving) :], strict=True):
             tangent = tangent + values[j][self.group] * weight
         return tangent
 
 
-class _Slopes:
+class _Sets:
     """The sets of the queries, keys and values, each without its bend, and the reach of the bends."""
 
     def __init__(self, ops: Balls, heads: Heads, axes: Matrix, q: Jet, k: Jet, v: Jet) -> None:
         assert v.bend is None, "the values are linear"
-        self.scale = 1 / arb(heads.size).sqrt()
+        self.scale, self.cap, stretch = ops.score_scale(heads), heads.cap, ops.stretch(heads.rotary)
         self.queries, self.keys, values = (
             _by_head(ops, heads, jet.jacobian @ axes, len(q.value), jet is not v) for jet in (q, k, v)
         )
         self.key_axes = [[Ellipsoid.of(part).axes for part in parts] for parts in self.keys]
         self.values = [[Ellipsoid.of(part) for part in parts] for parts in values]
-        self.query_bend, self.key_bend = (jet.bend.reach if jet.bend else arb(0) for jet in (q, k))
+        self.query_bend, self.key_bend = (jet.bend.reach * stretch if jet.bend else arb(0) for jet in (q, k))
 
     def bend(self, look: _Look) -> Ellipsoid:
-        moving, weights = look.position + 1, sizes(look.weights)
-        query = self.queries[look.position][look.head]
+        weights, query = sizes(look.weights), self.queries[look.position][look.head]
         bends = up(look.keys.row_norms() * bound(self.query_bend))
-        for j in range(moving):
+        rows = list(enumerate(look.moving, -len(look.moving)))  # of the moving positions, from the end
+        for row, j in rows:
             key = self.key_axes[j][look.group]
             product = (key.T @ query).size + self.query_bend * key.size
             product += self.key_bend * (query.size + self.query_bend)
-            bends[j - moving] += bound(2 * self.scale * product + look.query.size * self.key_bend)
-        bends = up(bends)
-        linear = look.scores(self.queries, self.keys).row_norms()
-        softmax = Softmax.of(weights, up(linear + bends + up(float((weights * bends).sum()))), bends)
-        own = (self.values[j][look.group] * (2 * arb(softmax.slopes[j - moving])) for j in range(moving))
+            bends[row] += bound(2 * self.scale * product + look.query.size * self.key_bend)
+        bends, linear = up(bends), look.scores(self.queries, self.keys)
+        if self.cap and look.steepness is not None:
+            bends = capped_bends(self.cap, look.steepness, linear.row_norms(), bends)
+            linear = linear.scale_rows(look.steepness)
+            linear = linear.minus_row(Matrix.of(look.weights[None]) @ linear)
+        softmax = Softmax.of(weights, drifts_of(weights, linear.row_norms(), bends), bends)
+        own = (self.values[j][look.group] * (2 * arb(softmax.slopes[row])) for row, j in rows)
         return Ellipsoid.sum([Ellipsoid.of_segments(look.deviations, softmax.lengths), *own])
 
 
 def attend(ops: Balls, axes: Matrix | None, layer: int, heads: Heads, q: Jet, k: Jet, v: Jet) -> Jet:
     count, size, share = len(q.value), heads.size, heads.count // heads.groups
-    value, scaled_queries, all_weights = ops.attention(layer, heads, q.value, k.value, v.value)
+    value, scaled_queries, all_weights, tanh = ops.attention(layer, heads, q.value, k.value, v.value)
     all_keys, all_values = (
         [Matrix.of(np.concatenate(pair)) for pair in zip(earlier, own, strict=True)]
         for earlier, own in zip(ops.past[layer], ops.seen[layer], strict=True)
@@ -96,14 +109,25 @@ def attend(ops: Balls, axes: Matrix | None, layer: int, heads: Heads, q: Jet, k:
 
     looks = []
     for position, head in np.ndindex(count, heads.count):
-        group, row, seen = head // share, head % share * count + position, ops.offset + position + 1
-        keys, values, p = all_keys[group][:seen], all_values[group][:seen], all_weights[group, row, :seen]
-        keys = keys.minus_row(Matrix.of(p[None]) @ keys) * (1 / arb(size).sqrt())
-        deviations = values.minus_row(Matrix.of(value[position, head * size : (head + 1) * size][None]))
-        looks.append(
-            _Look(position, head, group, Matrix.of(scaled_queries[group, row][None]), keys, p, deviations)
+        group, row, stop = head // share, head % share * count + position, ops.offset + position + 1
+        seen = slice(max(stop - (heads.lookback or stop), 0), stop)
+        keys, values, p = all_keys[group][seen], all_values[group][seen], all_weights[group, row, seen]
+        if tanh is None:
+            keys = keys.minus_row(Matrix.of(p[None]) @ keys)
+        output = value[position, head * size : (head + 1) * size]
+        look = _Look(
+            position=position,
+            moving=range(max(seen.start - ops.offset, 0), position + 1),
+            head=head,
+            group=group,
+            query=Matrix.of(scaled_queries[group, row][None]),
+            keys=keys * ops.score_scale(heads),
+            weights=p,
+            deviations=values.minus_row(Matrix.of(output[None])),
+            steepness=None if tanh is None else TANH.slope(ops, None, tanh[group, row, seen]),
         )
+        looks.append(look)
 
     tangents = [_by_head(ops, heads, jet.jacobian, count, jet is not v) for jet in (q, k, v)]
-    bend = Blocks.product(list(map(_Slopes(ops, heads, axes, q, k, v).bend, looks))) if axes else None
+    bend = Blocks.product(list(map(_Sets(ops, heads, axes, q, k, v).bend, looks))) if axes else None
     return Jet(value, Matrix.stack([look.tangent(*tangents) for look in looks]), bend)

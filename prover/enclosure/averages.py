@@ -3,8 +3,23 @@
 from dataclasses import dataclass
 
 import numpy as np
+from flint import arb
 
-from prover.arithmetic.balls import exp_above, up
+from prover.arithmetic.balls import bound, exp_above, sizes, up
+from prover.model.activations import TANH
+
+
+def capped_bends(
+    cap: float, steepness: np.ndarray, moves: np.ndarray, bends: np.ndarray | float
+) -> np.ndarray:
+    """The bends of numbers after a cap, from the balls tanh′ and from τ and B before it (Lemma 8)."""
+    reach = up(moves + bends)
+    return up(sizes(steepness) * bends + reach * reach * bound(TANH.CURVATURE / arb(cap)))
+
+
+def drifts_of(weights: np.ndarray, moves: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    """τ_j, from bounds on p̄_j, on the linear parts of the centered scores and on B_j."""
+    return up(moves + bends + up(float((weights * bends).sum())))
 
 
 @dataclass(frozen=True)

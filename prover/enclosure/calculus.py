@@ -3,35 +3,44 @@
 import numpy as np
 from flint import ctx
 
-from prover.arithmetic.balls import PRECISION, exp_above, midpoints, radii, sizes, up
+from prover.arithmetic.balls import PRECISION, bound, floors, midpoints, radii, sizes, up
 from prover.arithmetic.ellipsoids import Blocks, Ellipsoid, joined
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.rows import Rows
 from prover.enclosure.attention import attend
-from prover.enclosure.jets import Jet, Normalization, bound
+from prover.enclosure.experts import mixed
+from prover.enclosure.jets import Jet, Room
 from prover.enclosure.values import Balls
-from prover.enclosure.weights import linear_part
-from prover.model.network import Activation, Affine, Dense, Heads, Norm
+from prover.enclosure.weights import gains, linear_part
+from prover.model.network import Affine, Dense, Heads, Mixture, Mlp
+from prover.model.norms import Norm, Normalization
 
 
 class Calculus:
-    """Jets whose bends hold on the set of `axes` about the body's input. Without axes they have none."""
+    """Jets whose bends hold on the set of `axes` about the body's input. Without axes they have none.
 
-    def __init__(self, ops: Balls, axes: Matrix | None) -> None:
-        self.ops, self.axes = ops, axes
+    They are those of the branch that the center takes, and `rooms` receives how far that branch holds.
+    """
+
+    def __init__(self, ops: Balls, axes: Matrix | None, rooms: list[Room]) -> None:
+        self.ops, self.axes, self.rooms = ops, axes, rooms
+
+    def add(self, x: Jet, y: Jet) -> Jet:
+        bends = x.bends + y.bends
+        return Jet(x.value + y.value, x.jacobian + y.jacobian, Ellipsoid.sum(bends) if bends else None)
 
     def linear(self, dense: Dense, x: Jet) -> Jet:
         count, width = x.value.shape
         matrix = whole = linear_part(dense)
         if count > 1 and (x.bend or not x.tangent):
-            whole = Matrix(np.kron(np.eye(count), matrix.mid), matrix.rad)
+            whole = Matrix.diagonal([matrix] * count)
         tangent = whole
         if x.tangent:
             tangent = Matrix.stack([matrix @ x.tangent[t * width : (t + 1) * width] for t in range(count)])
         return Jet(self.ops.linear(dense, x.value), tangent, x.bend and x.bend.image(whole))
 
     def affine(self, affine: Affine, x: Jet) -> Jet:
-        gain = np.tile(affine.gain, len(x.value))
+        gain = np.tile(gains(affine), len(x.value))
         bend = x.bend and Ellipsoid.of(x.bend.axes.scale_rows(gain))
         return Jet(self.ops.affine(affine, x.value), x.jacobian.scale_rows(gain), bend)
 
@@ -45,56 +54,67 @@ class Calculus:
         parts = [image * share, rest, *([n.after(x.bend.axes)] if x.bend else [])]
         return Jet(n.value, n.after(x.jacobian), Ellipsoid.sum(map(Ellipsoid.of, parts)))
 
-    def gate(self, activation: Activation, x: Jet, factor: Jet | None) -> Jet:
-        switch = self.ops.switch(activation, x.value)
+    def gate(self, mlp: Mlp, x: Jet, factor: Jet | None) -> Jet:
+        switch = self.ops.apply(mlp.activation, x.value)
         value = x.value * switch
         result = value * factor.value if factor else value
         with ctx.workprec(PRECISION):
-            neurons = _Neurons(self.ops, activation, x.value.ravel(), switch.ravel())
+            g, switch = x.value.ravel(), switch.ravel()
+            first = switch + g * mlp.activation.slope(self.ops, g, switch)  # f′(g)
             if factor is None:
-                tangent = x.jacobian.scale_rows(neurons.first)
+                tangent = x.jacobian.scale_rows(first)
             else:
-                tangent = x.jacobian.scale_rows(neurons.first * factor.value.ravel())
+                tangent = x.jacobian.scale_rows(first * factor.value.ravel())
                 tangent = tangent + factor.jacobian.scale_rows(value.ravel())
-            return Jet(result, tangent, neurons.bend(self.axes, x, factor) if self.axes else None)
+            return Jet(result, tangent, self._neurons(mlp, x, factor, switch, first))
 
-    def attend(self, layer: int, heads: Heads, queries: Jet, keys: Jet, values: Jet) -> Jet:
-        return attend(self.ops, self.axes, layer, heads, queries, keys, values)
-
-
-class _Neurons:
-    """f(g) = g σ(c₁g + c₃g³) at the balls g. `first` is f′(g)."""
-
-    def __init__(self, ops: Balls, activation: Activation, g: np.ndarray, switch: np.ndarray) -> None:
-        self.g, self.switch, (self.c1, self.c3) = g, switch, ops.cubic(activation)
-        self.turning, self.steep = switch * (1 - switch), g * g * (3 * self.c3) + self.c1
-        self.first = switch + g * self.turning * self.steep
-
-    def second(self) -> np.ndarray:
-        """f″(g)."""
-        g, steep = self.g, self.steep
-        return self.turning * (2 * steep + g * ((1 - 2 * self.switch) * steep * steep + g * (6 * self.c3)))
-
-    def third(self, drifts: np.ndarray) -> np.ndarray:
-        """Bounds on |f‴| within `drifts` of g."""
-        reach, cubic = up(sizes(self.g) + drifts), bound(6 * self.c3)
-        steep = up(bound(self.c1) + cubic * reach * reach / 2)
-        turning = np.minimum(sizes(self.turning) * exp_above(up(steep * drifts)), 0.25)
-        inner = up(steep * steep + cubic * reach), up(steep * steep + 3 * cubic * reach)
-        return up(turning * up(3 * inner[0] + reach * up(steep * inner[1] + cubic)))
-
-    def bend(self, axes: Matrix, x: Jet, factor: Jet | None) -> Blocks:
+    def _neurons(
+        self, mlp: Mlp, x: Jet, factor: Jet | None, switch: np.ndarray, first: np.ndarray
+    ) -> Blocks | None:
+        """The bend of a layer of neurons."""
+        if self.axes is None:
+            return None
         assert x.bend is None and (factor is None or factor.bend is None), "a gate's inputs are linear"
-        gates, second = Rows.of(x.jacobian, axes), self.second()
-        drifts, third = gates.sizes, self.third(gates.sizes)
+        g, gates = x.value.ravel(), Rows.of(x.jacobian, self.axes)
+        drifts, second = gates.sizes, mlp.activation.second(self.ops, g, switch)
+        third = mlp.activation.third(self.ops, g, switch, drifts)
+        if not mlp.activation.smooth:
+            self.rooms.append(_signs(mlp, x.value, drifts.reshape(x.value.shape)))
         if factor is None:
             lengths = up(drifts * up(sizes(second) + third * drifts / 2))
         else:
-            ups, u = Rows.of(factor.jacobian, axes), factor.value.ravel()
-            own, its = second * u, 2 * self.first
+            ups, u = Rows.of(factor.jacobian, self.axes), factor.value.ravel()
+            own, its = second * u, 2 * first
             lengths = gates.combined(midpoints(own), ups, midpoints(its))
             lengths += up(radii(own)) * drifts + up(radii(its)) * ups.sizes
             rest = third * drifts * sizes(u) + 3 * up(sizes(second) + third * drifts) * ups.sizes
             lengths = up(lengths + drifts * up(rest))
         weights = up(np.sqrt(lengths / drifts))  # any positive numbers are sound
         return Blocks(up(up(lengths / weights) * bound(gates.reach(weights)))[:, None, None])
+
+    def attend(self, layer: int, heads: Heads, queries: Jet, keys: Jet, values: Jet) -> Jet:
+        return attend(self.ops, self.axes, layer, heads, queries, keys, values)
+
+    def mix(self, mixture: Mixture, x: Jet) -> Jet:
+        """The positions choose apart, so the bend is the product of theirs."""
+        assert x.tangent is None, "a mixture is a whole body"
+        width, jets = x.value.shape[1], []
+        for t, row in enumerate(x.value):
+            own = Calculus(self.ops, self.axes and self.axes[t * width : (t + 1) * width], self.rooms)
+            jets.append(mixed(own, mixture, Jet(row[None])))
+        if len(jets) == 1:
+            return jets[0]
+        bend = Blocks.product([jet.bends[0] for jet in jets]) if self.axes else None
+        value = np.concatenate([jet.value for jet in jets])
+        return Jet(value, Matrix.diagonal([jet.jacobian for jet in jets]), bend)
+
+
+def _signs(mlp: Mlp, g: np.ndarray, drifts: np.ndarray) -> Room:
+    """How far each neuron keeps its sign. One whose weights are all 0 is constant, and needs none."""
+    moving = (mlp.gate.weight != 0).any(axis=1)
+    if update := mlp.gate.update:
+        moving |= (update.up != 0).any(axis=1)
+    shares = np.where(moving, Room.shares(np.maximum(floors(g), floors(-g)), drifts).min(axis=0), np.inf)
+    neuron = int(shares.argmin())
+    tie = f"in layer {mlp.layer} the sign of neuron {neuron} is not proved: its ReLU is at or too near 0"
+    return Room(float(shares[neuron]), tie)

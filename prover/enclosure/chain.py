@@ -1,21 +1,24 @@
 """From a network, a point and a set about it to bounds on the whole map (Lemma 7)."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from flint import arb, ctx
 
-from prover.arithmetic.balls import PRECISION, balls, ceiling, length, point, precise, require
+from prover.arithmetic.balls import PRECISION, balls, ceiling, floor, length, point, precise, require
 from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.head import Head
+from prover.enclosure.jets import WHOLE_SET, Room
 from prover.enclosure.prefix import Descent, after_prefix
 from prover.enclosure.stages import Slopes, block_stage
 from prover.enclosure.values import Balls
-from prover.errors import NotProved
+from prover.enclosure.weights import entry_matrix
+from prover.errors import TRY_NEARBY, NotProved
 from prover.local import Axes, LocalModel, SetModel, Shape
 from prover.model.forward import Forward, KeysValues
 from prover.model.setting import Setting
@@ -26,39 +29,49 @@ RADII = [2.0**-bits for bits in (20, 26, 32, 40, 48)]  # of a validity ball
 
 @dataclass(frozen=True)
 class _Link:
-    """A block, as the way back needs it: A_k − I, its bend, and the reach of Y_k."""
+    """A block, as the way back needs it: the Jacobian and the bend of its body, and the reach of Y_k."""
 
-    change: Matrix
+    jacobian: Matrix
+    residual: bool
     bend: Ellipsoid
     reach: arb
+    room: Room
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """Lemma 7 for the soft token G: DG(c + sv) w lies within `rounding` of `jacobian` · w + s · `bend`."""
+    """Lemma 7 for the soft token G: DG(c + sv) w lies within `rounding` of `jacobian` · w + s · `bend`.
+
+    That holds for s up to the share of `room`.
+    """
 
     head: Head
     image: np.ndarray  # F(c), as balls
     jacobian: Matrix
     bend: Ellipsoid
     rounding: arb
+    room: Room
 
 
 def _forward_sweep(
     forward: Forward, descent: Descent, h: np.ndarray, slopes: Slopes
 ) -> tuple[list[_Link], np.ndarray, Slopes]:
     links = []
-    for index in range(len(forward.network.blocks)):
+    for index, block in enumerate(forward.network.blocks):
         stage = block_stage(forward, index, h, slopes)
         assert stage.image and stage.bend
         h = descent.settled(forward, index, forward.leave(index, h, stage.value))
-        links.append(_Link(stage.jacobian, stage.bend, slopes.reach))
-        slopes = Slopes.of(Ellipsoid.sum([Ellipsoid.of(slopes.axes + stage.image), stage.bend]))
+        links.append(_Link(stage.jacobian, block.residual, stage.bend, slopes.reach, stage.room))
+        image = slopes.axes + stage.image if block.residual else stage.image
+        slopes = Slopes.of(Ellipsoid.sum([Ellipsoid.of(image), stage.bend]))
     return links, h, slopes
 
 
-def _expansion(forward: Forward, descent: Descent, state: np.ndarray, slopes: Slopes) -> Expansion:
+def _expansion(forward: Forward, descent: Descent, state: np.ndarray, first: Slopes) -> Expansion:
+    entry = entry_matrix(forward.network, len(state))
+    slopes = Slopes.of(Ellipsoid.of(entry @ first.axes)) if entry else first
     links, h, slopes = _forward_sweep(forward, descent, forward.enter(state), slopes)
+    room = min(WHOLE_SET, *(link.room for link in links))
     ctx.prec = PRECISION
     head = Head(forward, h, slopes)
     product, rounding = Matrix(head.stage.jacobian.mid), head.stage.jacobian.rad * slopes.reach
@@ -71,11 +84,14 @@ def _expansion(forward: Forward, descent: Descent, state: np.ndarray, slopes: Sl
         while links:
             link = links.pop()
             yield link.bend.image(product)
-            earlier = product + product @ link.change
+            earlier = product + product @ link.jacobian if link.residual else product @ link.jacobian
             product, rounding = Matrix(earlier.mid), rounding + earlier.rad * link.reach
 
     bend = Ellipsoid.sum(bends())
-    return Expansion(head, forward.advance(state, head.stage.value).ravel(), product, bend, rounding)
+    if entry:
+        earlier = product @ entry
+        product, rounding = Matrix(earlier.mid), rounding + earlier.rad * first.reach
+    return Expansion(head, forward.advance(state, head.stage.value).ravel(), product, bend, rounding, room)
 
 
 def expansion(setting: Setting, center: Array, slopes: Slopes) -> Expansion:
@@ -100,19 +116,21 @@ def _on_ball(setting: Setting, center: Array, radius: float) -> LocalModel:
     kept = 1 - found.head.forward.memory
     bend = found.bend.gram.norm(1).sqrt() / radius
     require(radius == RADII[-1] or bend < found.jacobian.size / 8 + 2.0**-10, "the ball is too wide")
+    require(radius * found.room.share >= RADII[-1], f"{found.room.tie}; {TRY_NEARBY}")
+    share = 2.0 ** (math.frexp(found.room.share)[1] - 1)  # a power of two, so that the radius is exact
     value, jacobian = point(found.image), _whole(setting, found.jacobian)
     token, margin, margin_gain = found.head.lead()
     return LocalModel(
         center=center,
-        radius=radius,
+        radius=radius * share,
         value=value,
         value_error=ceiling(length(found.image - balls(value))),
         jacobian=jacobian.mid,
         jacobian_error=ceiling(kept * found.rounding / radius + jacobian.rad),
         growth=ceiling(kept * bend / radius),
         token=token,
-        margin=margin,
-        margin_gain=margin_gain,
+        margin=floor(margin + (1 - arb(share)) * margin_gain),
+        margin_gain=margin_gain * share,
         carry=float(subject.memory),
         shift=setting.network.width if subject.window > 1 else 0,
     )
@@ -135,6 +153,7 @@ def set_model(setting: Setting, center: Array, shape: Shape, logit_error: float)
         arb(float(setting.subject.memory)),
         setting.network.width,
     )
+    require(found.room.share > 0, found.room.tie)
     token = found.jacobian @ slopes.axes
     moved = Matrix(np.concatenate([slopes.axes.mid[width:], token.mid]), token.rad + found.rounding)
     parts = (
@@ -152,6 +171,7 @@ def set_model(setting: Setting, center: Array, shape: Shape, logit_error: float)
         token=leader,
         margin=margin,
         margin_gain=gain,
+        room=found.room.share,
     )
 
 

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import UNIT, exp_above, floor, midpoints, radii, sizes, up
+from prover.arithmetic.balls import UNIT, bound, exp_above, floor, midpoints, radii, sizes, up
 from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.rows import Rows
-from prover.enclosure.averages import Softmax
-from prover.enclosure.jets import Jet, bound
+from prover.enclosure.averages import Softmax, capped_bends, drifts_of
+from prover.enclosure.jets import Jet
 from prover.enclosure.stages import Slopes, Stage, stage
 from prover.enclosure.values import Balls
 from prover.enclosure.weights import linear_part
+from prover.model.activations import TANH
 from prover.model.forward import Forward
 
 HEAD_ROWS = 1024  # rows of the vocabulary handled at once
@@ -33,28 +34,44 @@ class Head:
         self.stage: Stage = replace(own, jacobian=jacobian)
 
     def _body(self, n: np.ndarray, axes: Matrix | None) -> Jet:
-        """The Jacobian is Σ p_j (E_j − o)(Z_j − z̄)ᵀ / T, with z̄ = Σ p_j Z_j."""
+        """The Jacobian is Σ p_j (E_j − o)(Z_j − z̄)ᵀ / T, where Z_j is that of logit j and z̄ = Σ p_j Z_j."""
         forward, network, width = self.forward, self.network, self.network.width
-        logits = forward.readout(n)
+        logits, tanh = forward.readout(n)
         p = forward.probabilities(logits)
         token = forward.average(p)
         self._logits, self._weights, self._token = logits[0], up(sizes(p[0]) + FAINT), Matrix.of(token)
+        steepness = None if tanh is None else TANH.slope(forward.ops, None, tanh[0])
+        outward = network.outward and linear_part(network.outward)
+        axes = outward @ axes if outward and axes else axes
+
+        def slopes(rows: slice) -> Matrix:
+            linear = linear_part(network.output, rows)
+            return linear if steepness is None else linear.scale_rows(steepness[rows])
 
         chunks = [slice(start, start + HEAD_ROWS) for start in range(0, network.vocabulary, HEAD_ROWS)]
-        mean = Matrix(np.zeros((1, width)))
-        for rows in chunks:
-            mean = mean + Matrix.of(p[:, rows]) @ linear_part(network.output, rows)
+        mean = sum((Matrix.of(p[:, rows]) @ slopes(rows) for rows in chunks), Matrix(np.zeros((1, width))))
         covariance = Matrix(np.zeros((width, width)))
         self._distances, self._moves = np.zeros((2, network.vocabulary))
         for rows in chunks:
-            inputs, outputs = self._deviations(rows), linear_part(network.output, rows).minus_row(mean)
+            inputs, outputs = self._deviations(rows), slopes(rows).minus_row(mean)
             covariance = covariance + inputs.scale_rows(p[0, rows]).T @ outputs
             if axes:
                 self._distances[rows], self._moves[rows] = inputs.row_norms(), Rows.of(outputs, axes).sizes
         self._coldness = 1 / forward.temperature
+        jacobian = (covariance @ outward if outward else covariance) * self._coldness
+        if axes is None:
+            return Jet(token, jacobian)
+
+        bends = np.zeros(network.vocabulary)
+        if network.cap and steepness is not None:
+            moves = np.concatenate(
+                [Rows.of(linear_part(network.output, rows), axes).sizes for rows in chunks]
+            )
+            bends = capped_bends(network.cap, steepness, moves, 0.0)
+            self._moves = drifts_of(self._weights, self._moves, bends)
+            bends = up(bends * bound(self._coldness))
         self._drifts = up(self._moves * bound(self._coldness))
-        bend = self._segments(Softmax.of(self._weights, self._drifts).lengths) if axes else None
-        return Jet(token, covariance * self._coldness, bend)
+        return Jet(token, jacobian, self._segments(Softmax.of(self._weights, self._drifts, bends).lengths))
 
     def _deviations(self, rows: slice | np.ndarray) -> Matrix:
         return Matrix(self.network.embedding[rows].astype(float)).minus_row(self._token)

@@ -47,8 +47,9 @@ def _penultimate(
     """Run `ids` after `past` through all layers but the last."""
     ctx.prec = descent.bits
     forward = Forward(Balls(past), setting.network, setting.subject)
-    stop = len(setting.network.blocks) - 2
-    return forward, descent.run(forward, forward.enter(forward.embed(ids)), stop=stop)
+    return forward, descent.run(
+        forward, forward.enter(forward.embed(ids)), stop=setting.network.blocks_before(-1)
+    )
 
 
 def _key(setting: Setting) -> tuple[object, ...]:
@@ -64,7 +65,7 @@ def phrase_mean(setting: Setting, ids: list[int]) -> Array:
         check_platform()
         return _mean(_penultimate(setting, descent, (), ids)[1])
 
-    blocks = len(setting.network.blocks) - 2
+    blocks = setting.network.blocks_before(-1)
     return remembered(setting, ("mean", _key(setting), ids), Array, lambda: descend(work, blocks, ACCURACY))
 
 
@@ -75,14 +76,14 @@ class _Reader:
         self.setting, self.descent = setting, descent
         self.ids: list[int] = []
         self.past: list[KeysValues] = []
-        self.residuals = np.empty((0, setting.network.width), object)
+        self.residuals = np.empty((0, setting.network.residual_width), object)
 
     def _logits(self, ids: list[int]) -> np.ndarray:
         shared = min(len(self.ids), len(ids) - 1)
         shared = next((i for i in range(shared) if self.ids[i] != ids[i]), shared)
         kept = [(keys[:, :shared], values[:, :shared]) for keys, values in self.past if shared]
         forward, h = _penultimate(self.setting, self.descent, kept, ids[shared:])
-        last = self.descent.run(forward, h, start=self.descent.blocks - 2)
+        last = self.descent.run(forward, h, start=self.setting.network.blocks_before(-1))
         self.ids, self.residuals = ids, np.concatenate([self.residuals[:shared], h])
         self.past = forward.ops.lengthened()
         return forward.logits(last[-1:])[0]

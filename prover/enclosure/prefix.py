@@ -68,7 +68,8 @@ class Descent:
 
     def settled(self, forward: Forward, index: int, h: np.ndarray) -> np.ndarray:
         """The residual h after block `index`, once it is known to be narrow enough."""
-        parts = (h, *forward.ops.seen[index // 2]) if index % 2 == 0 else (h,)
+        attention = forward.network.blocks[index].attention
+        parts = (h, *forward.ops.seen[attention.layer]) if attention else (h,)
         left = -max(map(radius_exponent, parts))
         if left < self.accuracy + 1:
             raise Widened(self.accuracy + 2 * GUARD + (self.bits - left) * self.blocks // (index + 1))
@@ -129,7 +130,7 @@ def stored_prefix(setting: Setting, accuracy: int = ACCURACY) -> tuple[int, list
         layers = [(x, max(radius_exponent(x), -descent.bits)) for x in map(np.stack, past)]
         return descent.bits, [on_grid(x, min(grid, -accuracy - 1)) for x, grid in layers]
 
-    subject, blocks = identity(setting.subject), len(setting.network.blocks) - 1
+    subject, blocks = identity(setting.subject), setting.network.prefix_blocks
     key = "prefix", subject.checkpoint, subject.adapter, subject.token_ids, subject.steering, subject.blend
     return remembered(
         setting, (key, accuracy), tuple[int, list[Array]], lambda: descend(work, blocks, accuracy)

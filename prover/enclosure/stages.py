@@ -1,18 +1,18 @@
 """One stage of Lemma 7: a body behind an optional norm, at the center and on a set about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.ellipsoids import Blocks, Ellipsoid, joined
+from prover.arithmetic.ellipsoids import Ellipsoid, joined
 from prover.arithmetic.matrices import Matrix
 from prover.enclosure.calculus import Calculus
-from prover.enclosure.jets import Jet, Normalization
+from prover.enclosure.jets import WHOLE_SET, Jet, Room
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward
-from prover.model.network import Norm
+from prover.model.norms import Norm, Normalization
 
 Body = Callable[[np.ndarray, Matrix | None], Jet]  # from its input at the center, and the axes of its set
 
@@ -37,6 +37,7 @@ class Stage:
     jacobian: Matrix
     image: Matrix | None = None
     bend: Ellipsoid | None = None
+    room: Room = WHOLE_SET
 
 
 def stage(ops: Balls, norm: Norm | None, body: Body, h: np.ndarray, slopes: Slopes | None) -> Stage:
@@ -46,21 +47,17 @@ def stage(ops: Balls, norm: Norm | None, body: Body, h: np.ndarray, slopes: Slop
         return Stage(jet.value, n.before(jet.jacobian) if n else jet.jacobian)
     if n is None:
         jet = body(h, slopes.axes)
-        return Stage(jet.value, jet.jacobian, jet.jacobian @ slopes.axes, _dense(jet))
+        return Stage(jet.value, jet.jacobian, jet.jacobian @ slopes.axes, jet.bends[0])
     share, rest = n.bend(slopes.axes, slopes.reach, inner := n.after(slopes.axes))
     jet = body(n.value, joined(inner * (1 + share), rest))
     image = jet.jacobian @ inner
-    parts = _dense(jet), Ellipsoid.of(joined(image * share, jet.jacobian @ rest))
+    parts = *jet.bends, Ellipsoid.of(joined(image * share, jet.jacobian @ rest))
     return Stage(jet.value, n.before(jet.jacobian), image, Ellipsoid.sum(parts))
 
 
-def _dense(jet: Jet) -> Ellipsoid:
-    assert jet.bend
-    return Ellipsoid.of(jet.bend.axes) if isinstance(jet.bend, Blocks) else jet.bend
-
-
 def block_stage(forward: Forward, index: int, h: np.ndarray, slopes: Slopes | None = None) -> Stage:
-    """What block `index` adds to the residual."""
-    block, ops = forward.network.blocks[index], forward.ops
+    """The body of block `index`, behind its norm."""
+    block, ops, rooms = forward.network.blocks[index], forward.ops, [WHOLE_SET]
     assert isinstance(ops, Balls)
-    return stage(ops, block.norm, lambda x, axes: block.body(Calculus(ops, axes), Jet(x)), h, slopes)
+    found = stage(ops, block.norm, lambda x, axes: block.body(Calculus(ops, axes, rooms), Jet(x)), h, slopes)
+    return replace(found, room=min(rooms))

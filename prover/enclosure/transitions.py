@@ -40,7 +40,7 @@ def _graded_past(setting: Setting, descent: Descent) -> list[KeysValues]:
 
     def compute() -> list[Array]:
         with ctx.workprec(descent.bits):
-            past, _ = descent.read(setting.network, setting.subject, descent.blocks - 1)
+            past, _ = descent.read(setting.network, setting.subject, setting.network.prefix_blocks)
             return [stored(np.stack(pair)) for pair in past]
 
     layers = remembered(

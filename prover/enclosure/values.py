@@ -3,14 +3,22 @@
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import as_array, as_matrix, ball, balls
+from prover.arithmetic.balls import as_array, as_matrix, ball, balls, floors, largest, midpoints, require
 from prover.arithmetic.exact import ExactWeights
+from prover.errors import TRY_NEARBY
+from prover.model.activations import Pointwise
 from prover.model.forward import Values
+from prover.model.network import Mixture
+from prover.model.rotary import Rotary
 from prover.model.stored import PerMatrix
 from witnesses.numbers import Array, Dyadic
 
 _sliced = PerMatrix(ExactWeights)
 _sliced_transpose = PerMatrix(lambda weight: ExactWeights(weight.T))
+
+
+def router_tie(mixture: Mixture) -> str:
+    return f"in layer {mixture.layer} the router's choice is not proved: two experts are tied or too close"
 
 
 class Balls(Values):
@@ -27,6 +35,21 @@ class Balls(Values):
 
     def clamp(self, x: arb) -> arb:
         return x.max(0).min(1)
+
+    def apply(self, function: Pointwise, x: np.ndarray) -> np.ndarray:
+        return function.on_balls(self, x)
+
+    def chosen(self, mixture: Mixture, logits: np.ndarray) -> np.ndarray:
+        """Refuses balls that do not decide the choice."""
+        chosen = super().chosen(mixture, midpoints(logits))
+        weakest = np.where(chosen, floors(logits), np.inf).min(axis=-1)
+        strongest = np.where(chosen, -np.inf, -floors(-logits)).max(axis=-1)
+        require(bool((weakest > strongest).all()), f"{router_tie(mixture)}; {TRY_NEARBY}")
+        return chosen
+
+    def stretch(self, rotary: Rotary | None) -> arb:
+        """A bound on the norm of the rotation."""
+        return largest([arb(1), rotary.gain(self)]) if rotary else arb(1)
 
     def product(self, weight: np.ndarray, x: np.ndarray, transposed: bool = False) -> np.ndarray:
         weights = (_sliced_transpose if transposed else _sliced)(weight)

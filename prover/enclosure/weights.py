@@ -1,11 +1,19 @@
 """The linear part of a dense layer as a matrix ball, and bounds on its norm."""
 
-from prover.arithmetic.balls import ceiling, precise
+import numpy as np
+from flint import arb
+
+from prover.arithmetic.balls import balls, ceiling, precise
 from prover.arithmetic.matrices import Matrix
 from prover.enclosure.cached import identity, remembered
 from prover.enclosure.values import Balls
-from prover.model.network import Dense
+from prover.model.network import Affine, Dense, Network
 from prover.model.setting import Setting
+
+
+def gains(affine: Affine) -> np.ndarray:
+    """As exact floats, or as balls."""
+    return balls(affine.gain) + 1 if affine.plus_one else affine.gain
 
 
 def linear_part(dense: Dense, rows: slice = slice(None)) -> Matrix:
@@ -14,7 +22,15 @@ def linear_part(dense: Dense, rows: slice = slice(None)) -> Matrix:
     if update := dense.update:
         low_rank = Matrix(update.up[rows].astype(float)) @ Matrix(update.down.astype(float))
         matrix = matrix + low_rank * Balls().update_scale(update)
-    return matrix.scale_columns(dense.before.gain) if dense.before else matrix
+    return matrix.scale_columns(gains(dense.before)) if dense.before else matrix
+
+
+def entry_matrix(network: Network, count: int) -> Matrix | None:
+    """The linear part of `Forward.enter` on `count` positions. None is the identity."""
+    if not (network.inward or network.squared_scale):
+        return None
+    matrix = linear_part(network.inward) if network.inward else Matrix(np.eye(network.width))
+    return Matrix.diagonal([matrix * arb(network.squared_scale or 1).sqrt()] * count)
 
 
 @precise

@@ -9,6 +9,7 @@ from msgspec import structs
 from prover.curves import CurveModel, Path
 from prover.enclosure.cached import identity, remembered
 from prover.enclosure.curves import chain
+from prover.enclosure.curves.along import obstacle
 from prover.enclosure.curves.prefix import stored_past
 from prover.errors import BadInput
 from prover.model.forward import fixed_start
@@ -39,6 +40,8 @@ class LanguageFamily:
         for value in values:
             family.problem_at(problem, {vary: value})
         setting, value = resolve(problem), family.value_of(problem, vary)
+        if reason := obstacle(setting.network):
+            raise BadInput(f"windows, flips and folds are not proved for this model: {reason}")
         setting = replace(setting, subject=family.subject_at(setting.subject, {vary: value}))
         return LanguageFamily(setting, vary, names.index(vary) - 1 if vary != names[0] else None, value)
 

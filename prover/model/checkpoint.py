@@ -5,6 +5,7 @@ import msgspec
 from prover.errors import BadInput
 from prover.model.architectures import ARCHITECTURES, Architecture
 from prover.model.lora import Adapter
+from prover.model.modules import Module
 from prover.model.network import Network
 from prover.model.reading import reading
 from prover.model.tensors import Tensors
@@ -22,7 +23,7 @@ def read_config(files: PinnedFiles) -> Architecture:
     with reading(files.folder / CONFIG):
         kind = str(table.get("model_type"))
         if kind not in ARCHITECTURES:
-            raise BadInput(f"`model_type` {kind!r} is not supported, only {', '.join(ARCHITECTURES)}")
+            raise BadInput(f"`model_type` {kind!r} is not supported, only {', '.join(sorted(ARCHITECTURES))}")
         return ARCHITECTURES[kind].parse(table)
 
 
@@ -41,7 +42,7 @@ def read_network(files: PinnedFiles, adapter_files: PinnedFiles | None = None) -
     tensors = Tensors.single(files, WEIGHTS) if index is None else Tensors.sharded(files, index)
     tensors.add_root(architecture.root)
     adapter = Adapter(adapter_files) if adapter_files else None
-    network = architecture.build(tensors, adapter)
+    network = architecture.build(Module(tensors, adapter))
     tensors.finish()
     if adapter:
         adapter.finish(architecture.tables)

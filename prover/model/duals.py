@@ -1,6 +1,6 @@
 """Forward differentiation of the forward pass, over floats on any device or over balls.
 
-There is a rule for each primitive of `Values`, so a new activation or architecture needs none.
+There is a rule for each primitive of `Values`, so a new architecture needs none.
 """
 
 from collections.abc import Sequence
@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from prover.model.activations import Pointwise
 from prover.model.forward import Tensor, Values
+from prover.model.network import Mixture
 
 
 class Dual:
@@ -37,9 +39,6 @@ class Dual:
     def __sub__(self, other: Any) -> "Dual":
         return self + -other
 
-    def __rsub__(self, constant: Any) -> "Dual":
-        return -self + constant
-
     def __truediv__(self, constant: Any) -> "Dual":
         return Dual(self.value / constant, self.tangent / constant)
 
@@ -66,16 +65,9 @@ class _Functions:
     def __init__(self, xp: Any) -> None:
         self.xp = xp
 
-    def exp(self, x: Dual) -> Dual:
-        value = self.xp.exp(x.value)
-        return Dual(value, x.tangent * value)
-
     def sqrt(self, x: Dual) -> Dual:
         value = self.xp.sqrt(x.value)
         return Dual(value, x.tangent * (0.5 / value))
-
-    def divide(self, constant: Any, x: Dual) -> Dual:
-        return x.__rtruediv__(constant)
 
     def concatenate(self, parts: Sequence[Dual], axis: int) -> Dual:
         values, tangents = [part.value for part in parts], [part.tangent for part in parts]
@@ -103,6 +95,13 @@ class Differentiated(Values):
 
     def clamp(self, x: Any) -> Any:
         return self.base.clamp(x)
+
+    def apply(self, function: Pointwise, x: Dual) -> Dual:
+        value = self.base.apply(function, x.value)
+        return Dual(value, x.tangent * function.slope(self.base, x.value, value))
+
+    def chosen(self, mixture: Mixture, logits: Dual) -> np.ndarray:
+        return self.base.chosen(mixture, logits.value)
 
     def product(self, weight: np.ndarray, x: Dual, transposed: bool = False) -> Dual:
         both = self.base.product(weight, self.base.xp.concatenate([x.value[None], x.tangent]), transposed)

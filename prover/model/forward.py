@@ -2,17 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from prover.model.network import Activation, Affine, Dense, Heads, LowRank, Network, Norm, Rotary
+from prover.model.activations import TANH, Pointwise
+from prover.model.network import Affine, Dense, Heads, LowRank, Mixture, Mlp, Network
+from prover.model.norms import Norm
+from prover.model.rotary import Rotary
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.subjects import LanguageModel
 
 Tensor = Any  # an array of floats or of balls, with shape (..., positions, width)
 KeysValues = tuple[Tensor, Tensor]  # each (..., groups, positions, head size), keys rotated
 Free = Mapping[int | None, Tensor]
+
+
+class Attended(NamedTuple):
+    """The output of attention. The other members are by (group, head × position)."""
+
+    output: Tensor
+    queries: Tensor  # rotated, and times the scale of the scores
+    weights: Tensor
+    tanh: Tensor | None  # of the scores over their cap
 
 
 class Values(ABC):
@@ -54,6 +66,16 @@ class Values(ABC):
     def softmax(self, scores: Tensor, visible: np.ndarray | None = None) -> Tensor:
         """Along the last axis, over the entries that are `visible`."""
 
+    def apply(self, function: Pointwise, x: Tensor) -> Tensor:
+        return function.on_floats(self, x)
+
+    def log(self, x: Any) -> Any:
+        return np.log(x)
+
+    def chosen(self, mixture: Mixture, logits: Tensor) -> np.ndarray:
+        """For each row of a router's logits, a numpy mask of the largest."""
+        return np.argsort(np.argsort(-logits, axis=-1), axis=-1) < mixture.chosen
+
     def lengthened(self) -> list[KeysValues]:
         """The past, followed by the positions of the latest pass through all layers."""
         if not self.past:
@@ -71,6 +93,9 @@ class Values(ABC):
         rank = self.number(len(update.down))
         return self.number(update.alpha) / (rank**0.5 if update.stabilized else rank)
 
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        return x + y
+
     def linear(self, dense: Dense, x: Tensor) -> Tensor:
         if dense.before:
             x = self.affine(dense.before, x)
@@ -80,77 +105,68 @@ class Values(ABC):
         return y if dense.bias is None else y + self.constant(dense.bias)
 
     def affine(self, affine: Affine, x: Tensor) -> Tensor:
-        y = x * self.constant(affine.gain)
+        gain = self.constant(affine.gain)
+        y = x * (gain + 1 if affine.plus_one else gain)
         return y if affine.bias is None else y + self.constant(affine.bias)
 
     def normalize(self, norm: Norm, x: Tensor) -> Tensor:
-        return self.normalized(norm, x)[0]
+        return norm.by_parts(self, x)[0].reshape(*x.shape)
 
-    def normalized(self, norm: Norm, x: Tensor) -> tuple[Tensor, Tensor]:
-        """x / σ, and 1 / σ."""
-        width = x.shape[-1]
-        if norm.centered:
-            x = x - x.sum(axis=-1, keepdims=True) / width
-        inverse = 1 / self.xp.sqrt((x * x).sum(axis=-1, keepdims=True) / width + self.number(norm.epsilon))
-        return x * inverse, inverse
-
-    def cubic(self, activation: Activation) -> tuple[Any, Any]:
-        """(c₁, c₃), such that the activation is x · σ(c₁x + c₃x³)."""
-        if activation == "silu":
-            return self.number(1), self.number(0)
-        linear = (8 / self.pi()) ** 0.5
-        return linear, linear * self.number(0.044715)
-
-    def switch(self, activation: Activation, x: Tensor) -> Tensor:
-        """σ(c₁x + c₃x³)."""
-        if activation != "silu":
-            linear, cubic = self.cubic(activation)
-            x = x * (x * x * cubic + linear)
-        return self.logistic(x)
-
-    def logistic(self, x: Tensor) -> Tensor:
-        one = self.number(1)
-        return self.xp.divide(one, self.xp.exp(-x) + one)
-
-    def gate(self, activation: Activation, x: Tensor, factor: Tensor | None) -> Tensor:
-        y = x * self.switch(activation, x)
+    def gate(self, mlp: Mlp, x: Tensor, factor: Tensor | None) -> Tensor:
+        y = x * self.apply(mlp.activation, x)
         return y if factor is None else y * factor
 
-    def frequency(self, rotary: Rotary, pair: int, size: int) -> Any:
-        plain = self.number(rotary.base) ** (self.number(-2 * pair) / size)
-        if not (scaling := rotary.scaling):
-            return plain
-        low, high = self.number(scaling.low_freq_factor), self.number(scaling.high_freq_factor)
-        turns = self.number(scaling.original_max_position_embeddings) * plain / (2 * self.pi())
-        kept = self.clamp((turns - low) / (high - low))
-        return plain * (kept + (1 - kept) / self.number(scaling.factor))
+    def capped(self, cap: float | None, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """cap · tanh(x / cap), and that tanh."""
+        if cap is None:
+            return x, None
+        tanh = self.apply(TANH, x * (1 / self.number(cap)))
+        return tanh * self.number(cap), tanh
+
+    def mix(self, mixture: Mixture, x: Tensor) -> Tensor:
+        """Each expert runs on the rows that choose it."""
+        rows = x.reshape(-1, x.shape[-1])
+        logits = self.linear(mixture.router, rows)
+        chosen = self.chosen(mixture, logits)
+        weights = self.softmax(logits, chosen if mixture.renormalized else None)
+        terms = [
+            expert(self, rows[..., own, :]) * weights[..., own, index : index + 1]
+            for index, expert in enumerate(mixture.experts)
+            if len(own := np.flatnonzero(chosen[:, index]))
+        ]
+        by_row = self.xp.concatenate(terms, axis=-2)[..., np.argsort(np.nonzero(chosen.T)[1], stable=True), :]
+        return by_row.reshape(*x.shape[:-1], mixture.chosen, -1).sum(axis=-2)
 
     def turns(self, rotary: Rotary, size: int, count: int) -> tuple[Tensor, Tensor]:
-        """The cosines and sines for `count` positions after the past, each (count, size / 2)."""
-        if (rotary, size, count) not in self._turns:
-            frequencies = np.array([self.frequency(rotary, pair, size) for pair in range(size // 2)])
+        """The cosines and sines times the rotation's gain, by position after the past and by pair."""
+        if (key := (rotary, size, count)) not in self._turns:
+            frequencies = np.array(
+                [rotary.frequency(self, j, size) for j in range(rotary.rotated(size) // 2)]
+            )
             angles = np.array([frequencies * (self.offset + position) for position in range(count)])
-            self._turns[rotary, size, count] = self.table(np.cos(angles)), self.table(np.sin(angles))
-        return self._turns[rotary, size, count]
+            gain = rotary.gain(self)
+            self._turns[key] = self.table(np.cos(angles) * gain), self.table(np.sin(angles) * gain)
+        return self._turns[key]
 
     def rotate(self, rotary: Rotary | None, x: Tensor) -> Tensor:
         if rotary is None:
             return x
         count, size = x.shape[-2:]
-        cos, sin = self.turns(rotary, size, count)
-        first, second = x[..., : size // 2], x[..., size // 2 :]
-        return self.xp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+        (cos, sin), rotated = self.turns(rotary, size, count), rotary.rotated(size)
+        first, second = x[..., : rotated // 2], x[..., rotated // 2 : rotated]
+        rest = [x[..., rotated:]] if rotated < size else []
+        return self.xp.concatenate([first * cos - second * sin, second * cos + first * sin, *rest], axis=-1)
+
+    def score_scale(self, heads: Heads) -> Any:
+        return 1 / self.number(heads.divisor or heads.size) ** 0.5
 
     def attend(self, layer: int, heads: Heads, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        return self.attention(layer, heads, queries, keys, values)[0]
+        return self.attention(layer, heads, queries, keys, values).output
 
-    def attention(
-        self, layer: int, heads: Heads, queries: Tensor, keys: Tensor, values: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The output; the rotated queries over √size, and the weights, both by (group, head × position)."""
+    def attention(self, layer: int, heads: Heads, queries: Tensor, keys: Tensor, values: Tensor) -> Attended:
         *batch, count, _ = queries.shape
         q, k, v = (x.reshape(*batch, count, -1, heads.size).swapaxes(-2, -3) for x in (queries, keys, values))
-        q = self.rotate(heads.rotary, q) * (1 / self.number(heads.size) ** 0.5)
+        q = self.rotate(heads.rotary, q) * self.score_scale(heads)
         q = q.reshape(*batch, heads.groups, -1, heads.size)
         self.seen[layer] = k, v = self.rotate(heads.rotary, k), v
 
@@ -158,15 +174,17 @@ class Values(ABC):
         if self.past:
             earlier = self.matmul(q, self.past[layer][0].swapaxes(-1, -2))
             scores = self.xp.concatenate([earlier, scores], axis=-1)
-        causal = np.tri(count, self.offset + count, self.offset, dtype=bool)
-        weights = self.softmax(
-            scores, np.tile(causal, (heads.count // heads.groups, 1)) if count > 1 else None
-        )
+        scores, tanh = self.capped(heads.cap, scores)
+        visible = np.tri(count, self.offset + count, self.offset, dtype=bool)
+        if heads.lookback:
+            visible &= ~np.tri(*visible.shape, self.offset - heads.lookback, dtype=bool)
+        mask = None if visible.all() else np.tile(visible, (heads.count // heads.groups, 1))
+        weights = self.softmax(scores, mask)
         mixed = self.matmul(weights[..., self.offset :], v)
         if self.past:
             mixed = mixed + self.matmul(weights[..., : self.offset], self.past[layer][1])
         mixed = mixed.reshape(*batch, heads.count, count, heads.size).swapaxes(-2, -3)
-        return mixed.reshape(*batch, count, -1), q, weights
+        return Attended(mixed.reshape(*batch, count, -1), q, weights, tanh)
 
 
 class Forward:
@@ -187,7 +205,8 @@ class Forward:
         self.pushes: dict[int, Tensor] = {}  # what is added after a block
         for index, steering in enumerate(subject.steering):
             push = ops.constant(steering.vector) * free.get(index, ops.number(steering.alpha))
-            self.pushes[2 * steering.layer + 1] = push + self.pushes.get(2 * steering.layer + 1, 0)
+            last = network.blocks_before(steering.layer + 1) - 1
+            self.pushes[last] = push + self.pushes.get(last, 0)
 
     def embed(self, token_ids: Sequence[int]) -> Tensor:
         return self.ops.constant(self.network.embedding[list(token_ids)])
@@ -202,19 +221,22 @@ class Forward:
 
     def enter(self, x: Tensor) -> Tensor:
         """The first residual, for embeddings at the positions after the past."""
-        if self.network.positions is None:
-            return x
-        return x + self.ops.constant(self.network.positions[self.ops.offset : self.ops.offset + x.shape[-2]])
+        network, ops = self.network, self.ops
+        if network.inward:
+            x = ops.linear(network.inward, x)
+        if network.squared_scale:
+            x = x * ops.number(network.squared_scale) ** 0.5
+        if network.positions is not None:
+            x = x + ops.constant(network.positions[ops.offset : ops.offset + x.shape[-2]])
+        return x
 
     def leave(self, index: int, h: Tensor, change: Tensor) -> Tensor:
         """The residual after block `index`, from that before it and the output of its body."""
-        return h + change + self.pushes[index] if index in self.pushes else h + change
+        h = h + change if self.network.blocks[index].residual else change
+        return h + self.pushes[index] if index in self.pushes else h
 
     def block(self, index: int, h: Tensor) -> Tensor:
-        block = self.network.blocks[index]
-        return self.leave(
-            index, h, block.body(self.ops, self.ops.normalize(block.norm, h) if block.norm else h)
-        )
+        return self.leave(index, h, self.network.blocks[index](self.ops, h))
 
     def residuals(self, x: Tensor) -> Iterator[Tensor]:
         """The residual after each block in turn."""
@@ -224,12 +246,15 @@ class Forward:
 
     def logits(self, h: Tensor) -> Tensor:
         """From the last residual, before the division by T."""
-        return self.readout(self.ops.normalize(self.network.final_norm, h))
+        norm = self.network.final_norm
+        return self.readout(self.ops.normalize(norm, h) if norm else h)[0]
 
-    def readout(self, n: Tensor) -> Tensor:
-        """The logits from the final norm's output."""
-        z = self.ops.linear(self.network.output, n)
-        return z if self.bias is None else z + self.bias
+    def readout(self, n: Tensor) -> tuple[Tensor, Tensor | None]:
+        """From the final norm's output, the logits, and the tanh of their cap."""
+        network, ops = self.network, self.ops
+        n = ops.linear(network.outward, n) if network.outward else n
+        z, tanh = ops.capped(network.cap, ops.linear(network.output, n))
+        return z if self.bias is None else z + self.bias, tanh
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return self.ops.softmax(logits * (1 / self.temperature))

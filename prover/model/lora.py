@@ -91,12 +91,14 @@ class Adapter:
             self.config = LoraConfig.parse(table)
         self.tensors = Tensors.single(files, WEIGHTS)
 
-    def update(self, module: str, outputs: int, inputs: int) -> LowRank | None:
+    def update(self, module: str, outputs: int, inputs: int, adaptable: bool) -> LowRank | None:
         """The update of a projection, by its name in transformers."""
         config = self.config
         with reading(self._config_path, re.error):
             if not config.targets(module):
                 return None
+            if not adaptable:
+                raise BadInput(f"`target_modules` takes in {module}, which is not supported")
             rank = _by_pattern(config.rank_pattern, module, config.r)
             alpha = _by_pattern(config.alpha_pattern, module, config.lora_alpha)
         up = self.tensors.take(f"base_model.model.{module}.lora_B.weight", outputs, rank)

@@ -10,6 +10,7 @@ from prover.model.reading import in_words
 
 Size = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e300)]
+Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Finite = Annotated[float, msgspec.Meta(gt=-1e300, lt=1e300)]
 
 

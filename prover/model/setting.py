@@ -97,7 +97,7 @@ def resolve(problem: Problem) -> Setting:
         temperature=Dyadic.of(plain or problem.log10_temperature or 0.0),
         steering=[
             subjects.Steering(
-                entry.layer, Dyadic.of(entry.alpha), _exact(vector, network.width, entry.vector)
+                entry.layer, Dyadic.of(entry.alpha), _exact(vector, network.residual_width, entry.vector)
             )
             for entry, vector in zip(problem.steering, vectors, strict=True)
         ],
@@ -135,8 +135,8 @@ def restore(subject: subjects.LanguageModel, model: str | Path | None, adapter: 
     network, vectors = setting.network, [entry.vector for entry in subject.steering]
     check_sequence(network, subject.token_ids, subject.window, "the prompt")
     _check_ranges(subject, network, subject.token_ids)
-    bias = subject.logit_bias
-    if any(x.shape != (network.width,) for x in vectors) or (bias and bias.shape != (network.vocabulary,)):
+    bias, width = subject.logit_bias, network.residual_width
+    if any(x.shape != (width,) for x in vectors) or (bias and bias.shape != (network.vocabulary,)):
         raise BadInput("the archive's vectors do not fit its model")
     return setting
 
@@ -160,7 +160,7 @@ def _check_ranges(problem: Problem | subjects.LanguageModel, network: Network, i
     if (dimension := problem.window * network.width) > MAX_DIMENSION:
         raise BadInput(f"`window` times the model's width is {dimension}; the limit is {MAX_DIMENSION}")
     for steering in problem.steering:
-        check_index("`steering.layer`", steering.layer, network.layers)
+        check_index("`steering.layer`", steering.layer, len(network.layers))
     if problem.blend:
         check_index("`blend.position`", problem.blend.position, len(ids))
         check_index("`blend.token_id`", problem.blend.token_id, network.vocabulary)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prover.errors import BadInput
+from prover.model.network import Attention, Mixture, Network, records
 from prover.model.reading import reading
 from prover.model.setting import Setting
 
@@ -36,14 +37,16 @@ class LibraryMap:
             self.fetch(self.put(np.ones(1)))
         logging.disable_progress_bar()
         with reading(f"transformers cannot load {setting.checkpoint}", Exception):
-            options = {"use_safetensors": True, "trust_remote_code": False, "attn_implementation": "sdpa"}
+            options = {"use_safetensors": True, "trust_remote_code": False} | _kernels(setting.network)
             model = AutoModelForCausalLM.from_pretrained(
                 setting.checkpoint, dtype=self.place["dtype"], **options
             )
             layers = next(m for m in model.modules() if isinstance(m, torch.nn.ModuleList))
             model = PeftModel.from_pretrained(model, setting.adapter) if setting.adapter else model
         self.model = model.to(device).eval().requires_grad_(False)
-        self.embedding = self.model.get_input_embeddings().weight
+        self.embedding = (table := self.model.get_input_embeddings()).weight
+        # Gemma scales a row as it leaves the table, and so does not scale `inputs_embeds`.
+        self.scale = getattr(table, "embed_scale", 1)
         for steering in self.subject.steering:
             layers[steering.layer].register_forward_hook(
                 _adding(self.put(steering.vector.floats() * float(steering.alpha)))
@@ -62,7 +65,7 @@ class LibraryMap:
     def step(self, state: np.ndarray, temperature: float) -> Stepped:
         torch, subject, memory = self.torch, self.subject, float(self.subject.memory)
         x = self.put(state).reshape(subject.window, -1)
-        inputs = torch.cat([self.prefix, x])[None]
+        inputs = torch.cat([self.prefix, x])[None] * self.scale
         logits = self.model(inputs_embeds=inputs, use_cache=False, logits_to_keep=1).logits[0, -1]
         if subject.logit_bias:
             logits = logits + self.put(subject.logit_bias.floats())
@@ -75,6 +78,13 @@ class LibraryMap:
         )
         states = (torch.cat([x[1:], token[None]]) * (1 - memory) + x * memory for token in tokens)
         return Stepped(self.fetch(logits), *(self.fetch(state).ravel() for state in states))
+
+
+def _kernels(network: Network) -> dict[str, str]:
+    """The usual attention drops a cap on the scores, and the usual experts lack some dtypes."""
+    capped = any(attention.heads.cap for attention in records(network.layers, Attention))
+    experts = {"experts_implementation": "eager"} if records(network.layers, Mixture) else {}
+    return {"attn_implementation": "eager" if capped else "sdpa"} | experts
 
 
 def _adding(push: Any) -> Callable[..., Any]:

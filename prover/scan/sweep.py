@@ -92,7 +92,7 @@ def _portions(grid: Grid, runs: list[int], most: int, cores: int) -> Iterator[li
     """Even portions of at most `most` runs, for `cores` to share, with room for the prefixes of each."""
     network = grid.setting.network
     prefixes = max(
-        1, PREFIX_BYTES // (16 * network.layers * network.width * len(grid.setting.subject.token_ids))
+        1, PREFIX_BYTES // (16 * len(network.layers) * network.width * len(grid.setting.subject.token_ids))
     )
     count = math.ceil(len(runs) / most)
     count = max(count, min(cores * math.ceil(count / cores), len(runs) // FEWEST_ROWS))

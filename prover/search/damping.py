@@ -4,7 +4,7 @@ import numpy as np
 
 from prover.errors import BadInput
 from prover.model.forward import Forward
-from prover.model.network import Attention, Dense, Network, Normed
+from prover.model.network import Attention, Dense, Mlp, Network, records
 from prover.model.setting import Setting
 from prover.search.floats import Floats
 
@@ -29,7 +29,8 @@ def loop_directions(setting: Setting, centers: np.ndarray, first_layer: int) -> 
     forward = Forward(Floats(forward.ops.lengthened()), network, subject)
     loop = forward.residuals(centers.reshape(len(centers), subject.window, network.width))
     contrasts = [_units(h[:, -1]) - mean for h, mean in zip(loop, means, strict=True)]
-    _, singular, directions = np.linalg.svd(np.concatenate(contrasts[2 * first_layer :]), full_matrices=False)
+    rows = np.concatenate(contrasts[network.blocks_before(first_layer) :])
+    _, singular, directions = np.linalg.svd(rows, full_matrices=False)
     if singular[RANK - 1] > 1e-12:
         return directions[:RANK].T, float((singular[:RANK] ** 2).sum() / (singular**2).sum())
     raise BadInput("the loop's residuals do not differ from the prefix's in two directions")
@@ -41,27 +42,14 @@ def random_directions(avoided: np.ndarray, seed: int) -> np.ndarray:
     return np.linalg.qr(np.hstack([avoided, noise])).Q[:, RANK:]
 
 
-def _modules(network: Network, first_layer: int) -> dict[str, tuple[list[np.ndarray], bool]]:
-    """Each module's weights (three in GPT-2's attention), and whether it writes the residual."""
-    modules: dict[str, tuple[list[np.ndarray], bool]] = {}
-    for block in network.blocks[2 * first_layer :]:
-        body = block.body
-        writer = body.output if isinstance(body, Attention) else body.down
-        for part in vars(body).values():
-            if isinstance(dense := part.dense if isinstance(part, Normed) else part, Dense):
-                name = dense.name[:-2] if ".c_attn." in dense.name else dense.name
-                name = f"transformer.{name}" if name.startswith("h.") else name
-                modules.setdefault(name, ([], part is writer))[0].append(dense.weight)
-    return modules
-
-
 def subtracting(network: Network, directions: np.ndarray, first_layer: int, strength: float) -> Factors:
     """−strength · U Uᵀ W where W writes the residual, and −strength · W U Uᵀ where it reads it."""
-    factors = {}
-    for name, (weights, writes) in _modules(network, first_layer).items():
-        weight = np.concatenate(weights).astype(float)
+    layers, factors = network.layers[first_layer:], {}
+    writers = records(tuple(body.output for body in records(layers, Attention) + records(layers, Mlp)), Dense)
+    for module in dict.fromkeys(dense.whole or dense for dense in records(layers, Dense) if dense.adaptable):
+        weight, writes = module.weight.astype(float, order="C"), module in writers
         up, down = (directions, directions.T @ weight) if writes else (weight @ directions, directions.T)
-        factors[name] = -strength * up, down
+        factors[module.name] = -strength * up, down
     return factors
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from prover.errors import BadInput
 from prover.model.forward import KeysValues, Tensor
+from prover.model.network import Mixture
 from prover.model.reading import reading
 from prover.model.stored import PerMatrix
 from prover.search.floats import Floats, widened
@@ -75,6 +76,9 @@ class OnDevice(Floats):
 
     def table(self, numbers: np.ndarray) -> Tensor:
         return self.device.put(numbers)
+
+    def chosen(self, mixture: Mixture, logits: Tensor) -> np.ndarray:
+        return super().chosen(mixture, self.device.fetch(logits))
 
     def matrix(self, weight: np.ndarray) -> Tensor:
         return _copies(self.device)(weight)

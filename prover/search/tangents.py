@@ -7,11 +7,7 @@ from prover.model.forward import Tensor
 
 
 class Tangents(Differentiated):
-    """Derivatives over floats, with rules that neither overflow nor cancel where a function is flat."""
-
-    def logistic(self, x: Dual) -> Dual:
-        value = self.base.logistic(x.value)
-        return Dual(value, x.tangent * (value * (1 - value)))
+    """Derivatives over floats, with a rule for the softmax that does not cancel where it is flat."""
 
     def softmax(self, scores: Dual, visible: np.ndarray | None = None) -> Dual:
         if visible is not None:

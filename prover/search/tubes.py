@@ -71,6 +71,7 @@ class Forecast:
     temperature: float
     stress: float = 1.0  # a correction of the load
     measured: float | None = None  # the load at which the bend was enclosed
+    limit: float = MOST_LOAD  # lower where a larger set would cross a ReLU's kink or a router's tie
 
     @staticmethod
     def of(floats: FloatMap, model: LocalModel, gap: float) -> "Forecast":
@@ -100,12 +101,15 @@ class Forecast:
     def _swell(self, logit_error: float) -> float:
         return (2 * math.exp(2 * logit_error / self.temperature) - 1) ** 2
 
-    def corrected(self, stop: Stop, logit_error: float, bend: np.ndarray, noise: np.ndarray) -> "Forecast":
-        """With the matrices that an enclosure of this set found."""
+    def corrected(
+        self, stop: Stop, logit_error: float, bend: np.ndarray, noise: np.ndarray, room: float
+    ) -> "Forecast":
+        """With the matrices and the room that an enclosure of this set found."""
         odds = (bend.trace() / self.bend.trace()) ** 0.25 / self.runaway
         load, bend = odds / (1 + odds), bend * (self.bend.trace() / bend.trace())
         noise, stress = noise / self._swell(logit_error), self.stress * load / self.load(stop)
-        return replace(self, bend=bend, noise=noise, stress=stress, measured=load)
+        limit = min(self.limit, load * room) if room < 1 else self.limit
+        return replace(self, bend=bend, noise=noise, stress=stress, measured=load, limit=limit)
 
     def overloaded(self, stop: Stop) -> "Forecast":
         """After an enclosure of this set found no bound."""
@@ -114,7 +118,7 @@ class Forecast:
     def following(self, stop: Stop, cost: np.ndarray, errors: Errors, least: float) -> Stop | None:
         """The next set, or None if this one is too wide. Its bend gets room that costs `least` or more."""
         load, identity = self.load(stop), np.eye(len(cost))
-        if load > MOST_LOAD or 4 * errors.logit + 2 * self.lead_slope * load * self.runaway > self.lead:
+        if load > self.limit or 4 * errors.logit + 2 * self.lead_slope * load * self.runaway > self.lead:
             return None
         lifted = stop.shape + identity * (stop.floor**2 * LIFT / (1 + LIFT))
         ball = (errors.state + self.gap + 4 * self.error * math.sqrt(np.linalg.norm(stop.shape))) ** 2

@@ -47,7 +47,8 @@ def holds(tube: Tube, passages: Sequence[Passage], steps: Sequence[Step], last: 
     following = [*tube.sections[1:], last]
     for t, (section, passage, step) in enumerate(zip(tube.sections, passages, steps, strict=True)):
         model, shares, token = passage.model, list(map(ball, section.shares)), step.record.token
-        require(0 < passage.scale <= 1 and epsilon <= model.logit_error, "a section exceeds its set model")
+        covered = 0 < passage.scale <= min(model.room, 1) and epsilon <= model.logit_error
+        require(covered, "a section exceeds its set model")
         lead = model.margin + (1 - arb(passage.scale)) * model.margin_gain
         require(
             token is not None and token.id == model.token and lead > 2.125 * epsilon + model.margin_gain / 8,

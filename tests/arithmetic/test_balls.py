@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from prover.arithmetic import balls, platform
 from prover.enclosure.values import Balls
 from prover.errors import NotProved
-from prover.model.network import Norm
+from prover.model.norms import Norm
 from tests.exact import holds, rational
 
 NAN = arb("nan")

@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 
+from prover.model.activations import TANH, Gaussian, Rectifier
 from prover.model.forward import Forward, Values
 from witnesses.numbers import Array, Dyadic
 
@@ -34,10 +35,17 @@ class Reals(Values):
     def clamp(self, x):
         return min(max(x, 0), 1)
 
+    def log(self, x):
+        return mp.log(x)
+
+    def apply(self, function, x):
+        own = {type(TANH): mp.tanh, Gaussian: mp.ncdf, Rectifier: lambda g: int(g > 0)}.get(type(function))
+        return np.frompyfunc(own, 1, 1)(x) if own else super().apply(function, x)
+
     def turns(self, rotary, size, count):
-        frequencies = [self.frequency(rotary, pair, size) for pair in range(size // 2)]
+        frequencies = [rotary.frequency(self, pair, size) for pair in range(rotary.rotated(size) // 2)]
         angles = [[f * (self.offset + position) for f in frequencies] for position in range(count)]
-        return tuple(np.frompyfunc(function, 1, 1)(angles) for function in (mp.cos, mp.sin))
+        return tuple(np.frompyfunc(f, 1, 1)(angles) * rotary.gain(self) for f in (mp.cos, mp.sin))
 
     def product(self, weight, x, transposed=False):
         rows = (weight.T if transposed else weight).astype(float).tolist()

@@ -17,10 +17,9 @@ from audits.network.layers import Mlp, MlpTrace
 from prover.arithmetic.balls import balls, midpoints, precise
 from prover.arithmetic.matrices import Matrix
 from prover.enclosure.averages import Softmax
-from prover.enclosure.calculus import _Neurons
-from prover.enclosure.jets import Normalization
 from prover.enclosure.values import Balls
-from prover.model.network import Norm
+from prover.model import activations
+from prover.model.norms import Norm, Normalization
 
 t, s = sympy.symbols("t s")
 ACTIVATIONS = {
@@ -41,8 +40,10 @@ def upper(x):
 @precise
 def prover(name, g, drifts):
     """f′, f″, and a bound on |f‴| within the drifts."""
-    neurons = _Neurons(Balls(), name, balls(g), Balls().switch(name, balls(g)))
-    return midpoints(neurons.first), midpoints(neurons.second()), neurons.third(drifts)
+    ops, rule, x = Balls(), activations.ACTIVATIONS[name], balls(g)
+    y = ops.apply(rule, x)
+    first, second = y + x * rule.slope(ops, x, y), rule.second(ops, x, y)
+    return midpoints(first), midpoints(second), rule.third(ops, x, y, drifts)
 
 
 def auditor(name, g, drifts):

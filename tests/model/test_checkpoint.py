@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from prover.model.network import Llama3Scaling, Rotary
 from prover.model.problem import Prompt
+from prover.model.rotary import Llama3
 from tests import tiny
 from tests.model.helpers import editing_json, editing_tensors, logits, refused, setting
 
@@ -14,7 +14,7 @@ def test_both_spellings_of_the_rotary_options_give_one_map(tmp_path):
     old = {"rope_theta": 500.0, "rope_scaling": tiny.LLAMA3_SCALING}
     new = {"rope_theta": None, "rope_parameters": tiny.LLAMA3_SCALING | {"rope_theta": 500}}
     models = [tiny.checkpoint(tmp_path / str(i), config=c) for i, c in enumerate([old, new, new | old, {}])]
-    assert setting(models[1]).network.blocks[0].body.heads.rotary == Rotary(500, Llama3Scaling(8, 1, 4, 128))
+    assert setting(models[1]).network.blocks[0].body.heads.rotary == Llama3.parse(new["rope_parameters"])
     assert logits(models[0]) == logits(models[1]) == logits(models[2]) != logits(models[3])
 
 
@@ -23,7 +23,7 @@ def test_both_spellings_of_the_rotary_options_give_one_map(tmp_path):
     [
         ("llama", {"rope_parameters": {"rope_theta": 500}}, "`rope_theta` conflict"),
         ("llama", {"rope_scaling": tiny.LLAMA3_SCALING, "rope_parameters": {"type": "default"}}, "conflict"),
-        ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, "`rope_type` linear"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "`rope_type` dynamic"),
         ("llama", {"rope_scaling": {"rope_type": "llama3"}}, "missing the key `factor`"),
         ("llama", {"rope_scaling": tiny.LLAMA3_SCALING | {"high_freq_factor": 1}}, "high_freq_factor"),
         ("qwen2", {"rope_parameters": {"rope_type": "yarn"}}, "`rope_type` yarn"),
@@ -162,8 +162,7 @@ def test_a_sliding_window_matters_only_when_it_is_enabled_and_exceeded(tmp_path)
     assert logits(disabled, prompt=longer) == logits(
         tiny.checkpoint(tmp_path / "none", "qwen2"), prompt=longer
     )
-    with refused("5 positions.*sliding window holds 4"):
-        setting(enabled, prompt=longer)
+    assert logits(enabled, prompt=longer) != logits(disabled, prompt=longer)
     with editing_json(enabled / "config.json") as table:
         table["layer_types"] = ["full_attention"] * 2
     assert logits(enabled, prompt=longer) == logits(disabled, prompt=longer)

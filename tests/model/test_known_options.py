@@ -9,10 +9,9 @@ import re
 import pytest
 
 from audits.checkpoint import adapter as audited_adapter
-from audits.checkpoint.architectures import ARCHITECTURES as AUDITED
 from prover.model.architectures import ARCHITECTURES
 from prover.model.lora import LoraConfig
-from tests import tiny
+from tests import published, tiny
 
 # What transformers reads without effect on the logits of a causal model in evaluation mode, over the reals.
 INERT = """
@@ -26,11 +25,21 @@ INERT = """
     summary_proj_to_labels summary_type summary_use_proj
     base_model_ep_plan base_model_fsdp_plan base_model_pp_plan base_model_tp_plan distributed_config
     _experts_implementation _experts_implementation_internal experts_implementation
-    mlp_layer_types mtp_layer_types ignore_keys_at_rope_validation
+    num_heads mlp_layer_types mtp_layer_types ignore_keys_at_rope_validation
     vision_aspect_ratio vision_feature_layer vision_feature_select_strategy
 """.split()  # noqa: SIM905
-# GPT-2 has no rotation, and derives its head size; the library's common code only looks at these.
-INERT_IN = {"gpt2": ["head_dim", "rope_parameters", "rope_scaling", "rope_theta", "partial_rotary_factor"]}
+UNROTATED = "head_dim rope_parameters rope_scaling rope_theta partial_rotary_factor"
+INERT_IN = {
+    "gpt2": UNROTATED,  # the library's common code only looks at these
+    "opt": f"{UNROTATED} dropout layerdrop init_std",
+    "gpt_neox": "is_decoder",
+    "gemma3_text": "_sliding_window_pattern get_text_config image_token_id mm_tokens_per_image vision_config",
+    "phi": "auto_map",
+    "phi3": "auto_map",
+    "olmoe": "output_router_logits router_aux_loss_coef",
+    "qwen3_moe": "output_router_logits router_aux_loss_coef",
+}
+PUBLISHED = {table["model_type"]: name for name, table in published.CONFIGS.items()}
 
 
 def accessed(folder, monkeypatch):
@@ -61,7 +70,13 @@ def taken_from_the_table(function):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_key_that_transformers_reads_is_known(name, tmp_path, monkeypatch):
     scaling = {} if name == "gpt2" else {"rope_scaling": tiny.LLAMA3_SCALING}
-    model, read = accessed(tiny.checkpoint(tmp_path, name, config=scaling), monkeypatch)
+    pytest.importorskip("torch")
+    if name in PUBLISHED:
+        folder = published.checkpoint(tmp_path, PUBLISHED[name], moe_intermediate_size=8)
+    else:
+        folder = tiny.checkpoint(tmp_path, name, config=scaling)
+    model, read = accessed(folder, monkeypatch)
+    read -= published.CONFIGS.get(PUBLISHED.get(name), {}).keys() | {"moe_intermediate_size"}  # merely copied
     config, source = type(model.config), inspect.getsource(inspect.getmodule(model))
     read |= set(re.findall(r"config(?:\.|, \")(\w+)", source))  # also on the branches that were not taken
     read |= {field.name for field in dataclasses.fields(config)} | set(config.attribute_map)
@@ -76,21 +91,18 @@ def test_every_key_that_transformers_reads_is_known(name, tmp_path, monkeypatch)
     assert {"tie_word_embeddings", "quantization_config", "configuration_files", "rope_scaling"} <= read
 
     ours = ARCHITECTURES[name]
-    known = {*ours.__struct_fields__, *ours.fixed, *ours.aliases, *INERT, *INERT_IN.get(name, [])}
+    known = {*ours.__struct_fields__, *ours.fixed, *ours.aliases, *INERT, *INERT_IN.get(name, "").split()}
     assert read - known == set()
-    assert {key: set(map(repr, values)) for key, values in ours.fixed.items()} == {
-        key: set(map(repr, values)) for key, values in AUDITED[name].ONLY.items()
-    }
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_the_defaults_are_those_of_transformers(name):
     theirs, ours = importlib.import_module("transformers").AutoConfig.for_model(name), ARCHITECTURES[name]()
-    derived = {"head_dim", "layer_types", "num_key_value_heads", "sliding_window"}
+    derived = {"head_dim", "layer_types", "num_key_value_heads", "sliding_window", "no_rope_layers"}
+    derived |= {"mlp_only_layers", "word_embed_proj_dim", "sliding_window_pattern"}
     for key in ours.__struct_fields__:
-        if key not in derived and not key.startswith(("rope_", "original_")):
+        if key not in derived and not key.startswith(("rope_", "rotary_", "partial_", "original_")):
             assert getattr(ours, key) == getattr(theirs, key), key
-    assert all(getattr(ours, key) == value for key, value in AUDITED[name].DEFAULTS.items())
 
 
 def test_every_option_of_peft_is_known():

@@ -11,13 +11,25 @@ from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import Arcs, around
 from prover.arithmetic.balls import midpoints
 from prover.arithmetic.ellipses import Ellipses
-from prover.enclosure.curves.tubes import OnArcs, Slopes, Tube
+from prover.enclosure.curves.slopes import OnArcs, Sloped, SlopedOperations
 from prover.enclosure.values import Balls
 from prover.enclosure.weights import weight_norms
 from prover.model.forward import Forward, KeysValues
+from prover.model.network import Mixture, Mlp, Network, records
 from prover.model.setting import Setting
 
 ARCS = 48
+
+
+def obstacle(network: Network) -> str | None:
+    """Why Lemma 22 does not apply to a network, if it does not."""
+    if records(network.layers, Mixture):
+        return "a router's choice of experts is not analytic"
+    if not all(mlp.activation.smooth for mlp in records(network.layers, Mlp)):
+        return "a ReLU is not analytic"
+    if network.inward or not network.final_norm or not all(block.residual for block in network.blocks):
+        return "projected embeddings, norms after a sum and a missing final norm have no rules on curves"
+    return None
 
 
 class Past:
@@ -69,7 +81,7 @@ class Continued:
 
     output: Arcs
     slope: np.ndarray
-    kept: Tube | None
+    kept: Sloped | None
 
 
 class Along:
@@ -81,7 +93,8 @@ class Along:
         self.ellipses = Ellipses()
 
     def _layer(self, index: int) -> int | None:
-        return index // 2 if index % 2 == 0 and index < len(self.network.blocks) else None
+        attention = self.network.blocks[index].attention if index < len(self.network.blocks) else None
+        return attention.layer if attention else None
 
     def on_balls(self, index: int, parameters: np.ndarray) -> Forward:
         """The pass for stage `index`, on states with the axes of `parameters` in front."""
@@ -98,13 +111,11 @@ class Along:
     def block(self, forward: Forward, index: int, h: Arcs, seeds: np.ndarray) -> Continued:
         """Slopes are for a change of at most `seeds` at each position."""
         assert isinstance(forward.ops, OnArcs)
-        block, slopes = self.network.blocks[index], Slopes(forward.ops, self.norms)
-        x = Tube(h, np.broadcast_to(seeds, h.shape[:2]))
-        body = block.body(slopes, slopes.normalize(block.norm, x) if block.norm else x)
-        kept = None
-        if slopes.kept is not None:
-            pair = [part[:, None] for part in forward.ops.seen[index // 2]]
-            kept = Tube(Arcs.concatenate(pair, 1), slopes.kept)
+        block, slopes = self.network.blocks[index], SlopedOperations(forward.ops, self.norms)
+        body, kept = block(slopes, Sloped(h, np.broadcast_to(seeds, h.shape[:2]))), None
+        if block.attention and slopes.kept is not None:
+            pair = [part[:, None] for part in forward.ops.seen[block.attention.layer]]
+            kept = Sloped(Arcs.concatenate(pair, 1), slopes.kept)
         return Continued(forward.leave(index, h, body.value), body.slope, kept)
 
 

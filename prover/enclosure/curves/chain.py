@@ -24,7 +24,7 @@ MARGIN_LOSS = 2.0**-16  # the most that the validity ball may cost the token's m
 GUARD = 24  # bits beyond the prefix's accuracy
 
 
-class Chain:
+class RunningProduct:
     """The running product P_k, the form X_k, and the squares of the sums of Lemma 23."""
 
     def __init__(self, dimension: int, probe: np.ndarray | None) -> None:
@@ -70,7 +70,7 @@ def _length(probe: np.ndarray | None) -> arb:
 
 
 @dataclass(frozen=True)
-class Bounds:
+class ModelBounds:
     """ε, e, ρ, ρ′, L and the largest R of Lemma 23."""
 
     drift: arb
@@ -81,7 +81,7 @@ class Bounds:
     radius: float
 
 
-def chain_bounds(chain: Chain) -> Bounds:
+def chain_bounds(chain: RunningProduct) -> ModelBounds:
     sums = chain.defects, chain.residuals, chain.probe_defects, chain.curvatures
     defect, residual, probe_defect, curvature = ((total + TINY * TINY).upper().sqrt() for total in sums)
     drift, budget = (chain.worst * defect).upper(), 1 / chain.worst - residual - probe_defect
@@ -93,10 +93,10 @@ def chain_bounds(chain: Chain) -> Bounds:
     if not radius > 0:
         raise Imprecise(f"the nodes' defects, {shown(drift)}, leave no validity ball")
     error, probe_error = (chain.gain * (own + curvature * drift) for own in (residual, probe_defect))
-    return Bounds(drift, 2 * chain.gain * defect, error, probe_error, chain.gain * curvature, radius)
+    return ModelBounds(drift, 2 * chain.gain * defect, error, probe_error, chain.gain * curvature, radius)
 
 
-def _token_within(token: int, lead: arb, slope: arb, bounds: Bounds) -> tuple[float, int | None, float]:
+def _token_within(token: int, lead: arb, slope: arb, bounds: ModelBounds) -> tuple[float, int | None, float]:
     """(radius, token, margin): the ball shrinks if it would cost a thin margin too much."""
     radius = bounds.radius
     if lead > 0:
@@ -117,7 +117,7 @@ def _positions(setting: Setting, terms: Array) -> np.ndarray:
 
 def _advanced(stages: Stages, state: np.ndarray, token: np.ndarray, bits: int) -> tuple[Array, arb]:
     """The terms of the next state, and their rounding."""
-    forward = stages.along.on_balls(1, stages.along.parameter[:1])
+    forward = stages.along.on_balls(len(stages.network.blocks), stages.along.parameter[:1])
     image = forward.advance(chebyshev.padded(state, len(token)), chebyshev.padded(token, len(state)))
     image = image.reshape(len(image), -1)
     terms = point(image, bits)
@@ -142,7 +142,7 @@ def curve_model(setting: Setting, varied: int | None, path: Path) -> CurveModel:
     stages, center = _stages(setting, varied, path)
     direction = _positions(setting, path.direction) if path.direction else center[:1] * 0
     node, probe = center, direction if path.probed else None
-    chain, ellipses = Chain(center[0].size, probe), []
+    chain, ellipses = RunningProduct(center[0].size, probe), []
     for index in range(len(setting.network.blocks) + 1):
         size = chain.size
         chain.add(stage := stages.stage(index, node, probe, size))

@@ -11,10 +11,12 @@ from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import around
 from prover.arithmetic.balls import (
     balls,
+    bound,
     largest,
     length,
     midpoints,
     on_grid,
+    peak,
     power,
     precise,
     require,
@@ -23,7 +25,6 @@ from prover.arithmetic.balls import (
 from prover.curves import Path
 from prover.enclosure.cached import identity, remembered
 from prover.enclosure.curves.along import Along, Continued, Past, reach_of
-from prover.enclosure.jets import bound, peak
 from prover.enclosure.prefix import ACCURACY, GUARD, enclose_text, stored_prefix
 from prover.model.setting import Setting
 from witnesses.numbers import Array, Dyadic
@@ -73,7 +74,7 @@ def _losses(along: Along, first: int) -> list[float]:
     """Estimates of the bits that errors gain in each block from `first` on."""
     forward = along.on_balls(0, np.array(along.parameter[0]))
     node, seeds, losses = midpoints(forward.enter(forward.prefix()))[None], np.ones(1), []
-    for index in range(len(along.network.blocks) - 1):
+    for index in range(along.network.prefix_blocks):
         block = along.block(along.on_arcs(index, 1.0, 1, 0), index, around(node, 1.0, 1), seeds)
         node = block.output.terms[0].real
         if index >= first:
@@ -97,7 +98,7 @@ def _at_nodes(along: Along, index: int, node: np.ndarray, degree: int) -> tuple[
 @precise
 def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: int) -> list[Array]:
     network, steering = setting.network, list(setting.subject.steering)
-    first, parameter = 2 * steering[varied].layer + 2, chebyshev.line(*span)
+    first, parameter = network.blocks_before(steering[varied].layer + 1), chebyshev.line(*span)
     along = Along(setting, varied, parameter, Past([], arb(0), span))
     losses = _losses(along, first)
     bits = accuracy + 24 + sum(losses)  # the errors are about 2^-bits
@@ -105,7 +106,7 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
 
     steering[varied] = replace(steering[varied], alpha=Dyadic.of(0))
     unsteered = replace(setting.subject, steering=steering)
-    past, h = enclose_text(network, unsteered, min(first, len(network.blocks) - 1), math.ceil(bits))
+    past, h = enclose_text(network, unsteered, min(first, network.prefix_blocks), math.ceil(bits))
     layers = [(np.stack(pair)[None], power(-math.ceil(bits))) for pair in past]
     ctx.prec = math.ceil(bits) + 2 * GUARD
     ends = h + chebyshev.at_nodes(parameter, 1)[:, None, None] * balls(steering[varied].vector)

@@ -8,16 +8,16 @@ from flint import arb, ctx
 
 from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import Arcs, around
-from prover.arithmetic.balls import midpoints, power, require, up
+from prover.arithmetic.balls import midpoints, peak, power, require, up
 from prover.arithmetic.matrices import Matrix, row_norms
 from prover.arithmetic.matrix_curves import MatrixCurve
 from prover.curves import Path
 from prover.enclosure.curves.along import ARCS, Along, reach_of
-from prover.enclosure.curves.tubes import OnArcs, Slopes, Tube
+from prover.enclosure.curves.slopes import OnArcs
 from prover.enclosure.head import HEAD_ROWS, Head
-from prover.enclosure.jets import peak
 from prover.enclosure.stages import block_stage
-from prover.enclosure.weights import linear_part
+from prover.enclosure.weights import entry_matrix, linear_part
+from prover.model.activations import TANH
 
 WIGGLE = 2.0**-18  # r′ of Lemma 22
 NUDGE = -96  # the exponent of a probe's step η
@@ -26,7 +26,7 @@ BATCH = 12  # nodes evaluated at once
 
 
 @dataclass(frozen=True)
-class Bounds:
+class StageBounds:
     """M and α of Lemma 22. For the head, also M and a slope for the differences of the logits."""
 
     size: arb
@@ -47,7 +47,7 @@ class CurveStage:
     curvature: arb
     reach: float
     ellipse: float
-    bounds: Bounds
+    bounds: StageBounds
     lead: arb | None
 
 
@@ -79,7 +79,9 @@ class Stages:
         forward = self.along.on_balls(index, np.array(parameter, object))
         if index == len(self.network.blocks):
             return Head(forward, h).stage.jacobian
-        return block_stage(forward, index, h if index else forward.enter(h)).jacobian.plus_identity()
+        jacobian = block_stage(forward, index, h if index else forward.enter(h)).jacobian.plus_identity()
+        entry = None if index else entry_matrix(self.network, len(h))
+        return jacobian @ entry if entry else jacobian
 
     def _reach(self, index: int, node: np.ndarray) -> float:
         """r of Lemma 22. A cold softmax needs a smaller one."""
@@ -88,27 +90,35 @@ class Stages:
         temperature = self.along.on_balls(index, np.array(self.along.parameter[0])).temperature
         return reach_of(node) * 2.0 ** min(0, math.frexp(float(temperature))[1] + 1)
 
-    def _block_bounds(self, index: int, node: np.ndarray, ellipse: float) -> Bounds:
+    def _block_bounds(self, index: int, node: np.ndarray, ellipse: float) -> StageBounds:
         forward = self.along.on_arcs(index, ellipse, ARCS, self.wiggle)
         h = around(node, ellipse, ARCS).widened(self._reach(index, node))
         block = self.along.block(forward, index, h if index else forward.enter(h), np.ones(1))
         size = (block.output - node[0]).reshape(ARCS, -1).lengths
-        return _finite(Bounds(peak(size), peak(row_norms(block.slope))))
+        slope = peak(row_norms(block.slope))
+        if index == 0 and self.network.squared_scale:  # s (I + J) − I, for the entry's factor s ≥ 1
+            slope = (arb(self.network.squared_scale).sqrt() * (1 + slope) - 1).upper()
+        return _finite(StageBounds(peak(size), slope))
 
-    def _head_bounds(self, node: np.ndarray, rows: np.ndarray, ellipse: float) -> Bounds:
+    def _head_bounds(self, node: np.ndarray, rows: np.ndarray, ellipse: float) -> StageBounds:
         forward = self.along.on_arcs(len(self.network.blocks), ellipse, ARCS, self.wiggle)
-        assert isinstance(forward.ops, OnArcs)
+        assert isinstance(forward.ops, OnArcs) and self.network.final_norm
         h = around(node[:, -1:], ellipse, ARCS).widened(self._reach(len(self.network.blocks), node))
-        inner = Slopes(forward.ops, {}).normalize(self.network.final_norm, Tube(h, np.ones((ARCS, 1)))).slope
-        logits = forward.logits(h)
+        n, inner = self.network.final_norm.on_arcs(forward.ops, h)
+        logits, tanh = forward.readout(n)
         p, (inputs, outputs) = forward.probabilities(logits).size, rows
+        if tanh is not None:  # then `outputs` are the rows' own lengths
+            outputs = up(outputs * TANH.slope_on_arcs(forward.ops, tanh, tanh))
+            outputs = up(outputs + outputs[..., [self.token]]) * (np.arange(len(inputs)) != self.token)
         size = up((p * inputs).sum(-1, keepdims=True))
         coldness = Arcs.of(1 / forward.temperature).size
         slope = up((p * (inputs + size) * outputs).sum(-1, keepdims=True)) * coldness * inner[..., None]
-        return _finite(Bounds(peak(size), peak(slope), 2 * peak(logits.size), peak(outputs) * peak(inner)))
+        return _finite(
+            StageBounds(peak(size), peak(slope), 2 * peak(logits.size), peak(outputs) * peak(inner))
+        )
 
     def _distances(self) -> np.ndarray:
-        """How far each row of the embedding and of the output matrix is from the token's."""
+        """How far each row of the embedding is from the token's; the same, or with a cap from 0, for Z."""
         network, own = self.network, slice(self.token, self.token + 1)
         origins = Matrix(network.embedding[own].astype(float)), linear_part(network.output, own)
         distances = np.empty((2, network.vocabulary))
@@ -117,10 +127,11 @@ class Stages:
             distances[0, rows] = (
                 Matrix(network.embedding[rows].astype(float)).minus_row(origins[0]).row_norms()
             )
-            distances[1, rows] = linear_part(network.output, rows).minus_row(origins[1]).row_norms()
+            outputs = linear_part(network.output, rows)
+            distances[1, rows] = (outputs if network.cap else outputs.minus_row(origins[1])).row_norms()
         return distances
 
-    def _bounds(self, index: int, node: np.ndarray) -> tuple[float, Bounds]:
+    def _bounds(self, index: int, node: np.ndarray) -> tuple[float, StageBounds]:
         floats = midpoints(node)
         if index < len(self.network.blocks):
             return self.along.ellipses.widest(
@@ -179,6 +190,6 @@ class Stages:
         )
 
 
-def _finite(bounds: Bounds) -> Bounds:
+def _finite(bounds: StageBounds) -> StageBounds:
     require(bounds.size.is_finite() and bounds.slope.is_finite(), "a bound on the ellipse is not finite")
     return bounds

@@ -1,9 +1,16 @@
-"""One file for each `model_type`: its options, and which stored tensors fill the network."""
+"""One file for each `model_type`: its options, and which stored tensors fill the network.
+
+Every class in this folder that names a `model_type` is found, so a new file is listed nowhere.
+"""
+
+import importlib
+import pkgutil
 
 from prover.model.architectures.base import Architecture
-from prover.model.architectures.gpt2 import Gpt2
-from prover.model.architectures.llama import Llama
-from prover.model.architectures.olmo2 import Olmo2
-from prover.model.architectures.qwen2 import Qwen2
 
-ARCHITECTURES: dict[str, type[Architecture]] = {"llama": Llama, "qwen2": Qwen2, "olmo2": Olmo2, "gpt2": Gpt2}
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    member.model_type: member
+    for file in pkgutil.iter_modules(__path__)
+    for member in vars(importlib.import_module(f"{__name__}.{file.name}")).values()
+    if isinstance(member, type) and issubclass(member, Architecture) and "model_type" in vars(member)
+}

@@ -1,14 +1,14 @@
 """GPT-2. It stores its weights transposed, and the queries, keys and values as one projection."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 from prover.errors import BadInput
+from prover.model.activations import ACTIVATIONS
 from prover.model.architectures.base import Architecture
-from prover.model.lora import Adapter
-from prover.model.network import Affine, Attention, Block, Dense, Heads, Mlp, Network, Norm
+from prover.model.modules import Module
+from prover.model.network import Affine, Attention, Block, Dense, Heads, Layer, Mlp, Network
+from prover.model.norms import Norm
 from prover.model.options import Positive, Size
-from prover.model.tensors import Tensors
 
 
 class Gpt2(Architecture, frozen=True, kw_only=True):
@@ -21,6 +21,7 @@ class Gpt2(Architecture, frozen=True, kw_only=True):
     layer_norm_epsilon: Positive = 1e-5
     tie_word_embeddings: bool = True
 
+    model_type: ClassVar = "gpt2"
     root: ClassVar = "transformer."
     tables: ClassVar = "transformer.wte", "transformer.wpe", "lm_head"
     aliases: ClassVar = {
@@ -41,38 +42,26 @@ class Gpt2(Architecture, frozen=True, kw_only=True):
         if self.n_embd % self.n_head:
             raise BadInput("`n_head` must divide `n_embd`")
 
-    def build(self, tensors: Tensors, adapter: Adapter | None) -> Network:
-        root, width, inner = self.root, self.n_embd, self.n_inner or 4 * self.n_embd
-        norm = Norm(self.layer_norm_epsilon, centered=True)
-        heads = Heads(self.n_head, self.n_head, width // self.n_head, None)
+    def layer(self, stored: Module, index: int, norm: Norm) -> Layer:
+        width, inner = self.n_embd, self.n_inner or 4 * self.n_embd
+        first, second = (stored.affine(name, width, bias=True) for name in ("ln_1", "ln_2"))
 
-        def affine(name: str) -> Affine:
-            return Affine(*(tensors.take(f"{root}{name}.{part}", width) for part in ("weight", "bias")))
+        def dense(name: str, outputs: int, inputs: int, before: Affine | None = None) -> Dense:
+            weight = stored.take(f"{name}.weight", inputs, outputs).T
+            return stored.dense(name, (outputs, inputs), True, before, weight)
 
-        def dense(layer: int, part: str, outputs: int, inputs: int, before: Affine | None = None) -> Dense:
-            name = f"h.{layer}.{part}"
-            weight = tensors.take(f"{root}{name}.weight", inputs, outputs).T
-            update = adapter.update(root + name, outputs, inputs) if adapter else None
-            return Dense(name, weight, tensors.take(f"{root}{name}.bias", outputs), before, update)
+        stored.skip("attn.bias", "attn.masked_bias")
+        fused = dense("attn.c_attn", 3 * width, width, first)
+        query, key, value = (fused.part("qkv"[i], slice(i * width, (i + 1) * width)) for i in range(3))
+        heads = Heads(self.n_head, self.n_head, width // self.n_head)
+        attention = Attention(index, heads, query, key, value, dense("attn.c_proj", width, width))
+        gate, down = dense("mlp.c_fc", inner, width, second), dense("mlp.c_proj", width, inner)
+        return Block(norm, attention), Block(norm, Mlp(index, ACTIVATIONS["gelu_new"], gate, None, down))
 
-        embedding, head = self.embeddings(tensors, width)
-        positions = tensors.take(f"{root}wpe.weight", self.n_positions, width)
-        blocks = []
-        for layer in range(self.n_layer):
-            tensors.skip(f"{root}h.{layer}.attn.bias", f"{root}h.{layer}.attn.masked_bias")
-            joint = dense(layer, "attn.c_attn", 3 * width, width, affine(f"h.{layer}.ln_1"))
-            query, key, value = (_third(joint, index) for index in range(3))
-            attention = Attention(layer, heads, query, key, value, dense(layer, "attn.c_proj", width, width))
-            gate = dense(layer, "mlp.c_fc", inner, width, affine(f"h.{layer}.ln_2"))
-            mlp = Mlp("gelu_new", gate, None, dense(layer, "mlp.c_proj", width, inner))
-            blocks += [Block(norm, attention), Block(norm, mlp)]
-        output = Dense("lm_head", head, before=affine("ln_f"))
-        return Network(embedding, positions, tuple(blocks), norm, output, self.longest(self.n_positions))
-
-
-def _third(joint: Dense, index: int) -> Dense:
-    width = joint.weight.shape[1]
-    rows = slice(index * width, (index + 1) * width)
-    bias = None if joint.bias is None else joint.bias[rows]
-    update = joint.update and replace(joint.update, up=joint.update.up[rows])
-    return Dense(f"{joint.name}.{'qkv'[index]}", joint.weight[rows], bias, joint.before, update)
+    def build(self, stored: Module) -> Network:
+        body, norm = stored / "transformer", Norm(self.layer_norm_epsilon, centered=True)
+        embedding, head = self.embeddings(stored, self.n_embd)
+        positions = body.take("wpe.weight", self.n_positions, self.n_embd)
+        layers = tuple(self.layer(body / "h" / index, index, norm) for index in range(self.n_layer))
+        output = Dense("lm_head", head, before=body.affine("ln_f", self.n_embd, bias=True))
+        return Network(embedding, layers, norm, output, self.longest(self.n_positions), positions)

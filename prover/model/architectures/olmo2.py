@@ -1,7 +1,10 @@
 """OLMo-2: the norms follow the blocks' bodies, and the queries and keys."""
 
-from prover.model.architectures.llama import Layer, LlamaLayout
-from prover.model.network import Attention, Block, Mlp, Norm, Normed
+from typing import ClassVar
+
+from prover.model.architectures.decoder import LlamaLayout
+from prover.model.modules import Module
+from prover.model.network import Block, Dense, Layer, Normed
 from prover.model.options import Positive, Size
 
 
@@ -10,17 +13,12 @@ class Olmo2(LlamaLayout, frozen=True, kw_only=True):
     rms_norm_eps: Positive = 1e-5
     attention_bias: bool = False
 
-    def has_bias(self, projection: str) -> bool:
-        return self.attention_bias and projection.startswith("self_attn.")
+    model_type: ClassVar = "olmo2"
 
-    def blocks(self, layer: Layer) -> tuple[Block, Block]:
-        def normed(projection: str, norm: str) -> Normed:
-            dense = layer.dense(projection)
-            return Normed(dense, Norm(self.rms_norm_eps), layer.gain(norm, len(dense.weight)))
+    def queries_or_keys(self, dense: Dense, stored: Module, norm: str) -> Normed:
+        return self.normed(dense, stored, norm)
 
-        query, key = (normed(f"self_attn.{part}_proj", f"self_attn.{part}_norm") for part in "qk")
-        output = normed("self_attn.o_proj", "post_attention_layernorm")
-        attention = Attention(layer.index, self.heads(), query, key, layer.dense("self_attn.v_proj"), output)
-        down = normed("mlp.down_proj", "post_feedforward_layernorm")
-        mlp = Mlp("silu", layer.dense("mlp.gate_proj"), layer.dense("mlp.up_proj"), down)
-        return Block(None, attention), Block(None, mlp)
+    def layer(self, stored: Module, index: int) -> Layer:
+        attention = self.attention(stored / "self_attn", index, None)
+        mlp = self.gated(stored / "mlp", index, None, self.intermediate_size)
+        return tuple(Block(None, body) for body in self.ending_in_norms(stored, attention, mlp))

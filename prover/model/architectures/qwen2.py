@@ -1,10 +1,12 @@
 """Qwen2 and Qwen2.5."""
 
-from prover.model.architectures.llama import LlamaLayout
+from typing import ClassVar
+
+from prover.model.architectures.decoder import LlamaLayout
 from prover.model.options import Size
 
 
-class Qwen2(LlamaLayout, frozen=True, kw_only=True):
+class QwenLayout(LlamaLayout, frozen=True, kw_only=True):
     vocab_size: Size = 151936
     intermediate_size: Size = 22016
     num_key_value_heads: Size | None = 32
@@ -13,9 +15,17 @@ class Qwen2(LlamaLayout, frozen=True, kw_only=True):
     sliding_window: Size | None = 4096
     max_window_layers: int = 28
 
-    def has_bias(self, projection: str) -> bool:
-        return projection in ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
+    masks: ClassVar = True
 
-    def slides(self) -> bool:
-        late_layers = self.layer_types is not None or self.max_window_layers < self.num_hidden_layers
-        return self.use_sliding_window and late_layers and super().slides()
+    def slides(self, layer: int) -> bool:
+        return layer >= self.max_window_layers
+
+    def lookback(self, layer: int) -> int | None:
+        return super().lookback(layer) if self.use_sliding_window else None
+
+
+class Qwen2(QwenLayout, frozen=True, kw_only=True):
+    model_type: ClassVar = "qwen2"
+
+    def has_bias(self, part: str) -> bool:
+        return part == "qkv"

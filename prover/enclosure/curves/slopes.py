@@ -5,13 +5,16 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from flint import arb
 
 from prover.arithmetic.arcs import Arcs
-from prover.arithmetic.balls import balls, up
+from prover.arithmetic.balls import balls, bound, up
 from prover.arithmetic.matrices import row_norms
 from prover.enclosure.values import Balls
-from prover.model.network import Activation, Affine, Dense, Heads, Norm
+from prover.enclosure.weights import gains
+from prover.errors import NotProved
+from prover.model.activations import TANH, Pointwise
+from prover.model.network import Affine, Dense, Heads, Mixture, Mlp
+from prover.model.norms import Norm
 from witnesses.numbers import Array
 
 ROWS = 8192  # of a weight matrix, widened at once
@@ -39,50 +42,56 @@ class OnArcs(Balls):
     def softmax(self, scores: Any, visible: np.ndarray | None = None) -> Any:
         return scores.softmax(visible)
 
-    def logistic(self, x: Arcs) -> Arcs:
-        return x.sigmoid()
+    def apply(self, function: Pointwise, x: Any) -> Any:
+        return function.on_arcs(self, x)
 
 
 @dataclass(frozen=True)
-class Tube:
+class Sloped:
     """`value` has the axes (arc, position, width). `slope` bounds its derivative at each arc and position."""
 
     value: Arcs
     slope: np.ndarray
 
 
-class Slopes:
-    """Operations on tubes. `kept` receives the slopes of the latest keys and values."""
+class SlopedOperations:
+    """The operations with slopes. `kept` receives the slopes of the latest keys and values."""
 
     def __init__(self, ops: OnArcs, weight_norms: dict[str, float]) -> None:
         self.ops, self.weight_norms = ops, weight_norms
         self.kept: np.ndarray | None = None
 
-    def linear(self, dense: Dense, x: Tube) -> Tube:
-        return Tube(self.ops.linear(dense, x.value), up(x.slope * self.weight_norms[dense.name]))
+    def add(self, x: Sloped, y: Sloped) -> Sloped:
+        return Sloped(x.value + y.value, up(x.slope + y.slope))
 
-    def affine(self, affine: Affine, x: Tube) -> Tube:
-        return Tube(self.ops.affine(affine, x.value), up(x.slope * np.abs(affine.gain.astype(float)).max()))
+    def linear(self, dense: Dense, x: Sloped) -> Sloped:
+        return Sloped(self.ops.linear(dense, x.value), up(x.slope * self.weight_norms[dense.name]))
 
-    def normalize(self, norm: Norm, x: Tube) -> Tube:
-        n, inverse = self.ops.normalized(norm, x.value)
-        return Tube(n, up(x.slope * inverse.size[..., 0] * (1 + n.lengths * n.lengths / n.shape[-1])))
+    def affine(self, affine: Affine, x: Sloped) -> Sloped:
+        return Sloped(self.ops.affine(affine, x.value), up(x.slope * Arcs.of(gains(affine)).size.max()))
 
-    def gate(self, activation: Activation, x: Tube, factor: Tube | None) -> Tube:
-        g, (c1, c3) = x.value, self.ops.cubic(activation)
-        switch = self.ops.switch(activation, g)
-        steep = Arcs.of(c1).size + Arcs.of(3 * c3).size * g.size * g.size
-        value, derivative = g * switch, up(switch.size + up(g.size * switch.size * (1 - switch).size) * steep)
+    def normalize(self, norm: Norm, x: Sloped) -> Sloped:
+        n, slope = norm.on_arcs(self.ops, x.value)
+        return Sloped(n, up(x.slope * slope))
+
+    def mix(self, mixture: Mixture, x: Sloped) -> Sloped:
+        raise NotProved("a router's choice is not analytic")
+
+    def gate(self, mlp: Mlp, x: Sloped, factor: Sloped | None) -> Sloped:
+        g, switch = x.value, self.ops.apply(mlp.activation, x.value)
+        value = g * switch
+        derivative = up(switch.size + g.size * mlp.activation.slope_on_arcs(self.ops, g, switch))
         if factor is None:
-            return Tube(value, up(derivative.max(-1) * x.slope))
+            return Sloped(value, up(derivative.max(-1) * x.slope))
         slope = (derivative * factor.value.size).max(-1) * x.slope + value.size.max(-1) * factor.slope
-        return Tube(value * factor.value, up(slope))
+        return Sloped(value * factor.value, up(slope))
 
-    def attend(self, layer: int, heads: Heads, queries: Tube, keys: Tube, values: Tube) -> Tube:
+    def attend(self, layer: int, heads: Heads, queries: Sloped, keys: Sloped, values: Sloped) -> Sloped:
         ops, (arcs, count) = self.ops, queries.slope.shape
-        output, q, p = ops.attention(layer, heads, queries.value, keys.value, values.value)
+        output, q, p, tanh = ops.attention(layer, heads, queries.value, keys.value, values.value)
         runs = [*([ops.past[layer]] if ops.past else []), ops.seen[layer]]
-        first = runs[0][0][..., :1, :]
+        stretch, first = bound(ops.stretch(heads.rotary)), runs[0][0][..., :1, :]
+        key_slopes = up(keys.slope * stretch)
 
         def by_head(x: np.ndarray) -> np.ndarray:
             return x.reshape(arcs, heads.groups, -1, count, x.shape[-1])
@@ -94,11 +103,13 @@ class Slopes:
         outputs = output.reshape(arcs, count, -1, heads.size).lengths.swapaxes(1, 2)[..., None]
         weights = by_head(p.size)
         spread = up(weights * (by_key([v.lengths for _, v in runs]) + by_head(outputs)))
+        if tanh is not None:  # a cap is not linear, so no key may be subtracted from the others
+            spread, first = up(spread * by_head(TANH.slope_on_arcs(ops, tanh, tanh))), 0
         by_query = (spread * by_key([(k - first).lengths for k, _ in runs])).sum(-1)
-        own = spread[..., -count:] * by_head(q.lengths[..., None]) * keys.slope[:, None, None, None]
+        own = spread[..., -count:] * by_head(q.lengths[..., None]) * key_slopes[:, None, None, None]
         own += weights[..., -count:] * values.slope[:, None, None, None]
-        scale = Arcs.of(1 / arb(heads.size).sqrt()).size
+        scale = bound(ops.score_scale(heads) * stretch)
         through_queries = by_query.max(axis=(1, 2)) * scale * queries.slope
         through_others = row_norms(up(own.sum(-1)).reshape(arcs, -1, count).swapaxes(1, 2))
-        self.kept = np.maximum(keys.slope, values.slope)
-        return Tube(output, up(through_queries + through_others))
+        self.kept = np.maximum(key_slopes, values.slope)
+        return Sloped(output, up(through_queries + through_others))
