@@ -13,11 +13,10 @@ from flint import arb, ctx
 
 from prover import Problem
 from prover.arithmetic.balls import balls
-from prover.baseline import plain
-from prover.baseline.duals import Duals
 from prover.enclosure import chain, prefix
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward
+from scripts.baseline import PLAIN_BITS, Duals, PlainBalls
 from scripts.measure import FRANCE, ORBITPROOF, Table, scratch, timed
 from witnesses.numbers import Array
 
@@ -26,11 +25,11 @@ def plain_jacobian(table: Table) -> float:
     """The time of layer 1, on dense full-precision derivatives, times the number of layers. The head
     counts as further layers in proportion to its multiplications. The prefix is not counted."""
     setting, floats, x, network = table.setting, table.floats, table.state, table.setting.network
-    with ctx.workprec(plain.PLAIN_BITS):
+    with ctx.workprec(PLAIN_BITS):
         blur = (
             arb(1, (1, -640)).exp() / arb(1).exp() * arb(3).sqrt() / float(np.sqrt(3))
         )  # a full mantissa near 1
-        ops = Duals(plain.PlainBalls([(balls(k) * blur, balls(v) * blur) for k, v in floats.past]))
+        ops = Duals(PlainBalls([(balls(k) * blur, balls(v) * blur) for k, v in floats.past]))
         forward = Forward(ops, network, setting.subject)
         h = ops.seed(balls(x.reshape(setting.subject.window, -1)) * blur)
         h.tangent = balls(np.random.default_rng(0).normal(size=h.tangent.shape)) * blur

@@ -16,8 +16,8 @@ import pandas as pd
 
 from prover import Problem
 from prover.model.setting import Setting, resolve
+from prover.runtime.workers import local_processes
 from prover.scan.atlas import canonical
-from prover.workers import local_processes
 from scripts.measure import ORBITPROOF, run
 
 STEERED = Path(__file__).parents[1] / "problems/smollm2/steered-three.toml"

@@ -16,10 +16,10 @@ import tomli_w
 from threadpoolctl import threadpool_limits
 
 from prover import Problem
-from prover.baseline.duals import Duals
 from prover.model.forward import Forward
 from prover.model.setting import resolve
 from prover.search.floats import FloatMap, Floats
+from scripts.baseline import Duals
 from tests import tiny
 
 ORBITPROOF = Path(sys.executable).with_name("orbitproof")

@@ -1,9 +1,10 @@
 """Tiny problems that cover every architecture and every variant of the map."""
 
 import numpy as np
+import pytest
 
 from prover import Blend, Problem, Prompt, Steering
-from tests import tiny
+from tests import published, tiny
 
 ARCHITECTURES = {
     "llama": {"architecture": "llama", "head_dim": 6, "config": {"attention_bias": True, "mlp_bias": True}},
@@ -12,20 +13,32 @@ ARCHITECTURES = {
     "olmo2": {"architecture": "olmo2", "tied": False},
     "gpt2": {"architecture": "gpt2", "dtype": "f32"},
 }
+# Further ones, which transformers saves: a published config, and changes that make its parts count.
+SHORT = {"rope_type": "longrope", "short_factor": [1, 2], "long_factor": [1, 2], "attention_factor": 1.5}
+SAVED = {
+    "gpt_neox": ("pythia", {"rotary_pct": 0.5}),
+    "gemma2": ("gemma-2", {"attn_logit_softcapping": 4.0, "final_logit_softcapping": 2.0}),
+    "qwen3": ("qwen3", {"head_dim": 4, "rope_scaling": SHORT}),
+}
 VARIANTS = ("steering", "logit_bias", "memory", "window", "blend", "adapter")
 
 
 def problem(folder, architecture="qwen2", variants=(), seed=0, temperature=0.5, **sizes):
-    model = tiny.checkpoint(
-        folder / "model", seed=seed, tokenizer=True, **ARCHITECTURES[architecture] | sizes
-    )
+    width = sizes.get("width", 16)
+    if architecture in SAVED:
+        pytest.importorskip("torch")
+        name, options = SAVED[architecture]
+        model = published.checkpoint(folder / "model", name, seed, hidden_size=width, **options)
+    else:
+        model = tiny.checkpoint(
+            folder / "model", seed=seed, tokenizer=True, **ARCHITECTURES[architecture] | sizes
+        )
     random = np.random.RandomState(seed)
 
     def vector(name, length):
         np.save(folder / f"{name}.npy", random.normal(size=length))
         return folder / f"{name}.npy"
 
-    width = sizes.get("width", 16)
     changes = {
         "steering": lambda: [
             Steering(vector=vector("first", width), layer=0, alpha=0.1),

@@ -1,18 +1,15 @@
 """Arb balls, alone and in numpy arrays of objects, and the exact ways into and out of them."""
 
-import functools
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from flint import arb, arb_mat, ctx
 
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from witnesses.numbers import Array, Dyadic
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 PRECISION = 128  # bits of the working precision
 POINT_BITS = 104  # bits kept of a center or a saved value
@@ -20,15 +17,14 @@ UNIT = 2.0**-52  # u of Lemma 1
 TINY = 2.0**-200  # τ of Lemma 1
 
 
-def precise(function: Callable[P, T]) -> Callable[P, T]:
-    """Run at the working precision, whatever the caller's is, and restore the caller's afterward."""
+@contextmanager
+def precision(bits: int) -> Iterator[None]:
+    """Work at this precision, and restore the caller's afterward. Overflow is left to the gates."""
+    with ctx.workprec(bits), np.errstate(all="ignore"):
+        yield
 
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with ctx.workprec(PRECISION), np.errstate(all="ignore"):
-            return function(*args, **kwargs)
 
-    return wrapped
+precise = precision(PRECISION)  # the decorator of every entry point, which may meet any precision
 
 
 def require(holds: bool, inequality: str) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from prover.arithmetic.balls import up
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 
 T = TypeVar("T")
 

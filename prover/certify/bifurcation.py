@@ -10,11 +10,11 @@ import numpy as np
 from prover.arithmetic.balls import require
 from prover.certify.branches import MOST_JACOBIAN_BITS, Effort, FamilyJob, Request
 from prover.certify.saving import quantized
-from prover.errors import Imprecise, NotProved
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
+from prover.runtime.errors import Imprecise, NotProved
 from prover.search import marching
-from prover.search.collocation import Curve, over, through
+from prover.search.collocation import FloatCurve, over, through
 from prover.search.continuation import CRITICAL, Event, Point
 from prover.search.given import Points
 from prover.search.shooting import scale
@@ -23,7 +23,7 @@ from prover.statements.result import Result
 from prover.theorems import bifurcations
 from prover.theorems.branches import Cell, Phase
 from prover.theorems.frames import Frame
-from prover.theorems.norms import cycle_norms
+from prover.theorems.norms import CycleNorms
 from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records import claims
@@ -64,7 +64,7 @@ def _end(phases: Sequence[Phase], side: int, offset: float, exits: Sequence[Arra
         Frame(claims.Frame(vector, quantized(reader, 2.0**-40)))
         for vector, reader in zip(exits, directions.readers, strict=True)
     ]
-    norms = cycle_norms(steps, split.rates, split.fastest_rest / split.rest_rate, frames)
+    norms = CycleNorms(steps, split.rates, split.fastest_rest / split.rest_rate, frames)
     return bifurcations.leading(phases, side, norms, offset)
 
 
@@ -93,7 +93,7 @@ def _flip(job: FamilyJob, point: Point) -> Flip:
 
 
 def _fields(
-    job: FamilyJob, low: float, high: float, phases: list[Phase], branch: bifurcations.Branch
+    job: FamilyJob, low: float, high: float, phases: list[Phase], branch: bifurcations.Cells
 ) -> dict[str, Any]:
     """What the records of a flip and of a fold have in common, but for their ends."""
     records = [phase.record for phase in phases]
@@ -107,7 +107,7 @@ def _fields(
     }
 
 
-def _fold_curve(job: FamilyJob, point: Point, swing: float) -> Curve:
+def _fold_curve(job: FamilyJob, point: Point, swing: float) -> FloatCurve:
     """The branch through the fold, as far as the multiplier moves by about `swing`.
 
     Near a cusp it soon turns back to 1 on one side, and then the branch is shorter.

@@ -8,25 +8,23 @@ from fractions import Fraction
 from typing import TypeVar
 
 import numpy as np
-from flint import ctx
 
 from prover.arithmetic import chebyshev
-from prover.arithmetic.balls import balls, midpoints, point, require
+from prover.arithmetic.balls import balls, midpoints, point, precision, require
 from prover.certify.cycles import coarsest
 from prover.certify.job import Job
+from prover.certify.memory import CURVE, STEERED_CURVE
 from prover.certify.saving_curves import CurveSaver
-from prover.curves import Path
 from prover.enclosure.curves.prefix import accuracy_for
 from prover.enclosure.prefix import stored_prefix
 from prover.enclosure.weights import weight_norms
-from prover.errors import BadInput, Imprecise, check_number
 from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
-from prover.memory import CURVE, STEERED_CURVE
 from prover.model.problem import Problem
-from prover.search.collocation import Curve
-from prover.search.given import Points, check_period
-from prover.search.orbits import find_cycle, refine_cycle, trajectory
+from prover.premises.curves import SPARE_BITS, Path
+from prover.runtime.errors import BadInput, Imprecise, check_number
+from prover.search.collocation import FloatCurve
+from prover.search.given import Points, Sought
 from prover.search.shooting import FloatStep
 from prover.theorems.branches import Phase
 from witnesses.numbers import Array
@@ -58,7 +56,7 @@ class Request:
     If `free`, the parameter is the curve's own; otherwise it runs linearly over the span.
     """
 
-    curve: Curve
+    curve: FloatCurve
     span: tuple[float, float]
     directions: Sequence[Array] = ()
     free: bool = False
@@ -89,8 +87,7 @@ class FamilyJob(Job[Family]):
         self.varied = self.language.varied if self.language else None
         super().__init__(family, setting, executor, progress, CURVE if self.varied is None else STEERED_CURVE)
         check_number("the parameter", family.value)
-        self.period, self._given = period, [] if centers is None else [self.states(centers, "centers")]
-        check_period(period, self._given)
+        self.sought = Sought(period, [] if centers is None else [self.states(centers, "centers")])
 
     @property
     def most_degree(self) -> int:
@@ -110,13 +107,9 @@ class FamilyJob(Job[Family]):
         accuracy = accuracy_for(effort.value_bits, probed)
         prefix = [functools.partial(stored_prefix, accuracy=accuracy)] if self.varied is None else []
         self.prepare([*prefix, weight_norms])
-        step = self.member(value)
-        if self._given:
-            return refine_cycle(step, self._given[0])
-        states = self.workers.track("Searching", trajectory(step, self.map.start))
-        return find_cycle(step, states, self.period)
+        return self.sought.cycles(self.member(value), self.map.start, self.workers)[0]
 
-    def degree(self, curve: Curve, effort: Effort) -> int:
+    def degree(self, curve: FloatCurve, effort: Effort) -> int:
         return curve.degree_for(effort.value_bits - CENTER_SHORTFALL)
 
     def _paths(self, request: Request, effort: Effort) -> list[Path]:
@@ -170,9 +163,9 @@ class FamilyJob(Job[Family]):
                 effort = raised
 
     def _attempt(self, request: Request, effort: Effort, theorem: Callable[[list[Phase], Array], T]) -> T:
-        with ctx.workprec(effort.value_bits + 64):
+        with precision(effort.value_bits + SPARE_BITS):
             paths = self._paths(request, effort)
-            models = self.workers.map("Curve models", self.map.curve_model, paths)
+            models = self.workers.map("FloatCurve models", self.map.curve_model, paths)
             following = [path.center for path in (*paths[1:], paths[0])]
             savers = [CurveSaver(*parts) for parts in zip(paths, models, following, strict=True)]
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from concurrent.futures import Executor
 
 import numpy as np
@@ -12,12 +12,12 @@ from prover.arithmetic.balls import balls, midpoints, point, require
 from prover.certify.cycles import Cycle, ProvedOrbit, coarsest, frames_of
 from prover.certify.job import MapJob
 from prover.certify.saving import Saver
-from prover.errors import NotProved
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
-from prover.search.given import Points, check_period
+from prover.runtime.errors import NotProved
+from prover.search.given import Points, Sought
 from prover.search.homoclinic import Saddle, homoclinic_loops, loop_solver, refine_loop
-from prover.search.orbits import limit_cycle, passed_cycles, refine_cycle, settle, trajectory
+from prover.search.orbits import limit_cycle, passed_cycles, settle, trajectory
 from prover.search.shooting import push
 from prover.search.spectra import transport
 from prover.statements.result import Result
@@ -179,14 +179,14 @@ class Horseshoe:
         return self.job.archive(orbit.models + models, claim)
 
 
-def _saddles(job: MapJob, given: list[np.ndarray], period: int | None) -> Iterator[np.ndarray]:
+def _saddles(job: MapJob, sought: Sought) -> Iterable[np.ndarray]:
     step = job.map.step
-    if given:
-        return (refine_cycle(step, states) for states in given)
+    if sought.given:
+        return sought.cycles(step, job.map.start, job.workers)
     seen, found = settle(job.workers.track("Searching", trajectory(step, job.map.start)))
     attractor = limit_cycle(step, seen, found)
     # A start that settles may have wandered along a horseshoe first.
-    passed = passed_cycles(step, seen, period, [] if attractor is None else [attractor])
+    passed = passed_cycles(step, seen, sought.period, [] if attractor is None else [attractor])
     first = next(passed, None)
     if first is None:
         fate = "" if attractor is None else f"settles on an orbit of period {len(attractor)} and "
@@ -208,13 +208,12 @@ def certify_chaos(
     trajectory passes, of `period` if that is given. The other arguments are those of `certify_orbit`.
     """
     job = MapJob(problem, executor, progress)
-    given = [] if centers is None else [job.states(centers, "centers")]
-    check_period(period, given)
+    sought = Sought(period, [] if centers is None else [job.states(centers, "centers")])
 
     def prove() -> Archive:
         job.prepare()
         failure: NotProved
-        for states in _saddles(job, given, period):
+        for states in _saddles(job, sought):
             try:
                 attempt = Horseshoe(job, states)
             except NotProved as error:

@@ -12,13 +12,13 @@ from msgspec import structs
 from prover.arithmetic.balls import balls, length
 from prover.certify.job import Job, MapJob, exact_points
 from prover.certify.saving import MARGIN_LOSS, SMALL_DIMENSION, Saver, quantized
-from prover.errors import NotProved
-from prover.local import LocalModel
+from prover.premises.local import LocalModel
+from prover.runtime.errors import NotProved
 from prover.search.shooting import cycle_solver
 from prover.search.spectra import Directions, Splitting, leading_multiplier, paced_rates
 from prover.theorems import orbits, stability
 from prover.theorems.frames import Frame
-from prover.theorems.norms import CycleNorms, cycle_norms
+from prover.theorems.norms import CycleNorms
 from prover.theorems.orbits import Located
 from witnesses.numbers import Dyadic
 from witnesses.records import claims
@@ -115,7 +115,7 @@ class Cycle:
     def _norms(self, located: Located, rate: float, goal: float) -> CycleNorms:
         """Norms for a rate per period, which the Jacobians' errors should raise to no more than `goal`."""
         bounds = [(float(s.radius), float(s.least_error), float(s.growth)) for s in located.steps]
-        return cycle_norms(
+        return CycleNorms(
             located.steps, paced_rates(self.jacobians, bounds, rate, goal), self.multiplier / rate
         )
 
@@ -138,7 +138,7 @@ class Cycle:
             rate = ((1 + multiplier ** (1 / self.period)) / 2) ** self.period
             return ProvedOrbit(located, norms, bound, stability.basin(located, self._norms(located, rate, 1)))
         split, frames = self.splitting, frames_of(self.splitting.directions)
-        cone = cycle_norms(located.steps, split.rates, split.fastest_rest / split.rest_rate, frames)
+        cone = CycleNorms(located.steps, split.rates, split.fastest_rest / split.rest_rate, frames)
         return ProvedOrbit(located, norms, bound, stability.instability(located, frames, cone), frames, cone)
 
     def proved(self, undecided: bool = True) -> ProvedOrbit:

@@ -8,11 +8,11 @@ from prover.certify.cycles import Cycle, coarsest
 from prover.certify.job import MapJob
 from prover.certify.saving import Saver
 from prover.certify.tubes import Tubes, check_state_tolerance
-from prover.errors import BadInput, NotProved
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
-from prover.search.given import Points
-from prover.search.orbits import STEPS, find_cycle, trajectory
+from prover.runtime.errors import BadInput, NotProved
+from prover.search.given import Points, Sought
+from prover.search.orbits import STEPS
 from prover.statements.result import Result
 from prover.theorems.fate import arrival
 from prover.theorems.steps import Step
@@ -67,8 +67,7 @@ def certify_fate(
 
     def prove() -> Archive:
         job.prepare()
-        states = job.workers.track("Searching", trajectory(job.map.step, first))
-        cycle = Cycle(job, find_cycle(job.map.step, states))
+        cycle = Cycle(job, Sought().cycles(job.map.step, first, job.workers)[0])
         orbit = cycle.proved(undecided=False)
         basin, phases = orbit.stability, orbit.located.steps
         if not isinstance(basin, claims.Attracting):

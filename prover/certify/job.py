@@ -10,18 +10,18 @@ from threadpoolctl import threadpool_limits
 
 from prover.arithmetic.balls import balls, midpoints, point, precise
 from prover.arithmetic.platform import blas_build, check_platform
+from prover.certify.memory import POINT, Load, workers_for
 from prover.enclosure.prefix import stored_prefix
-from prover.errors import OUT_OF_MEMORY, TRY_NEARBY, BadInput, NotProved
-from prover.local import LocalModel
 from prover.maps.language import LanguageMap
 from prover.maps.protocol import Family, Map
-from prover.memory import POINT, Load, workers_for
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
+from prover.premises.local import LocalModel
+from prover.runtime.errors import OUT_OF_MEMORY, TRY_NEARBY, BadInput, NotProved
+from prover.runtime.workers import Workers
 from prover.search.given import Points, read_states
 from prover.search.shooting import Solver, residuals_of
 from prover.statements.result import Result
-from prover.workers import Workers
 from witnesses.archive import VERSION, Archive, Claim
 from witnesses.numbers import Array
 from witnesses.records import claims
@@ -130,6 +130,13 @@ class MapJob(Job[Map]):
             if np.linalg.norm(delta, axis=1).max() < enough:
                 break
         return centers
+
+
+def refuse_soft_options(problem: Problem, forecast: str) -> None:
+    """Forecasts are about real tokens, so the variants that act on a soft state have no meaning."""
+    for key, given in ("memory", problem.memory != 0), ("window", problem.window != 1):
+        if given:
+            raise BadInput(f"`{key}` acts on a soft state, and {forecast} has none; remove it")
 
 
 def exact_points(states: np.ndarray) -> list[Array]:

@@ -8,11 +8,10 @@ from prover.arithmetic.balls import require
 from prover.certify.cycles import Cycle
 from prover.certify.job import MapJob
 from prover.certify.tubes import Tubes, check_state_tolerance
-from prover.errors import BadInput
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
-from prover.search.given import Points, check_period
-from prover.search.orbits import find_cycle, refine_cycle, trajectory
+from prover.runtime.errors import BadInput
+from prover.search.given import Points, Sought
 from prover.statements.result import Result
 from prover.theorems.orbits import distinct
 from witnesses.archive import Archive
@@ -47,16 +46,11 @@ def certify_orbit(
         raise BadInput(
             f"centers must be a list of at most {claims.MAX_ORBITS} arrays or files, one for each orbit"
         )
-    given = [job.states(item, "centers") for item in centers]
-    check_period(period, given)
+    sought = Sought(period, [job.states(item, "centers") for item in centers])
 
     def prove() -> Archive:
         job.prepare()
-        step = job.map.step
-        found = [refine_cycle(step, states) for states in given] or [
-            find_cycle(step, job.workers.track("Searching", trajectory(step, job.map.start)), period)
-        ]
-        cycles = [Cycle(job, states) for states in found]
+        cycles = [Cycle(job, states) for states in sought.cycles(job.map.step, job.map.start, job.workers)]
         orbits = [cycle.proved() for cycle in cycles]
         for (i, first), (j, second) in itertools.combinations(enumerate(orbits, 1), 2):
             require(

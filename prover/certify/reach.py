@@ -9,18 +9,17 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 
-from prover.certify.forecasts import refuse_soft_options
-from prover.certify.job import MapJob, producer
+from prover.certify.job import MapJob, producer, refuse_soft_options
 from prover.enclosure.transitions import Row, transition_rows
-from prover.errors import BadInput, check_count, check_index
+from prover.files.sentences import check_text
 from prover.maps.markov import MarkovChain
 from prover.model.problem import Problem
-from prover.model.sentences import check_text
 from prover.model.setting import Setting
+from prover.runtime.errors import BadInput, check_count, check_index
+from prover.runtime.workers import Workers
 from prover.search.frontier import likeliest_paths, likeliest_states, open_mass
 from prover.statements.result import Result
 from prover.theorems.reach import BITS, field, lowered
-from prover.workers import Workers
 from witnesses.archive import VERSION, Archive
 from witnesses.numbers import Array
 from witnesses.records.forecasts import MAX_GOALS, MAX_HORIZON, MAX_STATES, MAX_WORK, Path, Reach
@@ -95,24 +94,16 @@ class _Expansion:
         )
 
 
-def _expander(
-    job: MapJob, setting: Setting, goals: list[int], advance: Callable[[], None]
-) -> Callable[[list[int]], list[Row]]:
-    """Encloses the rows of a batch on the workers, at the precision that earlier batches needed."""
-    bits = 0
-
-    def expand(batch: list[int]) -> list[Row]:
-        nonlocal bits
-        size = min(TASK, math.ceil(len(batch) / 2))
-        task = functools.partial(transition_rows, setting, goals, bits)
-        futures = [job.workers.submit(task, batch[i : i + size]) for i in range(0, len(batch), size)]
-        results = Workers(job.workers.executor).gather("", futures)
-        bits = max(needed for _, needed in results)
-        for _ in batch:
-            advance()
-        return [row for rows, _ in results for row in rows]
-
-    return expand
+def _rows(
+    job: MapJob, setting: Setting, goals: list[int], advance: Callable[[], None], batch: list[int]
+) -> list[Row]:
+    """Enclose the rows of a batch on the workers."""
+    size, task = min(TASK, math.ceil(len(batch) / 2)), functools.partial(transition_rows, setting, goals)
+    tasks = [batch[i : i + size] for i in range(0, len(batch), size)]
+    rows = [row for part in Workers(job.workers.executor).map("", task, tasks) for row in part]
+    for _ in rows:
+        advance()
+    return rows
 
 
 def _goal_ids(goals: Sequence[str | int], size: int, setting: Setting | None) -> list[int]:
@@ -175,7 +166,7 @@ def certify_reach(
 
         def prove() -> Archive:
             with job.workers.bar("Expanding states", None) as advance:
-                expand = _expander(job, setting, found.goals, advance)
+                expand = functools.partial(_rows, job, setting, found.goals, advance)
                 found.grow(expand, setting.subject.token_ids[-1], width, budget)
             return job.archive([], found.claim(setting.decode))
 

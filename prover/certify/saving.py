@@ -5,15 +5,21 @@ import math
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import ceiling, floor, require
+from prover.arithmetic.balls import TINY, ceiling, floor, require
 from prover.arithmetic.matrices import Matrix, matrix_of
-from prover.local import LocalModel
+from prover.premises.local import LocalModel
 from prover.theorems.steps import FINE_DIMENSION, Step
 from witnesses.numbers import Array, Dyadic
 from witnesses.records import claims
 
 SMALL_DIMENSION = 64  # up to here, a Jacobian costs too little to be worth truncating
 MARGIN_LOSS = 2.0**-15  # the validity ball shrinks until it costs the token's margin no more than this
+
+# A saved bound is this many times the computed one, so that an auditor's own bound fits below it.
+VALUE_SLACK, JACOBIAN_SLACK, GROWTH_SLACK = 16, 4, 1.25
+CUT_SLACK = 1.125  # likewise, on what cutting a Jacobian to a low rank leaves out
+MARGIN_SLACK = 2.0**-19  # comes off a token's margin, for the same reason
+VALUE_FLOORS = {False: 2.0**-80, True: 2.0**-100}  # an auditor's rounding, by whether Arb holds the matrices
 
 
 def quantized(x: np.ndarray, spacing: float) -> Array:
@@ -22,22 +28,31 @@ def quantized(x: np.ndarray, spacing: float) -> Array:
     return Array.of(np.rint(np.ldexp(x, -grid)).astype(np.int64), grid)
 
 
+def require_finite(jacobian: np.ndarray, *bounds: float) -> None:
+    """A model may be the user's own."""
+    usable = np.isfinite(jacobian).all() and all(0 <= bound < math.inf for bound in bounds)
+    require(bool(usable), "a model holds a negative bound or a number that is not finite")
+
+
+def saved_token(token: int | None, margin: float) -> claims.Token | None:
+    return claims.Token(token, Dyadic.of(margin)) if token is not None and margin > 0 else None
+
+
+def saved_bound(bound: float, slack: float, more: arb | float = 0.0) -> Dyadic:
+    return Dyadic.of(ceiling(slack * arb(bound) + more))
+
+
 class Saver:
     """Saves one local model, at whichever tolerance a theorem turns out to need."""
 
     def __init__(self, model: LocalModel, margin_loss: float = MARGIN_LOSS) -> None:
-        numbers = np.array(
-            [model.radius, model.value_error, model.jacobian_error, model.growth, model.margin_gain]
-        )
-        require(
-            bool(np.isfinite(model.jacobian).all() and np.isfinite(numbers).all() and numbers.min() >= 0),
-            "a local model holds a negative bound or a number that is not finite",
-        )
+        bounds = model.radius, model.value_error, model.jacobian_error, model.growth, model.margin_gain
+        require_finite(model.jacobian, *bounds)
         self.model, self._fine, share = model, len(model.jacobian) <= FINE_DIMENSION, 1.0
         if model.token is not None and (lead := model.margin + model.margin_gain) > 0:
-            share = min(1.0, min(margin_loss, lead / 4) / (model.margin_gain + 2.0**-200))
+            share = min(1.0, min(margin_loss, lead / 4) / (model.margin_gain + TINY))
         self.radius = floor(arb(model.radius) * share / 2)
-        self._margin = floor(model.margin + (1 - arb(share)) * model.margin_gain - 2.0**-19)
+        self._margin = floor(model.margin + (1 - arb(share)) * model.margin_gain - MARGIN_SLACK)
         self._svd: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def _leading(self, tolerance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -51,16 +66,14 @@ class Saver:
 
     def _factors(self, tolerance: float) -> tuple[Array, Array]:
         if (dimension := len(self.model.jacobian)) <= SMALL_DIMENSION:
-            return quantized(
-                self.model.jacobian, self.model.jacobian_error / dimension / 4 or 2.0**-200
-            ), Array.of(np.eye(dimension, dtype=np.int64), 0)
+            spacing = self.model.jacobian_error / dimension / 4 or TINY  # which adds a quarter to the error
+            return quantized(self.model.jacobian, spacing), Array.of(np.eye(dimension, dtype=np.int64), 0)
         tolerance = max(tolerance, self.model.jacobian_error, 2.0**-60)
         left, singular, right = self._leading(tolerance)
         roots = np.sqrt(singular[singular > tolerance])
         spacing = tolerance / (2 * math.sqrt(len(singular) * max(singular[0], tolerance)))
-        return quantized(left[:, : len(roots)] * roots, spacing), quantized(
-            right[: len(roots)].T * roots, spacing
-        )
+        left, right = left[:, : len(roots)] * roots, right[: len(roots)].T * roots
+        return quantized(left, spacing), quantized(right, spacing)
 
     def _left_out(self, left: Array, right: Array) -> Matrix:
         return Matrix(self.model.jacobian) - matrix_of(left, self._fine) @ matrix_of(right).T
@@ -78,17 +91,13 @@ class Saver:
                 center=model.center,
                 radius=Dyadic.of(self.radius),
                 value=model.value,
-                value_error=Dyadic.of(
-                    ceiling(16 * arb(model.value_error) + (2.0**-100 if self._fine else 2.0**-80))
-                ),
+                value_error=saved_bound(model.value_error, VALUE_SLACK, VALUE_FLOORS[self._fine]),
                 carry=Dyadic.of(model.carry),
                 shift=model.shift,
                 left=factors[0],
                 right=factors[1],
-                jacobian_error=Dyadic.of(ceiling(4 * arb(model.jacobian_error) + left_out * 1.125)),
-                growth=Dyadic.of(ceiling(1.25 * arb(model.growth))),
-                token=claims.Token(model.token, Dyadic.of(self._margin))
-                if model.token is not None and self._margin > 0
-                else None,
+                jacobian_error=saved_bound(model.jacobian_error, JACOBIAN_SLACK, left_out * CUT_SLACK),
+                growth=saved_bound(model.growth, GROWTH_SLACK),
+                token=saved_token(model.token, self._margin),
             )
         )

@@ -7,16 +7,25 @@ import numpy as np
 from flint import arb
 
 from prover.arithmetic import chebyshev
-from prover.arithmetic.balls import balls, ceiling, floor, require
+from prover.arithmetic.balls import balls, floor, require
 from prover.arithmetic.matrices import Matrix, matrix_of
-from prover.certify.saving import SMALL_DIMENSION, quantized
-from prover.curves import CurveModel, Path
+from prover.certify.saving import (
+    CUT_SLACK,
+    SMALL_DIMENSION,
+    quantized,
+    require_finite,
+    saved_bound,
+    saved_token,
+)
+from prover.premises.curves import CurveModel, Path
 from prover.theorems.branches import Phase, exact_curve
 from witnesses.numbers import Array, Dyadic
 from witnesses.records import intervals
-from witnesses.records.claims import Token
 
 FINEST = 2.0**-44  # spacing of a saved term, relative to the largest entry
+# Room for an auditor, whose bounds on ellipses differ more from ours than those at a point do.
+RADIUS_SLACK, BOUND_SLACK, PROBE_SLACK = 16, 8, 16
+MARGIN_SLACK, PROBE_FLOOR = 2.0**-12, 2.0**-40
 
 
 def _coarse(x: np.ndarray, spacing: float) -> Array:
@@ -27,13 +36,8 @@ class CurveSaver:
     """Saves one phase, at whichever tolerance a theorem turns out to need."""
 
     def __init__(self, path: Path, model: CurveModel, following: Array) -> None:
-        bounds = np.array(
-            [model.radius, model.value_error, model.jacobian_error, model.growth, model.probe_error]
-        )
-        require(
-            bool(np.isfinite(model.jacobian).all() and np.isfinite(bounds).all() and bounds.min() >= 0),
-            "a curve model holds a negative bound or a number that is not finite",
-        )
+        bounds = model.radius, model.value_error, model.jacobian_error, model.growth, model.probe_error
+        require_finite(model.jacobian, *bounds)
         require((model.probe is not None) == path.probed, "a curve model lacks the probe of its path")
         self.path, self.model = path, model
         self.miss = chebyshev.greatest_length(chebyshev.difference(balls(model.value), balls(following)))
@@ -70,26 +74,20 @@ class CurveSaver:
     def phase(self, tolerance: float) -> Phase:
         path, model, factors = self.path, self.model, self._factors(tolerance)
         slack = 4 if tolerance > model.jacobian_error else 2
-        margin = floor(arb(model.margin) - 2.0**-12)
-        error = Dyadic.of(ceiling(16 * arb(model.probe_error) + 2.0**-40))
+        error = saved_bound(model.probe_error, PROBE_SLACK, PROBE_FLOOR)
+        hints = intervals.Hints(path.value_bits, path.jacobian_bits, list(map(Dyadic.of, model.ellipses)))
         return Phase(
             intervals.CurveModel(
                 center=path.center,
-                radius=Dyadic.of(floor(arb(model.radius) / 16)),
-                gap=Dyadic.of(ceiling(8 * arb(model.value_error) + self.miss * 1.125)),
+                radius=Dyadic.of(floor(arb(model.radius) / RADIUS_SLACK)),
+                gap=saved_bound(model.value_error, BOUND_SLACK, self.miss * CUT_SLACK),
                 left=factors[0],
                 core=factors[1],
                 right=factors[2],
-                jacobian_error=Dyadic.of(
-                    ceiling(slack * arb(model.jacobian_error) + self._left_out(*factors) * 1.125)
-                ),
-                growth=Dyadic.of(ceiling(8 * arb(model.growth))),
+                jacobian_error=saved_bound(model.jacobian_error, slack, self._left_out(*factors) * CUT_SLACK),
+                growth=saved_bound(model.growth, BOUND_SLACK),
                 probe=intervals.Probe(path.direction, model.probe, error) if model.probe else None,
-                token=Token(model.token, Dyadic.of(margin))
-                if model.token is not None and margin > 0
-                else None,
-                hints=intervals.Hints(
-                    path.value_bits, path.jacobian_bits, list(map(Dyadic.of, model.ellipses))
-                ),
+                token=saved_token(model.token, floor(arb(model.margin) - MARGIN_SLACK)),
+                hints=hints,
             )
         )

@@ -11,14 +11,13 @@ import msgspec
 import numpy as np
 
 from prover.arithmetic.balls import ball, balls
-from prover.certify.forecasts import refuse_soft_options
-from prover.certify.job import MapJob
+from prover.certify.job import MapJob, refuse_soft_options
 from prover.enclosure.means import GRID, Greedy, greedy_means, phrase_mean
-from prover.errors import BadInput, check_count
+from prover.files.reading import read_text, reading
+from prover.files.sentences import check_text, read_sentences
 from prover.model.problem import Problem
-from prover.model.reading import read_text, reading
-from prover.model.sentences import check_text, read_sentences
 from prover.model.setting import Setting, check_sequence
+from prover.runtime.errors import BadInput, check_count
 from prover.search.greedy import greedy_tokens
 from prover.statements.result import Result
 from prover.theorems.tipping import classify, delay, product

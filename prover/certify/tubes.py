@@ -12,14 +12,14 @@ from flint import arb
 
 from prover.certify.cycles import Cycle, ProvedOrbit
 from prover.certify.saving import quantized
-from prover.errors import BadInput, NotProved, check_number
-from prover.local import LocalModel, SetModel, Shape
 from prover.maps.language import LanguageMap
+from prover.premises.local import LocalModel, SetModel, Shape
+from prover.runtime.errors import BadInput, NotProved, check_number
 from prover.search import tubes as planning
-from prover.search.tubes import Errors, Forecast, Stop
+from prover.search.tubes import Errors, Estimate, Stop
 from prover.theorems import tubes
 from prover.theorems.steps import Step
-from prover.theorems.tubes import Passage, shape_of
+from prover.theorems.tubes import TubeStep, shape_of
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.claims import Attracting, Section, Tube
 
@@ -71,18 +71,18 @@ class Plan:
         stop = self.stops[t]
         return Shape(quantized(stop.axes(), stop.floor * 2.0**-15), float(np.float32(stop.floor)))
 
-    def critical(self, forecasts: Sequence[Forecast]) -> list[int]:
+    def critical(self, estimates: Sequence[Estimate]) -> list[int]:
         """The steps whose bends cost much or set the limit, and are not known at about this load."""
         cheap = planning.least_bend(self.stops) / planning.GUESSED
         return [
             t
-            for t, (step, stop) in enumerate(zip(forecasts, self.stops, strict=False))
+            for t, (step, stop) in enumerate(zip(estimates, self.stops, strict=False))
             if (self.stops[t + 1].costs[1] > cheap or step.load(stop) > 0.9 * planning.MOST_LOAD)
             and not 0.7 < step.load(stop) / (step.measured or math.inf) < 1.15
         ]
 
 
-def _excess(passage: Passage, errors: Errors, shares: np.ndarray, target: Shape) -> float:
+def _excess(passage: TubeStep, errors: Errors, shares: np.ndarray, target: Shape) -> float:
     """By what factor the bend and the noise are too long for the room that the rest leaves them, or 1."""
     parts = passage.parts(arb(errors.logit), arb(errors.state))
     image, bend, noise, rest = (part.mid / share for part, share in zip(parts, shares, strict=True))
@@ -103,7 +103,7 @@ def _proved(
     gaps = [step.gap(following) for step, following in pairwise(steps)]
     targets = [*shapes[1:], Shape(last.axes, float(last.floor)) if last else shapes[0]]
     fits = zip(models, gaps, plan.stops[1:], targets, strict=True)
-    excess = max(_excess(Passage(m, 1, gap), plan.errors, stop.shares, to) for m, gap, stop, to in fits)
+    excess = max(_excess(TubeStep(m, 1, gap), plan.errors, stop.shares, to) for m, gap, stop, to in fits)
     leads = ((m.margin + m.margin_gain * 7 / 8) / (m.margin_gain + 2.25 * plan.errors.logit) for m in models)
     if (numerator := math.floor(min(1 / excess, *leads, *(m.room for m in models)) * 2**SCALE_BITS)) < 1:
         raise NotProved("the bends leave no room")
@@ -117,7 +117,7 @@ def _proved(
         for shape, stop in zip(shapes, plan.stops[1:], strict=True)
     ]
     tube = Tube(Dyadic.of(plan.errors.logit * scale / excess), Dyadic.of(plan.errors.state * scale), sections)
-    passages = [Passage(model, scale, gap) for model, gap in zip(models, gaps, strict=True)]
+    passages = [TubeStep(model, scale, gap) for model, gap in zip(models, gaps, strict=True)]
     tubes.holds(tube, passages, steps[:-1], last or sections[0])
     return tube
 
@@ -130,7 +130,7 @@ class Tubes:
         assert isinstance(job.map, LanguageMap) and isinstance(orbit.stability, Attracting)
         self.job, self.map, floats = job, job.map, job.map.floats
         steps = [*orbit.located.steps, orbit.located.steps[0]]
-        self.forecasts = self._forecasts(models, steps)
+        self.estimates = self._estimates(models, steps)
         states = np.array([model.center.floats() for model in models])
         logit = FLOAT32_LOGITS * float(np.abs(floats.logits(states)).max())
         state = FLOAT32_STATE * float(np.linalg.norm(states, axis=1).max())
@@ -138,14 +138,14 @@ class Tubes:
         self.forms: list[np.ndarray] = []
         self.closed = self._closed(steps, cycle.multiplier)
 
-    def _forecasts(self, models: Sequence[LocalModel], steps: list[Step]) -> list[Forecast]:
+    def _estimates(self, models: Sequence[LocalModel], steps: list[Step]) -> list[Estimate]:
         gaps = (float(step.gap(following)) for step, following in pairwise(steps))
-        return [Forecast.of(self.map.floats, model, gap) for model, gap in zip(models, gaps, strict=True)]
+        return [Estimate.of(self.map.floats, model, gap) for model, gap in zip(models, gaps, strict=True)]
 
     def _enclosed(
-        self, plan: Plan, chosen: Sequence[int], steps: list[Step], forecasts: list[Forecast]
+        self, plan: Plan, chosen: Sequence[int], steps: list[Step], estimates: list[Estimate]
     ) -> tuple[list[Shape], list[SetModel]]:
-        """The shapes of the chosen steps, and those of their models that exist. Corrects the forecasts."""
+        """The shapes of the chosen steps, and those of their models that exist. Corrects the estimates."""
         shapes = list(map(plan.shape, chosen))
         requests = [
             (steps[t].record.center, x, plan.errors.logit) for t, x in zip(chosen, shapes, strict=True)
@@ -154,10 +154,10 @@ class Tubes:
         for t, model in zip(chosen, models, strict=True):
             if model:
                 bend, noise = (axes.mid @ axes.mid.T for axes in (model.bend, model.noise))
-            forecasts[t] = (
-                forecasts[t].corrected(plan.stops[t], plan.errors.logit, bend, noise, model.room)
+            estimates[t] = (
+                estimates[t].corrected(plan.stops[t], plan.errors.logit, bend, noise, model.room)
                 if model
-                else forecasts[t].overloaded(plan.stops[t])
+                else estimates[t].overloaded(plan.stops[t])
             )
         return shapes, list(filter(None, models))
 
@@ -165,7 +165,7 @@ class Tubes:
         self,
         planned: Callable[[float], Plan | None],
         steps: list[Step],
-        forecasts: list[Forecast],
+        estimates: list[Estimate],
         last: Section | None,
     ) -> Tube | None:
         """Plan, enclose and prove. `steps` ends with the one whose center the last step leads to."""
@@ -176,12 +176,12 @@ class Tubes:
                     plan = planned(level)
                 if plan is None or not (plan.level > WORTH * reached or reached < 0.8 < plan.level / 1.1):
                     return best
-                level, critical = plan.level, plan.critical(forecasts)
+                level, critical = plan.level, plan.critical(estimates)
                 if trials == TRIALS or not critical:
                     break
                 trials += 1
-                self._enclosed(plan, critical, steps, forecasts)
-            shapes, models = self._enclosed(plan, range(len(forecasts)), steps, forecasts)
+                self._enclosed(plan, critical, steps, estimates)
+            shapes, models = self._enclosed(plan, range(len(estimates)), steps, estimates)
             with contextlib.suppress(NotProved):
                 if len(models) == len(shapes):
                     tube = _proved(plan, shapes, models, steps, last)
@@ -193,7 +193,7 @@ class Tubes:
 
     def _closed(self, steps: list[Step], multiplier: float) -> Tube | None:
         def planned(guess: float) -> Plan | None:
-            cycle = planning.Cycle(self.forecasts, multiplier)
+            cycle = planning.ClosedSets(self.estimates, multiplier)
             self.forms = cycle.forms
             level = planning.highest(lambda level: cycle.closed(self.goal.errors(level)), guess)
             for lower in [level * share for share in (1, 0.95, 0.85, 0.5)] if level else ():
@@ -201,24 +201,24 @@ class Tubes:
                     return Plan(lower, self.goal.errors(lower), stops)
             return None
 
-        return self._best(planned, steps, self.forecasts, None)
+        return self._best(planned, steps, self.estimates, None)
 
     def leading_to(self, phase: int, models: Sequence[LocalModel], steps: list[Step]) -> Tube | None:
         """From the first of the `steps` into the section `phase` of the orbit's tube, about the last."""
         if (tube := self.closed) is None:
             return None
-        forecasts, last = self._forecasts(models, steps), tube.sections[phase]
+        estimates, last = self._estimates(models, steps), tube.sections[phase]
         room, most = shape_of(last).gram.mid, Errors(float(tube.logit_tolerance), float(tube.state_tolerance))
 
         def planned(guess: float) -> Plan | None:
-            forms, plans = planning.cost_forms(forecasts, self.forms[phase]), []
+            forms, plans = planning.cost_forms(estimates, self.forms[phase]), []
 
             def attempt(level: float) -> bool:
                 errors = Errors(*map(min, self.goal.errors(level), most))
                 first = Stop.ball(self.job.dimension, errors.state * 1.001)
-                stops = planning.along(forecasts, forms, first, errors, 0)
+                stops = planning.along(estimates, forms, first, errors, 0)
                 stops = stops and planning.along(
-                    forecasts, forms, first, errors, planning.least_bend(stops[-len(tube.sections) :])
+                    estimates, forms, first, errors, planning.least_bend(stops[-len(tube.sections) :])
                 )
                 if fits := stops is not None and planning.is_inside(stops[-1].shape, room):
                     plans.append(Plan(level, errors, stops))
@@ -227,4 +227,4 @@ class Tubes:
             planning.highest(attempt, guess, self.goal.level(tube))
             return max(plans, key=lambda plan: plan.level, default=None)
 
-        return self._best(planned, steps, forecasts, last)
+        return self._best(planned, steps, estimates, last)

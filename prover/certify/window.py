@@ -8,10 +8,10 @@ from fractions import Fraction
 
 from prover.arithmetic.balls import require
 from prover.certify.branches import Effort, FamilyJob, Request
-from prover.errors import BadInput, NotProved, check_number
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
-from prover.search.collocation import Curve, over
+from prover.runtime.errors import BadInput, NotProved, check_number
+from prover.search.collocation import FloatCurve, over
 from prover.search.given import Points
 from prover.search.marching import Walker, guesser
 from prover.statements.result import Result
@@ -37,7 +37,7 @@ class _Proved:
     multiplier_bound: float
 
 
-class _Window:
+class _Pieces:
     """The pieces that are proved so far, which always join up and hold the anchor."""
 
     def __init__(self, job: FamilyJob, anchor: float) -> None:
@@ -57,7 +57,7 @@ class _Window:
         require(low < high, "; ".join(self.obstacles) or "the interval is too narrow to follow")
         return low, high
 
-    def fitted(self, low: float, high: float, most: float) -> Curve:
+    def fitted(self, low: float, high: float, most: float) -> FloatCurve:
         with self.job.workers.bar("Fitting the branch", None):
             curve = over(self.job.map.step, low, high, guesser(self.walker.cycles))
         require(self.job.degree(curve, EFFORT) <= most, "the orbit moves too fast for one polynomial")
@@ -81,7 +81,7 @@ class _Window:
             half = max(self.anchor - low, high - self.anchor) / 2
             low, high = max(low, self.anchor - half), min(high, self.anchor + half)
 
-    def _add(self, curve: Curve, low: float, high: float) -> None:
+    def _add(self, curve: FloatCurve, low: float, high: float) -> None:
         def theorem(phases: list[Phase], _: Array) -> _Proved:
             self.job.require_tokens([phase.record for phase in phases], "phase")
             return _Proved(*window.piece(phases, low, high))
@@ -155,7 +155,7 @@ def certify_window(
     obstacles: list[str] = []
 
     def prove() -> Archive:
-        found = _Window(job, anchor)
+        found = _Pieces(job, anchor)
         low, high = found.reach(*_outward(*asked)) if asked else found.widest()
         found.fill(low, high, (high - low) * FINEST)
         obstacles.extend(found.obstacles)

@@ -5,22 +5,22 @@ from typing import Any
 import click
 
 import prover
-from prover.cli.options import FILE, Command, proof_options, start_option
+from prover.cli.groups import certify
+from prover.cli.options import FILE, proof_options, start_option, together
 
-
-def _tolerance_options(command: Command) -> Command:
-    wanted = click.option(
+_tolerance_options = together(
+    click.option(
         "--tolerance/--no-tolerance",
         default=True,
         help="Also prove which errors the tokens survive.  [default: yes]",
-    )
-    state = click.option(
+    ),
+    click.option(
         "--state-tolerance", type=float, help="Seek the largest logit error for about this state error."
-    )
-    return wanted(state(command))
+    ),
+)
 
 
-@click.command()
+@certify.command()
 @proof_options
 @_tolerance_options
 @click.option("--period", type=int, help="The primitive period to prove.")
@@ -30,7 +30,7 @@ def orbit(**options: Any) -> Any:
     return prover.certify_orbit(progress=True, **options)
 
 
-@click.command()
+@certify.command()
 @proof_options
 @_tolerance_options
 @start_option
@@ -39,7 +39,7 @@ def fate(**options: Any) -> Any:
     return prover.certify_fate(progress=True, **options)
 
 
-@click.command()
+@certify.command()
 @proof_options
 @click.option("--period", type=int, help="The period of the saddle to look for.")
 @click.option("--centers", type=FILE, help="Rough states of a saddle orbit, one row a phase.")

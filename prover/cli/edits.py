@@ -8,27 +8,30 @@ from typing import Any
 import click
 
 import prover
+from prover.cli.groups import main
 from prover.cli.options import (
     FILE,
     FOLDER,
-    Command,
     json_option,
     problem_options,
     scheduler_option,
     start_option,
+    together,
 )
 from witnesses.statements.display import printable
 
 
-@click.group()
+@main.group()
 def edit() -> None:
     """Build an adapter that is meant to damp a loop, and prove what it does."""
 
 
-def _loop_options(command: Command) -> Command:
-    loop = click.option("--loop", type=FILE, required=True, help="An archive with an orbit of the problem.")
-    number = click.option("--orbit", default=1, show_default=True, help="Which orbit of that archive.")
-    return problem_options(loop(number(json_option(command))))
+_loop_options = together(
+    problem_options,
+    click.option("--loop", type=FILE, required=True, help="An archive with an orbit of the problem."),
+    click.option("--orbit", default=1, show_default=True, help="Which orbit of that archive."),
+    json_option,
+)
 
 
 @edit.command()

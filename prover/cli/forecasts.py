@@ -9,11 +9,12 @@ from typing import Any
 import click
 
 import prover
+from prover.cli.groups import certify, main
 from prover.cli.options import FILE, OUTPUT, json_option, proof_options
-from prover.errors import BadInput, NotProved
+from prover.runtime.errors import BadInput, NotProved
 
 
-@click.command()
+@certify.command()
 @functools.partial(proof_options, greedy=True)
 @click.option("--desirable", type=FILE, required=True, help="Phrases, one a line.")
 @click.option("--undesirable", type=FILE, required=True, help="Phrases, one a line.")
@@ -25,7 +26,7 @@ def tipping(conversation: Path | None, **options: Any) -> Any:
     return prover.certify_tipping(conversation=conversation or (), progress=True, **options)
 
 
-@click.command()
+@certify.command()
 @proof_options
 @click.option("--goal", multiple=True, metavar="TOKEN", help="The text of one token. May repeat.")
 @click.option("--goal-id", multiple=True, type=int, help="A token id. May repeat.")
@@ -39,7 +40,7 @@ def reach(goal: tuple[str, ...], goal_id: tuple[int, ...], **options: Any) -> An
     return prover.certify_reach(goals=[*goal, *goal_id], progress=True, **options)
 
 
-@click.command()
+@main.command()
 @click.argument("archive", type=FILE)
 @click.option("--count", default=5, show_default=True, help="How many paths to draw.")
 @click.option("--seed", type=int, help="Makes the draw repeatable.")

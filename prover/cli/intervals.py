@@ -5,22 +5,18 @@ from typing import Any
 import click
 
 import prover
-from prover.cli.options import FILE, Command, proof_options
+from prover.cli.groups import certify
+from prover.cli.options import FILE, proof_options, together
+
+_branch_options = together(
+    proof_options,
+    click.option("--vary", metavar="NAME", required=True, help="log10_temperature, alpha, alpha2, ..."),
+    click.option("--period", type=int, help="The primitive period of the orbit."),
+    click.option("--centers", type=FILE, help="Rough states of the orbit, one row a phase."),
+)
 
 
-def _branch_options(command: Command) -> Command:
-    options: list[Command] = [
-        proof_options,
-        click.option("--vary", metavar="NAME", required=True, help="log10_temperature, alpha, alpha2, ..."),
-        click.option("--period", type=int, help="The primitive period of the orbit."),
-        click.option("--centers", type=FILE, help="Rough states of the orbit, one row a phase."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-@click.command()
+@certify.command()
 @_branch_options
 @click.option("--from", "low", type=float, help="One end of the interval.")
 @click.option(
@@ -31,14 +27,14 @@ def window(**options: Any) -> Any:
     return prover.certify_window(progress=True, **options)
 
 
-@click.command()
+@certify.command()
 @_branch_options
 def flip(**options: Any) -> Any:
     """Enclose the nearest value at which a multiplier passes -1."""
     return prover.certify_flip(progress=True, **options)
 
 
-@click.command()
+@certify.command()
 @_branch_options
 def fold(**options: Any) -> Any:
     """Enclose the nearest value at which two orbits meet."""

@@ -1,71 +1,8 @@
-"""The command tree. Commands import what is slow only when they run."""
+"""The command tree. Commands register on import, and import what is slow only when they run."""
 
-import io
-import sys
-from typing import Any
+from audits.cli import audit, basin
+from prover.cli import cache, dynamics, edits, forecasts, intervals, numerics, replay, show, steer  # noqa: F401
+from prover.cli.groups import main
 
-import click
-
-from prover.cli import audit, cache, dynamics, edits, forecasts, intervals, numerics, replay, show, steer
-from prover.errors import OUT_OF_MEMORY, BadInput
-from witnesses.statements.display import printable
-
-
-class _Refusing(click.Group):
-    """Bad input and Ctrl-C end in one line, and an exit status that is no verdict."""
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except (BadInput, OSError, ImportError) as error:
-            line, status = f"error: {printable(str(error))}", 2
-        except MemoryError:
-            line, status = f"error: {OUT_OF_MEMORY}", 2
-        except KeyboardInterrupt:
-            from witnesses.system.processes import stop_workers
-
-            stop_workers()
-            resumes = ctx.invoked_subcommand in ("certify", "edit", "follow", "scan")
-            line, status = (
-                "interrupted" + "; run the same command again to take up the finished work" * resumes,
-                130,
-            )
-        click.echo(line, err=True)
-        ctx.exit(status)
-
-
-@click.group(cls=_Refusing)
-@click.version_option(package_name="orbitproof")
-def main() -> None:
-    """Prove and audit theorems about a language model that is fed its own output.
-
-    Exit status: 0 proved or passed, 1 not proved or rejected, 2 bad input.
-    """
-    if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding holds the symbols and the tokens
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
-@main.group()
-def certify() -> None:
-    """Prove a theorem and write its archive."""
-
-
-certify.add_command(dynamics.orbit)
-certify.add_command(dynamics.fate)
-certify.add_command(dynamics.chaos)
-certify.add_command(intervals.window)
-certify.add_command(intervals.flip)
-certify.add_command(intervals.fold)
-certify.add_command(forecasts.tipping)
-certify.add_command(forecasts.reach)
-main.add_command(audit.audit)
-main.add_command(audit.basin)
-main.add_command(show.show)
-main.add_command(replay.replay)
-main.add_command(steer.steer)
-main.add_command(numerics.scan)
-main.add_command(numerics.follow)
-main.add_command(numerics.lyapunov)
-main.add_command(forecasts.sample)
-main.add_command(edits.edit)
-main.add_command(cache.cache)
+main.add_command(audit)
+main.add_command(basin)

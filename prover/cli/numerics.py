@@ -9,31 +9,28 @@ from typing import Any
 import click
 
 import prover
+from prover.cli.groups import main
 from prover.cli.options import (
     FILE,
     FOLDER,
-    Command,
     json_option,
     problem_options,
     scheduler_option,
     start_option,
+    together,
 )
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from witnesses.statements.display import printable
 
 device_option = click.option("--device", help="Compute with torch on this device, such as cuda.")
-
-
-def trajectory_options(command: Command) -> Command:
-    precision = click.Choice(["float64", "float32"])
-    for option in (
-        click.option("--precision", type=precision, default="float64", show_default=True),
-        device_option,
-        click.option("--measured", default=300, show_default=True, help="Steps that are measured."),
-        click.option("--transient", default=300, show_default=True, help="Steps before the measured ones."),
-    ):
-        command = option(command)
-    return command
+trajectory_options = together(
+    click.option("--transient", default=300, show_default=True, help="Steps before the measured ones."),
+    click.option("--measured", default=300, show_default=True, help="Steps that are measured."),
+    device_option,
+    click.option(
+        "--precision", type=click.Choice(["float64", "float32"]), default="float64", show_default=True
+    ),
+)
 
 
 @contextlib.contextmanager
@@ -53,7 +50,7 @@ def _print(result: Any, as_json: bool, folder: Path | None = None) -> None:
         click.echo(f"Files: {printable(str(folder))}")
 
 
-@click.command()
+@main.command()
 @problem_options
 @click.option(
     "--vary",
@@ -82,7 +79,7 @@ def scan(vary: list[tuple[str, float, float, int]], output: Path, as_json: bool,
     click.get_current_context().exit(1 if result.failures else 0)
 
 
-@click.command()
+@main.command()
 @problem_options
 @click.option("--vary", required=True, metavar="NAME", help="The parameter, named as for `scan`.")
 @click.option("--to", type=float, required=True, help="The value to go to, from the problem's.")
@@ -101,7 +98,7 @@ def follow(output: Path | None, as_json: bool, **options: Any) -> None:
     _print(result, as_json, output)
 
 
-@click.command()
+@main.command()
 @problem_options
 @click.option("--count", default=4, show_default=True, help="How many exponents.")
 @start_option

@@ -12,7 +12,7 @@ import prover
 from witnesses.statements.display import printable
 
 if TYPE_CHECKING:
-    from prover.outputs import Outputs
+    from prover.files.outputs import Outputs
 
 Command = Callable[..., Any]
 
@@ -32,6 +32,11 @@ _OVERRIDES: dict[str, tuple[type, str]] = {
 }
 
 
+def together(*decorators: Command) -> Command:
+    """One decorator for several, which stand in this order in the help."""
+    return lambda command: functools.reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
+
+
 def problem_options(command: Command, greedy: bool = False) -> Command:
     """The PROBLEM argument and the options that override it. The command receives a `problem`."""
 
@@ -47,7 +52,7 @@ def problem_options(command: Command, greedy: bool = False) -> Command:
 
 def guard(*inputs: object) -> "Outputs":
     """The guard of the running command's outputs. It knows `inputs`, and every parameter of type FILE."""
-    from prover.outputs import Outputs
+    from prover.files.outputs import Outputs
 
     context = click.get_current_context()
     given = [context.params.get(p.name or "") for p in context.command.params if p.type is FILE]
@@ -70,7 +75,7 @@ def scheduler_option(command: Command) -> Command:
 
 def _saved(result: "prover.Result", output: Path) -> Path:
     """Save the archive: at `output`, or beside it if what is there by now may not be replaced."""
-    from prover import outputs
+    from prover.files import outputs
 
     try:
         result.save(output)
@@ -94,10 +99,10 @@ def proof_options(command: Command, greedy: bool = False) -> Command:
     @scheduler_option
     @functools.wraps(command)
     def reported(output: Path, as_json: bool, plot: Path | None = None, **options: Any) -> None:
-        from prover import outputs
-        from prover.model.reading import reading
+        from prover.files import outputs
+        from prover.files.reading import reading
 
-        declared = guard(*outputs.problem_files(options["problem"]))
+        declared = guard(*options["problem"].files())
         declared.file(output, outputs.ARCHIVE)
         if plot:
             declared.file(plot, outputs.PICTURE)

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 import prover
+from prover.cli.groups import main
 from prover.cli.options import FILE, json_option
 
 
-@click.command()
+@main.command()
 @click.argument("archive", type=FILE)
 @click.option(
     "--dtype",

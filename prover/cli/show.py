@@ -6,12 +6,13 @@ from pathlib import Path
 import click
 
 import prover
+from prover.cli.groups import main
 from prover.cli.options import FILE, OUTPUT, guard, json_option
-from prover.errors import BadInput
+from prover.runtime.errors import BadInput
 
 
 def _export(result: "prover.Result", path: Path) -> None:
-    from prover import outputs
+    from prover.files import outputs
 
     orbits = result.centers()
     if not orbits:
@@ -21,10 +22,10 @@ def _export(result: "prover.Result", path: Path) -> None:
     for place in paths:
         declared.file(place, outputs.ARRAY)
     for place, centers in zip(paths, orbits, strict=True):
-        outputs.write_array(place, centers)
+        outputs.write(place, outputs.ARRAY, outputs.array_bytes(centers))
 
 
-@click.command()
+@main.command()
 @click.argument("archive", type=FILE)
 @click.option(
     "--export-centers", type=OUTPUT, help="Save the centers as F.npy, further orbits as F-2.npy, ..."

@@ -2,14 +2,16 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
+from prover.cli.groups import main
 from prover.cli.options import FILE, OUTPUT, guard, json_option
 from witnesses.statements.display import printable
 
 
-@click.command()
+@main.command()
 @click.option("--model", required=True, help="A hub name or a folder.")
 @click.option("--revision", help="A branch, tag or commit of the hub model.")
 @click.option("--adapter", help="A PEFT LoRA: a hub name or a folder.")
@@ -18,26 +20,17 @@ from witnesses.statements.display import printable
 @click.option("--layer", required=True, type=int, help="Take the residual after this layer, counted from 0.")
 @click.option("-o", "--output", required=True, type=OUTPUT, help="The .npy file to write.")
 @json_option
-def steer(
-    model: str,
-    revision: str | None,
-    adapter: str | None,
-    positive: Path,
-    negative: Path,
-    layer: int,
-    output: Path,
-    as_json: bool,
-) -> None:
+def steer(positive: Path, negative: Path, layer: int, output: Path, as_json: bool, **source: Any) -> None:
     """Build a steering vector from two files of sentences."""
-    from prover import outputs
-    from prover.model.sentences import read_sentences
+    from prover.files import outputs
+    from prover.files.sentences import read_sentences
+    from prover.runtime.workers import Workers
     from prover.steer import steer
-    from prover.workers import Workers
 
     towards, away = read_sentences(positive), read_sentences(negative)
-    guard(*outputs.source_files(model, adapter)).file(output, outputs.VECTOR)
+    guard(*outputs.source_files(source["model"], source["adapter"])).file(output, outputs.VECTOR)
     with Workers(progress=True).bar("Running the sentences", len(towards) + len(away)) as advance:
-        result = steer(model, towards, away, layer, revision=revision, adapter=adapter, progress=advance)
+        result = steer(positive=towards, negative=away, layer=layer, progress=advance, **source)
     result.save(output)
     if as_json:
         report = {"vector": str(output), "layer": layer, "positive": len(towards), "negative": len(away)}

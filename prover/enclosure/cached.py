@@ -1,12 +1,12 @@
 """The cache, for results that are computed from a setting's weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from prover.cache import cached
 from prover.model.setting import Setting
+from prover.runtime.cache import cached
 from witnesses.records.subjects import LanguageModel, Source
 from witnesses.sources.layout import TOKENIZER_FILES
 
@@ -24,7 +24,10 @@ def identity(subject: LanguageModel) -> LanguageModel:
     return replace(subject, checkpoint=checkpoint, adapter=adapter, prompt=None, rules=2, library=None)
 
 
-def remembered(setting: Setting, key: object, kind: type[T], compute: Callable[[], T]) -> T:
-    """As `cached`. The hashes of the weights, the only ones that `setting.network` can hold, join the key."""
+def remembered(
+    setting: Setting, key: object, kind: type[T], compute: Callable[[], T], reads: Sequence[str] | None = None
+) -> T:
+    """As `cached`. The whole subject joins the key, or its weights and the fields that `compute` reads."""
     subject = identity(setting.subject)
-    return cached((subject.checkpoint, subject.adapter, key), kind, compute)
+    fields = subject.__struct_fields__ if reads is None else ("checkpoint", "adapter", *reads)
+    return cached(([getattr(subject, field) for field in fields], key), kind, compute)

@@ -1,9 +1,8 @@
 """The network's operations on jets (Lemma 8)."""
 
 import numpy as np
-from flint import ctx
 
-from prover.arithmetic.balls import PRECISION, bound, floors, midpoints, radii, sizes, up
+from prover.arithmetic.balls import PRECISION, bound, floors, midpoints, precision, radii, sizes, up
 from prover.arithmetic.ellipsoids import Blocks, Ellipsoid, joined
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.rows import Rows
@@ -58,7 +57,7 @@ class Calculus:
         switch = self.ops.apply(mlp.activation, x.value)
         value = x.value * switch
         result = value * factor.value if factor else value
-        with ctx.workprec(PRECISION):
+        with precision(PRECISION):
             g, switch = x.value.ravel(), switch.ravel()
             first = switch + g * mlp.activation.slope(self.ops, g, switch)  # f′(g)
             if factor is None:

@@ -1,14 +1,15 @@
 """From a network, a point and a set about it to bounds on the whole map (Lemma 7)."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 
-from prover.arithmetic.balls import PRECISION, balls, ceiling, floor, length, point, precise, require
+from prover.arithmetic.balls import balls, ceiling, floor, length, point, precise, require
 from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.platform import check_platform
@@ -16,12 +17,11 @@ from prover.enclosure.head import Head
 from prover.enclosure.jets import WHOLE_SET, Room
 from prover.enclosure.prefix import Descent, after_prefix
 from prover.enclosure.stages import Slopes, block_stage
-from prover.enclosure.values import Balls
 from prover.enclosure.weights import entry_matrix
-from prover.errors import TRY_NEARBY, NotProved
-from prover.local import Axes, LocalModel, SetModel, Shape
-from prover.model.forward import Forward, KeysValues
+from prover.model.forward import Forward
 from prover.model.setting import Setting
+from prover.premises.local import Axes, LocalModel, SetModel, Shape
+from prover.runtime.errors import TRY_NEARBY, NotProved
 from witnesses.numbers import Array
 
 RADII = [2.0**-bits for bits in (20, 26, 32, 40, 48)]  # of a validity ball
@@ -54,9 +54,10 @@ class Expansion:
 
 
 def _forward_sweep(
-    forward: Forward, descent: Descent, h: np.ndarray, slopes: Slopes
-) -> tuple[list[_Link], np.ndarray, Slopes]:
-    links = []
+    state: np.ndarray, slopes: Slopes, descent: Descent, forward: Forward
+) -> tuple[Forward, list[_Link], np.ndarray, Slopes]:
+    """From the set at the first block: the pass, the blocks' links, the last residual and its set."""
+    h, links = forward.enter(state), []
     for index, block in enumerate(forward.network.blocks):
         stage = block_stage(forward, index, h, slopes)
         assert stage.image and stage.bend
@@ -64,16 +65,16 @@ def _forward_sweep(
         links.append(_Link(stage.jacobian, block.residual, stage.bend, slopes.reach, stage.room))
         image = slopes.axes + stage.image if block.residual else stage.image
         slopes = Slopes.of(Ellipsoid.sum([Ellipsoid.of(image), stage.bend]))
-    return links, h, slopes
+    return forward, links, h, slopes
 
 
-def _expansion(forward: Forward, descent: Descent, state: np.ndarray, first: Slopes) -> Expansion:
-    entry = entry_matrix(forward.network, len(state))
+def expansion(setting: Setting, center: Array, first: Slopes) -> Expansion:
+    check_platform()
+    state = balls(center).reshape(setting.subject.window, -1)
+    entry = entry_matrix(setting.network, len(state))
     slopes = Slopes.of(Ellipsoid.of(entry @ first.axes)) if entry else first
-    links, h, slopes = _forward_sweep(forward, descent, forward.enter(state), slopes)
-    room = min(WHOLE_SET, *(link.room for link in links))
-    ctx.prec = PRECISION
-    head = Head(forward, h, slopes)
+    forward, links, h, slopes = after_prefix(setting, functools.partial(_forward_sweep, state, slopes))
+    head, room = Head(forward, h, slopes), min(WHOLE_SET, *(link.room for link in links))
     product, rounding = Matrix(head.stage.jacobian.mid), head.stage.jacobian.rad * slopes.reach
 
     def bends() -> Iterator[Ellipsoid]:
@@ -92,16 +93,6 @@ def _expansion(forward: Forward, descent: Descent, state: np.ndarray, first: Slo
         earlier = product @ entry
         product, rounding = Matrix(earlier.mid), rounding + earlier.rad * first.reach
     return Expansion(head, forward.advance(state, head.stage.value).ravel(), product, bend, rounding, room)
-
-
-def expansion(setting: Setting, center: Array, slopes: Slopes) -> Expansion:
-    check_platform()
-    state = balls(center).reshape(setting.subject.window, -1)
-
-    def work(descent: Descent, past: Sequence[KeysValues]) -> Expansion:
-        return _expansion(Forward(Balls(past), setting.network, setting.subject), descent, state, slopes)
-
-    return after_prefix(setting, work)
 
 
 def _whole(setting: Setting, part: Matrix) -> Matrix:
@@ -148,14 +139,10 @@ def local_model(setting: Setting, center: Array) -> LocalModel:
 @precise
 def set_model(setting: Setting, center: Array, shape: Shape, logit_error: float) -> SetModel:
     slopes = Slopes.of(Ellipsoid.shaped(shape.axes, shape.floor))
-    found, memory, width = (
-        expansion(setting, center, slopes),
-        arb(float(setting.subject.memory)),
-        setting.network.width,
-    )
+    found, memory = expansion(setting, center, slopes), arb(float(setting.subject.memory))
     require(found.room.share > 0, found.room.tie)
     token = found.jacobian @ slopes.axes
-    moved = Matrix(np.concatenate([slopes.axes.mid[width:], token.mid]), token.rad + found.rounding)
+    moved = Matrix(np.concatenate([slopes.axes.mid[len(token.mid) :], token.mid]), token.rad + found.rounding)
     parts = (
         moved * (1 - memory) + slopes.axes * memory,
         _whole(setting, found.bend.axes),
@@ -179,14 +166,9 @@ def set_model(setting: Setting, center: Array, shape: Shape, logit_error: float)
 def approximate_value(setting: Setting, center: Array) -> Array:
     """F(center) to about 80 bits. It only serves to choose centers."""
     state = balls(center).reshape(setting.subject.window, -1)
-
-    def work(_: Descent, past: Sequence[KeysValues]) -> Array:
-        ctx.prec = PRECISION
-        forward = Forward(Balls(past), setting.network, setting.subject)
-        h = forward.enter(state)
-        for index in range(len(setting.network.blocks)):
-            h = np.frompyfunc(arb.mid, 1, 1)(forward.block(index, h))
-        token = forward.average(forward.probabilities(forward.logits(h[-1:])))
-        return point(forward.advance(state, token).ravel())
-
-    return after_prefix(setting, work)
+    ops = after_prefix(setting, lambda _, forward: forward.ops)
+    forward = Forward(ops, setting.network, setting.subject)
+    h = forward.enter(state)
+    for index in range(len(setting.network.blocks)):
+        h = np.frompyfunc(arb.mid, 1, 1)(forward.block(index, h))
+    return point(forward.advance(state, forward.soft_token(forward.logits(h[-1:]))).ravel())

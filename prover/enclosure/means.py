@@ -1,23 +1,16 @@
 """Mean residuals of texts, and their greedy tokens: what a tipping forecast is made of."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 
-from prover.arithmetic.balls import (
-    floor,
-    largest,
-    midpoints,
-    on_grid,
-    precise,
-    require,
-)
+from prover.arithmetic.balls import floor, largest, midpoints, on_grid, precise, require
 from prover.arithmetic.platform import check_platform
-from prover.enclosure.cached import identity, remembered
+from prover.enclosure.cached import remembered
 from prover.enclosure.prefix import Descent, descend, radius_exponent
-from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues
 from prover.model.setting import Setting
 from witnesses.numbers import Array
@@ -45,16 +38,10 @@ def _penultimate(
     setting: Setting, descent: Descent, past: Sequence[KeysValues], ids: list[int]
 ) -> tuple[Forward, np.ndarray]:
     """Run `ids` after `past` through all layers but the last."""
-    ctx.prec = descent.bits
-    forward = Forward(Balls(past), setting.network, setting.subject)
+    forward = descent.begin(setting.network, setting.subject, past)
     return forward, descent.run(
         forward, forward.enter(forward.embed(ids)), stop=setting.network.blocks_before(-1)
     )
-
-
-def _key(setting: Setting) -> tuple[object, ...]:
-    subject = identity(setting.subject)
-    return subject.checkpoint, subject.adapter, subject.steering
 
 
 @precise
@@ -65,8 +52,8 @@ def phrase_mean(setting: Setting, ids: list[int]) -> Array:
         check_platform()
         return _mean(_penultimate(setting, descent, (), ids)[1])
 
-    blocks = setting.network.blocks_before(-1)
-    return remembered(setting, ("mean", _key(setting), ids), Array, lambda: descend(work, blocks, ACCURACY))
+    compute = partial(descend, work, setting.network.blocks_before(-1), ACCURACY)
+    return remembered(setting, ("mean", ids), Array, compute, reads=["steering"])
 
 
 class _Reader:
@@ -106,7 +93,7 @@ def greedy_means(setting: Setting, texts: list[list[int]]) -> list[Greedy | None
         check_platform()
         return list(map(_Reader(setting, descent).read, texts))
 
-    key = "greedy means", _key(setting), setting.subject.logit_bias, texts
+    compute = partial(descend, work, len(setting.network.blocks), ACCURACY)
     return remembered(
-        setting, key, list[Greedy | None], lambda: descend(work, len(setting.network.blocks), ACCURACY)
+        setting, ("greedy means", texts), list[Greedy | None], compute, ["steering", "logit_bias"]
     )

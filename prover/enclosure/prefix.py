@@ -8,15 +8,8 @@ from typing import TypeVar
 import numpy as np
 from flint import arb, ctx
 
-from prover.arithmetic.balls import (
-    PRECISION,
-    balls,
-    magnitude,
-    on_grid,
-    power,
-    require,
-)
-from prover.enclosure.cached import identity, remembered
+from prover.arithmetic.balls import PRECISION, balls, magnitude, on_grid, power, precision, require
+from prover.enclosure.cached import remembered
 from prover.enclosure.values import Balls
 from prover.model.forward import Forward, KeysValues
 from prover.model.network import Network
@@ -53,12 +46,18 @@ def radius_exponent(x: np.ndarray) -> int:
 class Descent:
     """A pass through `blocks` blocks that starts at `bits` of precision and ends within 2^-accuracy.
 
-    Balls lose some bits in every block, so the precision falls with the accuracy that is left.
+    Balls lose some bits in every block, so the precision falls with the accuracy that is left. This is
+    the one place that changes the precision other than for the length of a `with`.
     """
 
     blocks: int
     accuracy: int
     bits: int
+
+    def begin(self, network: Network, subject: LanguageModel, past: Sequence[KeysValues] = ()) -> Forward:
+        """A pass over the positions after `past`, at the full precision."""
+        ctx.prec = self.bits
+        return Forward(Balls(past), network, subject)
 
     def run(self, forward: Forward, h: np.ndarray, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The residual after the blocks from `start` up to `stop`. Lowers the current precision."""
@@ -76,46 +75,31 @@ class Descent:
         ctx.prec = max(PRECISION, min(ctx.prec, left + magnitude(h) + GUARD))
         return h
 
-    def read(
-        self, network: Network, subject: LanguageModel, stop: int | None = None
-    ) -> tuple[list[KeysValues], np.ndarray]:
+    def read(self, network: Network, subject: LanguageModel) -> tuple[list[KeysValues], np.ndarray]:
         """Each layer's keys and values on the prefix, and the last residual.
 
         A chunk at a time, so that the masked half of the attention is neither computed nor held.
         """
-        ctx.prec = self.bits
-        x = Forward(Balls(), network, subject).prefix()
+        x = self.begin(network, subject).prefix()
         past: list[KeysValues] = []
         residuals = []
         for start in range(0, len(x), CHUNK):
-            ctx.prec = self.bits
-            forward = Forward(Balls(past), network, subject)
-            residuals.append(self.run(forward, forward.enter(x[start : start + CHUNK]), stop=stop))
+            forward = self.begin(network, subject, past)
+            residuals.append(self.run(forward, forward.enter(x[start : start + CHUNK])))
             past = forward.ops.lengthened()
         return past, np.concatenate(residuals)
 
 
-def descend(work: Callable[[Descent], T], blocks: int, accuracy: int, bits: int = 0) -> T:
-    """The result of `work` at the first precision, of at least `bits`, at which its balls stay narrow."""
-    bits = max(bits, accuracy + 2 * GUARD + LOSS_PER_BLOCK * blocks)
+def descend(work: Callable[[Descent], T], blocks: int, accuracy: int) -> T:
+    """The result of `work` at the first precision at which its balls stay narrow."""
+    bits = accuracy + 2 * GUARD + LOSS_PER_BLOCK * blocks
     while True:
         require(bits <= MAX_BITS, f"the text needs more than {MAX_BITS} bits of precision")
         try:
-            with ctx.workprec(bits):
+            with precision(bits):
                 return work(Descent(blocks, accuracy, bits))
         except Widened as widened:
             bits = widened.bits
-
-
-def enclose_text(
-    network: Network, subject: LanguageModel, blocks: int | None = None, accuracy: int = ACCURACY
-) -> tuple[list[KeysValues], np.ndarray]:
-    """Run the subject's tokens through the first `blocks` blocks, to within 2^-accuracy.
-
-    Returns each layer's keys and values, and the last residual.
-    """
-    count = len(network.blocks) if blocks is None else blocks
-    return descend(lambda descent: descent.read(network, subject), count, accuracy)
 
 
 def stored_prefix(setting: Setting, accuracy: int = ACCURACY) -> tuple[int, list[Array]]:
@@ -130,30 +114,27 @@ def stored_prefix(setting: Setting, accuracy: int = ACCURACY) -> tuple[int, list
         layers = [(x, max(radius_exponent(x), -descent.bits)) for x in map(np.stack, past)]
         return descent.bits, [on_grid(x, min(grid, -accuracy - 1)) for x, grid in layers]
 
-    subject, blocks = identity(setting.subject), setting.network.prefix_blocks
-    key = "prefix", subject.checkpoint, subject.adapter, subject.token_ids, subject.steering, subject.blend
-    return remembered(
-        setting, (key, accuracy), tuple[int, list[Array]], lambda: descend(work, blocks, accuracy)
-    )
+    compute = functools.partial(descend, work, setting.network.prefix_blocks, accuracy)
+    reads = "token_ids", "steering", "blend"
+    return remembered(setting, ("prefix", accuracy), tuple[int, list[Array]], compute, reads)
 
 
 @functools.lru_cache(maxsize=1)
 def _as_balls(bits: int, layers: tuple[Array, ...]) -> list[KeysValues]:
-    with ctx.workprec(bits + PRECISION):
+    with precision(bits + PRECISION):
         return [(keys, values) for keys, values in (balls(x) + arb(0, (2, x.exponent)) for x in layers)]
 
 
 def after_prefix(
-    setting: Setting, work: Callable[[Descent, Sequence[KeysValues]], T], accuracy: int = ACCURACY - SPARE
+    setting: Setting, work: Callable[[Descent, Forward], T], accuracy: int = ACCURACY - SPARE
 ) -> T:
-    """The result of `work` on the prefix's keys and values, precise enough for it to reach `accuracy`."""
-    spare = SPARE
+    """The result of `work` on a pass after the prefix, which is precise enough for it to reach `accuracy`."""
+    spare, network = SPARE, setting.network
     while True:
         bits, layers = stored_prefix(setting, accuracy + spare)
+        descent, past = Descent(len(network.blocks), accuracy, bits), _as_balls(bits, tuple(layers))
         try:
-            with ctx.workprec(bits):
-                return work(
-                    Descent(len(setting.network.blocks), accuracy, bits), _as_balls(bits, tuple(layers))
-                )
+            with precision(bits):
+                return work(descent, descent.begin(network, setting.subject, past))
         except Widened:
             spare *= 4

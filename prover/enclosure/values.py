@@ -5,12 +5,12 @@ from flint import arb
 
 from prover.arithmetic.balls import as_array, as_matrix, ball, balls, floors, largest, midpoints, require
 from prover.arithmetic.exact import ExactWeights
-from prover.errors import TRY_NEARBY
 from prover.model.activations import Pointwise
 from prover.model.forward import Values
 from prover.model.network import Mixture
 from prover.model.rotary import Rotary
 from prover.model.stored import PerMatrix
+from prover.runtime.errors import TRY_NEARBY
 from witnesses.numbers import Array, Dyadic
 
 _sliced = PerMatrix(ExactWeights)

@@ -5,7 +5,7 @@ from flint import arb
 
 from prover.arithmetic.balls import balls, ceiling, precise
 from prover.arithmetic.matrices import Matrix
-from prover.enclosure.cached import identity, remembered
+from prover.enclosure.cached import remembered
 from prover.enclosure.values import Balls
 from prover.model.network import Affine, Dense, Network
 from prover.model.setting import Setting
@@ -40,5 +40,4 @@ def weight_norms(setting: Setting) -> dict[str, float]:
     def compute() -> dict[str, float]:
         return {dense.name: ceiling(linear_part(dense).norm(1)) for dense in setting.network.denses()}
 
-    subject = identity(setting.subject)
-    return remembered(setting, ("norms", subject.checkpoint, subject.adapter), dict[str, float], compute)
+    return remembered(setting, "norms", dict[str, float], compute, reads=())

@@ -8,9 +8,9 @@ from flint import arb
 
 from prover.arithmetic.balls import balls, ceiling, length, objects, point, precise
 from prover.arithmetic.matrices import Matrix
-from prover.errors import BadInput
-from prover.local import LocalModel
 from prover.maps.series import Series
+from prover.premises.local import LocalModel
+from prover.runtime.errors import BadInput
 from witnesses.numbers import Array
 
 
@@ -26,6 +26,11 @@ def coefficient(
             f"the formula may only use + − * / **, exp, log, sqrt, sin and cos: {error}"
         ) from error
     return objects(terms, (len(terms),))
+
+
+def derivative(formula: Callable[..., Sequence[Any]], x: np.ndarray) -> np.ndarray:
+    """By each argument, as columns."""
+    return np.stack([coefficient(formula, x, unit, 1) for unit in balls(np.eye(len(x)))], 1)
 
 
 class FormulaMap:
@@ -67,9 +72,7 @@ class FormulaMap:
     @precise
     def local_model(self, center: Array) -> LocalModel:
         c, value = balls(center), self.value(center)
-        jacobian = Matrix.of(
-            np.stack([coefficient(self.formula, c, unit, 1) for unit in balls(np.eye(len(c)))], 1)
-        )
+        jacobian = Matrix.of(derivative(self.formula, c))
         # The boxes hold the validity ball and every unit direction, so this bounds ‖D²F‖ / 2 there.
         half_bend = coefficient(self.formula, c + arb(0, self.radius), np.full(len(c), arb(0, 1)), 2)
         return LocalModel(

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from flint import acb, arb, ctx
+from flint import acb, arb
 
 from prover.arithmetic import chebyshev
-from prover.arithmetic.balls import balls, ceiling, length, midpoints, objects, point, precise
+from prover.arithmetic.balls import balls, ceiling, length, midpoints, objects, point, precision
 from prover.arithmetic.ellipses import Ellipses
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.matrix_curves import MatrixCurve
-from prover.curves import CurveModel, Path
-from prover.errors import check_number
-from prover.maps.formula import FormulaMap, coefficient
+from prover.maps.formula import FormulaMap, coefficient, derivative
+from prover.premises.curves import PROBE_BITS, SPARE_BITS, CurveModel, Path
+from prover.runtime.errors import check_number
 from witnesses.numbers import Array
 
 
@@ -31,12 +31,8 @@ class FormulaFamily:
         value: float,
         radius: float = 2.0**-16,
     ) -> None:
-        self.formula, self.name, self.value, self.radius = (
-            formula,
-            name,
-            check_number("`value`", value),
-            radius,
-        )
+        self.formula, self.name, self.radius = formula, name, radius
+        self.value = check_number("`value`", value)
         self.start = FormulaMap(lambda *x: formula(np.float64(self.value), *x), start, name, radius).start
 
     def step(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
@@ -47,30 +43,25 @@ class FormulaFamily:
     def _values(self, curve: np.ndarray, degree: int) -> np.ndarray:
         return np.array([coefficient(self.formula, x, x, 0) for x in chebyshev.at_nodes(curve, degree)])
 
-    def _derivative(self, x: np.ndarray) -> np.ndarray:
-        """By λ and by each coordinate, as columns."""
-        return np.stack([coefficient(self.formula, x, unit, 1) for unit in balls(np.eye(len(x)))], 1)
-
     def _sizes(self, curve: np.ndarray, ellipse: float) -> tuple[arb, arb]:
         """Bounds on the formula and its derivative, on complex boxes that hold the curve on the ellipse."""
         box = objects(
             (acb(x + arb(0, r), arb(0, r)) for x, r in zip(curve[0], _reach(curve, ellipse), strict=True)),
             curve[0].shape,
         )
-        value, derivative = coefficient(self.formula, box, box, 0), self._derivative(box)
-        return length(np.abs(value)), length(np.abs(derivative))
+        value, slopes = coefficient(self.formula, box, box, 0), derivative(self.formula, box)
+        return length(np.abs(value)), length(np.abs(slopes))
 
-    @precise
     def image(self, path: Path) -> Array:
-        ctx.prec = path.value_bits + 64
-        terms, _ = chebyshev.interpolant(
-            self._values(_curve(path.parameter, path.center), path.center.shape[0] - 1)
-        )
-        return point(terms, ctx.prec)
+        with precision(path.value_bits + SPARE_BITS):
+            values = self._values(_curve(path.parameter, path.center), path.center.shape[0] - 1)
+            return point(chebyshev.interpolant(values)[0], path.value_bits + SPARE_BITS)
 
-    @precise
     def curve_model(self, path: Path) -> CurveModel:
-        ctx.prec = path.value_bits + 64
+        with precision(path.value_bits + SPARE_BITS):
+            return self._curve_model(path)
+
+    def _curve_model(self, path: Path) -> CurveModel:
         curve = _curve(path.parameter, path.center)
         ellipse, (size, slope) = Ellipses().widest(
             midpoints(curve), lambda ellipse: self._sizes(curve, ellipse)
@@ -78,9 +69,9 @@ class FormulaFamily:
         degree = chebyshev.degree_for(ellipse, path.value_bits)
         truncation = chebyshev.truncation(ellipse, degree)
         terms, value_error = chebyshev.interpolant(self._values(curve, degree))
-        value = point(terms, ctx.prec)
+        value = point(terms, path.value_bits + SPARE_BITS)
         value_error += truncation * size + chebyshev.greatest_length(terms - balls(value))
-        derivatives = [self._derivative(x) for x in chebyshev.at_nodes(curve, degree)]
+        derivatives = [derivative(self.formula, x) for x in chebyshev.at_nodes(curve, degree)]
         jacobian = MatrixCurve.through([Matrix.of(d[:, 1:]) for d in derivatives], truncation * slope)
 
         # The boxes hold the validity balls and every unit direction, so this bounds ‖D²F‖ / 2 there.
@@ -92,7 +83,7 @@ class FormulaFamily:
             direction = _curve(free, path.direction or Array.of_floats(np.zeros((1, len(self.start)))))
             pairs = zip(derivatives, chebyshev.at_nodes(direction, degree), strict=True)
             terms, probe_error = chebyshev.interpolant(np.array([d @ v for d, v in pairs]))
-            probe = point(terms, 46)
+            probe = point(terms, PROBE_BITS)
             probe_error += truncation * slope * length(np.abs(direction[0]) + _reach(direction, ellipse))
             probe_error += chebyshev.greatest_length(terms - balls(probe))
             growth *= 1 + chebyshev.greatest_length(direction)

@@ -1,14 +1,14 @@
 """A language model fed its own output, as a map."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from prover.enclosure import chain
-from prover.enclosure.cached import identity, remembered
-from prover.errors import NotProved
-from prover.local import LocalModel, SetModel, Shape
+from prover.enclosure.cached import remembered
 from prover.model.setting import Setting
+from prover.premises.local import LocalModel, SetModel, Shape
+from prover.runtime.errors import NotProved
 from prover.search.floats import FloatMap
 from witnesses.numbers import Array
 
@@ -38,17 +38,17 @@ class LanguageMap:
         return self.floats.step(x)
 
     def value(self, center: Array) -> Array:
-        key = "value", identity(self.setting.subject), center
-        return remembered(self.setting, key, Array, lambda: chain.approximate_value(self.setting, center))
+        compute = partial(chain.approximate_value, self.setting, center)
+        return remembered(self.setting, ("value", center), Array, compute)
 
     def local_model(self, center: Array) -> LocalModel:
-        key = "local model", identity(self.setting.subject), center
-        return remembered(self.setting, key, LocalModel, lambda: chain.local_model(self.setting, center))
+        compute = partial(chain.local_model, self.setting, center)
+        return remembered(self.setting, ("local model", center), LocalModel, compute)
 
     def set_model(self, request: tuple[Array, Shape, float]) -> SetModel | None:
         """For a center, a shape about it and the largest logit error. None if the bends have no bound."""
-        key = "set model", identity(self.setting.subject), request
+        compute = partial(chain.set_model, self.setting, *request)
         try:
-            return remembered(self.setting, key, SetModel, lambda: chain.set_model(self.setting, *request))
+            return remembered(self.setting, ("set model", request), SetModel, compute)
         except NotProved:
             return None

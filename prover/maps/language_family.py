@@ -1,21 +1,20 @@
 """A language model with its temperature or a steering strength set free, as a family of maps."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec import structs
 
-from prover.curves import CurveModel, Path
-from prover.enclosure.cached import identity, remembered
-from prover.enclosure.curves import chain
+from prover.enclosure.cached import remembered
 from prover.enclosure.curves.along import obstacle
+from prover.enclosure.curves.model import approximate_image, curve_model
 from prover.enclosure.curves.prefix import stored_past
-from prover.errors import BadInput
-from prover.model.forward import fixed_start
+from prover.files.reading import suggestion
 from prover.model.problem import Problem
-from prover.model.reading import suggestion
 from prover.model.setting import Setting, resolve
+from prover.premises.curves import CurveModel, Path
+from prover.runtime.errors import BadInput
 from prover.search import family
 from prover.search.devices import Device
 from prover.search.lockstep import Ask, Reply, no_directions
@@ -49,8 +48,8 @@ class LanguageFamily:
         return LanguageFamily, (self.setting, self.parameter, self.varied, self.value)
 
     @cached_property
-    def floats(self) -> family.Family:
-        return family.Family(self.setting, [self.parameter], Device(), MAX_DEGREE // 4)
+    def floats(self) -> family.FloatFamily:
+        return family.FloatFamily(self.setting, [self.parameter], Device(), MAX_DEGREE // 4)
 
     @property
     def name(self) -> str:
@@ -58,7 +57,7 @@ class LanguageFamily:
 
     @property
     def start(self) -> np.ndarray:
-        return fixed_start(self.setting.network, self.setting.subject)
+        return self.setting.start
 
     def reply(self, x: np.ndarray, parameters: np.ndarray) -> Reply:
         return self.floats.reply([(value,) for value in parameters.tolist()], Ask(x, no_directions(x)))
@@ -71,13 +70,11 @@ class LanguageFamily:
         stored_past(self.setting, self.varied, path)
 
     def image(self, path: Path) -> Array:
-        key = "image", identity(self.setting.subject), self.varied, structs.replace(path, jacobian_bits=0)
+        key = "image", self.varied, structs.replace(path, jacobian_bits=0)
         return remembered(
-            self.setting, key, Array, lambda: chain.approximate_image(self.setting, self.varied, path)
+            self.setting, key, Array, partial(approximate_image, self.setting, self.varied, path)
         )
 
     def curve_model(self, path: Path) -> CurveModel:
-        key = "curve model", identity(self.setting.subject), self.varied, path
-        return remembered(
-            self.setting, key, CurveModel, lambda: chain.curve_model(self.setting, self.varied, path)
-        )
+        compute = partial(curve_model, self.setting, self.varied, path)
+        return remembered(self.setting, ("curve model", self.varied, path), CurveModel, compute)

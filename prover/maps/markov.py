@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prover.enclosure.transitions import Row
-from prover.errors import BadInput, check_index
+from prover.runtime.errors import BadInput, check_index
 
 ROW_SUM_ERROR = Fraction(1, 10**9)
 

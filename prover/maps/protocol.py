@@ -4,8 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from prover.curves import CurveModel, Path
-from prover.local import LocalModel
+from prover.premises.curves import CurveModel, Path
+from prover.premises.local import LocalModel
 from witnesses.numbers import Array
 
 

@@ -13,7 +13,7 @@ from flint import arb
 
 from prover.arithmetic.arcs import SINGULAR, Arcs
 from prover.arithmetic.balls import balls, bound, exp_above, require, sizes, up
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 
 if TYPE_CHECKING:
     from prover.model.forward import Tensor, Values

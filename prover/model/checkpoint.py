@@ -2,13 +2,13 @@
 
 import msgspec
 
-from prover.errors import BadInput
+from prover.files.reading import reading
 from prover.model.architectures import ARCHITECTURES, Architecture
 from prover.model.lora import Adapter
 from prover.model.modules import Module
 from prover.model.network import Network
-from prover.model.reading import reading
 from prover.model.tensors import Tensors
+from prover.runtime.errors import BadInput
 from witnesses.records.subjects import FileName
 from witnesses.sources.layout import CONFIG, INDEX, WEIGHTS
 from witnesses.sources.pinned import PinnedFiles

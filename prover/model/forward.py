@@ -1,6 +1,7 @@
 """The forward pass and the feedback map of docs/map.md, for any kind of number."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -262,21 +263,18 @@ class Forward:
     def average(self, probabilities: Tensor) -> Tensor:
         return self.ops.product(self.network.embedding, probabilities, transposed=True)
 
+    def soft_token(self, logits: Tensor) -> Tensor:
+        return self.average(self.probabilities(logits))
+
     def advance(self, x: Tensor, token: Tensor) -> Tensor:
         """The next state, from the state and the new soft token."""
         shifted = self.ops.xp.concatenate([x[..., 1:, :], token], axis=-2)
         return shifted * (1 - self.memory) + x * self.memory
 
     def last_logits(self, x: Tensor) -> Tensor:
-        h = self.enter(x)
-        for index in range(len(self.network.blocks)):
-            h = self.block(index, h)
+        (h,) = deque(self.residuals(x), maxlen=1)
         return self.logits(h[..., -1:, :])
 
     def step(self, x: Tensor) -> Tensor:
         """F, on states of shape (..., window, width)."""
-        return self.advance(x, self.average(self.probabilities(self.last_logits(x))))
-
-
-def fixed_start(network: Network, subject: LanguageModel) -> np.ndarray:
-    return np.tile(network.embedding[subject.token_ids[-1]].astype(float), subject.window)
+        return self.advance(x, self.soft_token(self.last_logits(x)))

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, TypeVar
 
-from prover.errors import BadInput
+from prover.files.reading import reading
 from prover.model.network import LowRank
 from prover.model.options import Finite, Options, Size, switched_off
-from prover.model.reading import reading
 from prover.model.tensors import Tensors
+from prover.runtime.errors import BadInput
 from witnesses.sources.layout import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from witnesses.sources.pinned import PinnedFiles
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 
-from prover.errors import BadInput
-from prover.model.reading import in_words
+from prover.files.reading import in_words
+from prover.runtime.errors import BadInput
 
 Size = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 Positive = Annotated[float, msgspec.Meta(gt=0, lt=1e300)]

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import msgspec
 
-from prover.errors import BadInput
-from prover.model.reading import in_words, read_text, reading, suggestion
+from prover.files.reading import in_words, read_text, reading, suggestion
+from prover.runtime.errors import BadInput
 from witnesses.records.subjects import MAX_PREFIX, MAX_WINDOW, Source
 
 MAX_LOG10_TEMPERATURE = 12
@@ -101,6 +101,13 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
         if changes.get("temperature") is not None or changes.get("log10_temperature") is not None:
             changes = {"temperature": None, "log10_temperature": None} | changes
         return msgspec.structs.replace(self, **changes)
+
+    def files(self) -> list[str | Path]:
+        """The files that this problem names, which no output may replace."""
+        from prover.files.outputs import source_files  # slow to import
+
+        vectors = [self.logit_bias, *(steering.vector for steering in self.steering)]
+        return [*map(os.path.expanduser, filter(None, vectors)), *source_files(self.model, self.adapter)]
 
     def checked(self) -> "Problem":
         """This problem with the declared types, after every check that needs no other file."""

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import msgspec
 
-from prover.errors import BadInput
 from prover.model.options import Options, Positive, Share, Size, switched_off
+from prover.runtime.errors import BadInput
 
 if TYPE_CHECKING:
     from prover.model.forward import Values
@@ -40,7 +40,7 @@ class Rotary(Options, frozen=True, kw_only=True):
         return context
 
 
-class Linear(Rotary, frozen=True, kw_only=True):
+class Slowed(Rotary, frozen=True, kw_only=True):
     factor: Positive
 
     def frequency(self, ops: "Values", pair: int, size: int) -> Any:
@@ -96,7 +96,7 @@ class LongRope(Rotary, frozen=True, kw_only=True):
 
 ROTARIES: dict[str, type[Rotary]] = {
     "default": Rotary,
-    "linear": Linear,
+    "linear": Slowed,
     "llama3": Llama3,
     "longrope": LongRope,
 }

@@ -8,18 +8,19 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from prover.errors import BadInput, check_index
+from prover.files.reading import reading
 from prover.model import sources
 from prover.model.checkpoint import read_network
 from prover.model.network import Network
 from prover.model.problem import Problem, Prompt
 from prover.model.sources import refusing
-from prover.model.vectors import read_array
+from prover.runtime.errors import BadInput, check_index
 from witnesses.numbers import Array, Dyadic
 from witnesses.records import subjects
 from witnesses.records.base import MAX_DIMENSION
 from witnesses.sources import Unobtainable, Unsupported, layout
 from witnesses.sources.pinned import Folder, PinnedFiles
+from witnesses.sources.points import read_floats
 from witnesses.sources.tokenizer import Tokenizer, library
 
 _KEPT = 3  # networks, which hold their weights in memory; comparing an edit needs three
@@ -44,6 +45,16 @@ class Setting:
     @property
     def _files(self) -> PinnedFiles:
         return PinnedFiles(self.checkpoint, self.subject.checkpoint.files)
+
+    @property
+    def start(self) -> np.ndarray:
+        """The fixed start."""
+        return self.token_state(self.subject.token_ids[-1])
+
+    def token_state(self, token: int) -> np.ndarray:
+        """The state with this token at every position."""
+        check_index("a token id", token, self.network.vocabulary)
+        return np.tile(self.network.embedding[token].astype(float), self.subject.window)
 
     @refusing()
     def encode(self, text: str, special_tokens: bool = True) -> list[int]:
@@ -164,6 +175,12 @@ def _check_ranges(problem: Problem | subjects.LanguageModel, network: Network, i
     if problem.blend:
         check_index("`blend.position`", problem.blend.position, len(ids))
         check_index("`blend.token_id`", problem.blend.token_id, network.vocabulary)
+
+
+def read_array(path: str | Path) -> np.ndarray:
+    """The floats of a .npy or .safetensors file, exactly, as float64."""
+    with reading(f"cannot read {path}"):
+        return read_floats(Path(path))
 
 
 def _exact(vector: np.ndarray, size: int, path: Path | None) -> Array:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from prover.errors import BadInput
 from prover.model import checkpoint
+from prover.runtime.errors import BadInput
 from witnesses.records.subjects import Source
 from witnesses.sources import Unobtainable, Unsupported, layout
 from witnesses.sources.pinned import Folder, PinnedFiles

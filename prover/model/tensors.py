@@ -8,8 +8,8 @@ import ml_dtypes
 import msgspec
 import numpy as np
 
-from prover.errors import BadInput
-from prover.model.reading import reading
+from prover.files.reading import reading
+from prover.runtime.errors import BadInput
 from witnesses.sources.pinned import PinnedFiles
 
 FLOATS = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}

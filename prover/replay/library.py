@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prover.errors import BadInput
+from prover.files.reading import reading
 from prover.model.network import Attention, Mixture, Network, records
-from prover.model.reading import reading
 from prover.model.setting import Setting
+from prover.runtime.errors import BadInput
 
 BLOCK = 256  # rows of the vocabulary in one partial sum
 

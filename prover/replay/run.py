@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from prover.errors import BadInput, check_count
 from prover.model.setting import Setting, restore
 from prover.replay.library import LibraryMap
+from prover.runtime.errors import BadInput, check_count
+from prover.runtime.workers import Workers
 from prover.search.floats import FloatMap
 from prover.statements.result import Result, show
-from prover.workers import Workers
 from witnesses.records import claims
 from witnesses.records.subjects import LanguageModel
 from witnesses.statements.facts import Facts
@@ -113,7 +113,7 @@ def _run(
         logits, following, plain = library.step(x, forward.temperature)
         if not np.isfinite(following).all():
             return tokens, errors * np.nan, x
-        token = forward.average(forward.probabilities(logits[None]))
+        token = forward.soft_token(logits[None])
         exact = forward.advance(x.reshape(setting.subject.window, -1), token).ravel()
         found = (
             np.ptp(logits - floats.logits(x)) / 2,

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from prover.files.outputs import array_bytes
 from prover.scan import shelf
 from prover.scan.atlas import NUMERICAL, resolution, shown
 from prover.scan.drawing import BESIDE, COORDINATE, Write, draw_multipliers, picture
-from prover.scan.files import array_bytes, table_bytes
+from prover.scan.files import table_bytes
 from prover.scan.palette import hues
 from prover.search.continuation import Event
 

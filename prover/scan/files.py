@@ -1,4 +1,4 @@
-"""The bytes of each sort of file that a scan or a continuation writes."""
+"""The bytes of the tables and problem files that a scan or a continuation writes."""
 
 import csv
 import io
@@ -6,14 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 
 import msgspec
-import numpy as np
 
 from prover.model.problem import Problem
-
-
-def array_bytes(array: np.ndarray) -> bytes:
-    np.save(buffer := io.BytesIO(), array)
-    return buffer.getvalue()
 
 
 def table_bytes(rows: Iterable[Mapping[str, object]]) -> bytes:

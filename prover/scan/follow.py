@@ -3,27 +3,24 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from prover import outputs
-from prover.enclosure.cached import identity, remembered
-from prover.errors import BadInput, NotProved
-from prover.model.forward import fixed_start
+from prover.enclosure.cached import remembered
 from prover.model.problem import Problem
 from prover.model.setting import resolve
+from prover.runtime.errors import BadInput, NotProved
+from prover.runtime.workers import Workers
 from prover.scan import shelf
 from prover.scan.branch import Branch, Orbit
-from prover.scan.notebook import Notebook
-from prover.search.continuation import MAX_POINTS, MULTIPLIERS, Tracer
+from prover.search.continuation import MAX_POINTS, MULTIPLIERS, Point, Tracer
 from prover.search.devices import Device
-from prover.search.family import Family, check_parameter, problem_at, value_of
-from prover.search.given import MAX_GIVEN_PERIOD, Points, check_period, given_states
+from prover.search.family import FloatFamily, check_parameter, problem_at, value_of
+from prover.search.given import MAX_GIVEN_PERIOD, Points, Sought, given_states
 from prover.search.labels import coordinates
-from prover.search.orbits import find_cycle, refine_cycle, shortest, trajectory
-from prover.workers import Workers
+from prover.search.orbits import shortest
 
 MAX_DOUBLINGS = MAX_GIVEN_PERIOD.bit_length() - 1
 QUIET = 2  # seconds between lines of progress, at least
@@ -74,34 +71,31 @@ def follow_orbit(
         raise BadInput(f"give from 0 to {MAX_DOUBLINGS} doublings and from 1 to {MAX_POINTS // 4} strides")
     (where := Device(device)).check()
     if folder is not None:
-        shelf.check(Path(folder), [centers, *outputs.problem_files(problem)])
+        shelf.check(Path(folder), [centers, *problem.files()])
     setting, workers = resolve(problem), Workers(None, progress)
-    given = [] if centers is None else [given_states(setting, centers, "centers")]
-    check_period(period, given)
+    sought = Sought(period, [] if centers is None else [given_states(setting, centers, "centers")])
 
-    family, start = Family(setting, [vary], where, 4), fixed_start(setting.network, setting.subject)
-    origin = "follow", identity(setting.subject), vary, device
+    family, start = FloatFamily(setting, [vary], where, 4), setting.start
+    origin = "follow", vary, device
 
     def search() -> np.ndarray:
-        step = family.at((first,))
-        if given:
-            return shortest(refine_cycle(step, given[0]))
-        return find_cycle(step, workers.track("Searching", trajectory(step, start)), period)
+        return shortest(sought.cycles(family.at((first,)), start, workers)[0])
 
     def follow() -> Iterator[Orbit]:
-        cycle = remembered(setting, (origin, period, given), np.ndarray, search)
-        notebook = Notebook(setting, (origin, cycle, float(to), strides))
-        tracer = Tracer(lambda value: family.at((value,)), cycle, first, to, strides, notebook)
-        try:
-            for point, event in tracer.points(doublings):
-                ids, states = point.tokens, point.states
-                multipliers = point.multipliers[: min(MULTIPLIERS, point.resolved)].tolist()
-                text, samples = setting.decode(ids), coordinates(states, start)
-                yield Orbit(point.value, event, ids, text, multipliers, point.unresolved, states, samples)
-                if event and first_event:
-                    return
-        finally:
-            notebook.save()
+        cycle = remembered(setting, (origin, sought), np.ndarray, search)
+
+        def memory(question: bytes, compute: Callable[[], Point | None]) -> Point | None:
+            key = origin, cycle, float(to), strides, question
+            return remembered(setting, key, list[Point | None], lambda: [compute()])[0]
+
+        tracer = Tracer(lambda value: family.at((value,)), cycle, first, to, strides, memory)
+        for point, event in tracer.points(doublings):
+            ids, states = point.tokens, point.states
+            multipliers = point.multipliers[: min(MULTIPLIERS, point.resolved)].tolist()
+            text, samples = setting.decode(ids), coordinates(states, start)
+            yield Orbit(point.value, event, ids, text, multipliers, point.unresolved, states, samples)
+            if event and first_event:
+                return
 
     orbits, ending = [], None
     try:

@@ -8,10 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from prover.errors import BadInput, check_index
-from prover.model.forward import fixed_start
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
+from prover.runtime.errors import BadInput
 from prover.search.family import changes_prefix, check_parameter, problem_at
 from prover.search.given import Points, given_states
 from witnesses.statements.display import quoted
@@ -54,19 +53,14 @@ def _check_size(axes: Sequence[Axis], starts: int) -> None:
         raise BadInput(f"cells times starts must be from 1 to {MAX_RUNS}, not {runs}")
 
 
-def _token_state(setting: Setting, token: int) -> np.ndarray:
-    check_index("a token id", token, setting.network.vocabulary)
-    return np.tile(setting.network.embedding[token].astype(float), setting.subject.window)
-
-
 def _corner(setting: Setting, given: Points | int) -> np.ndarray:
     """A token's id, a token's text, or else one state or its file."""
     if isinstance(given, int):
-        return _token_state(setting, given)
+        return setting.token_state(given)
     if isinstance(given, str) and not given.lower().endswith((".npy", ".safetensors")):
         if len(ids := setting.encode(given, special_tokens=False)) != 1:
             raise BadInput(f"towards: {quoted(given[:40])} is {len(ids)} tokens, not one")
-        return _token_state(setting, ids[0])
+        return setting.token_state(ids[0])
     return given_states(setting, given, "towards")[0]
 
 
@@ -99,11 +93,11 @@ class Grid:
         if moving and (starts > 1 or more is not None):
             raise BadInput("an axis of starts cannot be combined with several starts in each cell")
         setting = resolve(problem)
-        origin = fixed_start(setting.network, setting.subject)
+        origin = setting.start
         tokens = np.random.RandomState(0).permutation(setting.network.vocabulary)
         if starts > len(tokens):
             raise BadInput(f"the starts are tokens, so there can be at most {len(tokens)}")
-        states = [origin, *(_token_state(setting, token) for token in tokens[: starts - 1])]
+        states = [origin, *(setting.token_state(token) for token in tokens[: starts - 1])]
         states += [] if more is None else list(given_states(setting, more, "starts"))
         _check_size(axes, len(states))
         corners = {name: _corner(setting, given) for name, given in zip(PLANE, towards, strict=False)}

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from prover import outputs
-from prover.errors import BadInput
-from prover.model.reading import reading
+from prover.files import outputs
+from prover.files.reading import reading
+from prover.runtime.errors import BadInput
 from prover.search.labels import Ended, Label, Underway
 from witnesses.numbers import Array
 

@@ -9,18 +9,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from prover import outputs
 from prover.certify.chaos import certify_chaos
 from prover.certify.orbit import certify_orbit
 from prover.enclosure.cached import identity
-from prover.errors import BadInput
+from prover.files import outputs
 from prover.model.problem import PLACE, Problem
+from prover.runtime.errors import BadInput
+from prover.runtime.workers import Workers
 from prover.scan.atlas import Scan, canonical
-from prover.scan.files import array_bytes, problem_bytes
+from prover.scan.files import problem_bytes
 from prover.scan.journal import Journal
 from prover.search.family import problem_at, subject_at
 from prover.statements.result import Result, show
-from prover.workers import Workers
 from witnesses.archive import Archive, places
 from witnesses.records.subjects import LanguageModel, Source
 
@@ -61,10 +61,10 @@ def _pinned(scan: Scan, journal: Journal, top: str) -> Problem:
 
     steering = []
     for number, (entry, exact) in enumerate(zip(problem.steering, subject.steering, strict=True), 1):
-        journal.write(name := f"steering-{number}.npy", array_bytes(exact.vector.floats()))
+        journal.write(name := f"steering-{number}.npy", outputs.array_bytes(exact.vector.floats()))
         steering.append(replace(entry, vector=Path(top, name)))
     if subject.logit_bias is not None:
-        journal.write(name := "logit-bias.npy", array_bytes(subject.logit_bias.floats()))
+        journal.write(name := "logit-bias.npy", outputs.array_bytes(subject.logit_bias.floats()))
         problem = problem.replace(logit_bias=Path(top, name))
     return problem.replace(
         model=located(subject.checkpoint, "model"),
@@ -85,7 +85,7 @@ def write_inputs(scan: Scan, journal: Journal) -> None:
                 _problem_name(scan, run), problem_bytes(problem_at(problem, scan.grid.parameters(run)))
             )
     for run in scan.loop_of:
-        journal.write(centers_name(run), array_bytes(journal.centers(run)))
+        journal.write(centers_name(run), outputs.array_bytes(journal.centers(run)))
 
 
 def command(scan: Scan, run: int) -> str:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from prover import outputs
-from prover.model.reading import reading
+from prover.files import outputs
+from prover.files.reading import reading
 
 TABLE, CENTERS, DIAGRAM, MULTIPLIERS = "branch.csv", "branch", "branch.png", "branch-multipliers.png"
 

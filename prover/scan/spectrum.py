@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from prover.errors import BadInput, NotProved
-from prover.model.forward import fixed_start
 from prover.model.problem import Problem
 from prover.model.setting import resolve
+from prover.runtime.errors import BadInput, NotProved
+from prover.runtime.workers import Workers
 from prover.scan.atlas import NUMERICAL, resolution
 from prover.search.devices import Device
 from prover.search.exponents import ALIGNING, benettin_step, kaplan_yorke
-from prover.search.family import Family
+from prover.search.family import FloatFamily
 from prover.search.given import Points, given_states
 from prover.search.labels import check_steps
 from prover.search.lockstep import alone
 from prover.search.multipliers import LOST, directions
-from prover.workers import Workers
 
 BLOCKS = 10  # of the measured steps, for the standard errors
 MAX_EXPONENTS = 128
@@ -77,14 +76,10 @@ def lyapunov_spectrum(
     check_steps(transient, measured)
     (where := Device(device, precision)).check()
     setting = resolve(problem)
-    x = (
-        fixed_start(setting.network, setting.subject)
-        if start is None
-        else given_states(setting, start, "start")[0]
-    )
+    x = setting.start if start is None else given_states(setting, start, "start")[0]
     if not 0 < count <= (most := min(len(x), MAX_EXPONENTS)):
         raise BadInput(f"the count of exponents must be from 1 to {most}, not {count}")
-    step, tangents = Family(setting, [], where, 1).at(()), directions(count, len(x))
+    step, tangents = FloatFamily(setting, [], where, 1).at(()), directions(count, len(x))
     logs, resolved = [], count
     for time in Workers(None, progress).track("Steps", range(-transient, measured), transient + measured):
         if time < -ALIGNING:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 
-from prover import outputs
 from prover.enclosure.cached import identity
-from prover.errors import BadInput
+from prover.files import outputs
 from prover.model.problem import Problem
+from prover.runtime.errors import BadInput
+from prover.runtime.workers import Workers
 from prover.scan import pictures, proofs, table
 from prover.scan.atlas import Scan
 from prover.scan.files import table_bytes
@@ -19,7 +20,6 @@ from prover.scan.sweep import sweep
 from prover.search.devices import Device
 from prover.search.given import Points
 from prover.search.labels import Labeller, check_steps
-from prover.workers import Workers
 
 MAX_BATCH = 2**14
 REPORTS = "scan.csv", "scan.html", "problem.toml", *pictures.NAMES

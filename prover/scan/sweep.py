@@ -13,15 +13,15 @@ from dataclasses import dataclass
 
 import loky
 
-from prover.memory import SMALL_MODEL, memory_needs, workers_for
+from prover.certify.memory import SMALL_MODEL, memory_needs, workers_for
 from prover.model.setting import Setting
+from prover.runtime.workers import Workers, local_processes
 from prover.scan.grid import Grid
 from prover.scan.journal import Journal
 from prover.search.devices import Device
-from prover.search.family import Family, Values
+from prover.search.family import FloatFamily, Parameters
 from prover.search.labels import Ended, Labeller, Underway
 from prover.search.lockstep import together
-from prover.workers import Workers, local_processes
 from witnesses.system.machine import total_memory
 
 STAGE = 100  # steps, at most
@@ -39,11 +39,11 @@ class Batch:
     labeller: Labeller
     steps: range
     runs: list[int]
-    values: list[Values]
+    values: list[Parameters]
     states: list[Underway]
 
     def advance(self) -> Results:
-        family = Family(self.setting, self.names, self.device, len(self.runs))
+        family = FloatFamily(self.setting, self.names, self.device, len(self.runs))
         walks = [self.labeller.walk(state, self.steps) for state in self.states]
         results = together(walks, lambda owners, ask: family.reply([self.values[i] for i in owners], ask))
         return list(zip(self.runs, results, strict=True))

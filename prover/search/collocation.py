@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from prover.search.shooting import FloatStep, cycle_solver, newton, residuals_of
 
 FamilyStep = Callable[[np.ndarray, np.ndarray], np.ndarray]  # (rows, a parameter for each) ↦ images
@@ -31,7 +31,7 @@ def fitted(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Curve:
+class FloatCurve:
     """`terms` has the axes (term, phase, coordinate), with the parameter as the last coordinate.
 
     The cycle at s is the one whose phase 0 has `normal` · (x, λ) = `line`[0] + `line`[1] · s.
@@ -76,7 +76,7 @@ class Curve:
     def _terms(self, states: np.ndarray) -> np.ndarray:
         return fitted(states.reshape(len(states), -1, self.terms.shape[2]).swapaxes(0, 1))
 
-    def solved(self, degree: int) -> "Curve":
+    def solved(self, degree: int) -> "FloatCurve":
         """The curve through the cycles at the nodes of `degree`."""
         maps = self._maps(degree)
         solve = cycle_solver(*maps)
@@ -97,7 +97,7 @@ class Curve:
         forcing = self._states(residuals, self.degree)
         return self._terms(cycle_solver(*maps)(states, _each(maps, states), forcing))
 
-    def resolved(self) -> "Curve":
+    def resolved(self) -> "FloatCurve":
         """Solved at a degree that shows how fast the terms fall."""
         curve = self.solved(4)
         while curve.degree < 32 and curve._sizes()[-2:].max() > 2.0**-28:
@@ -123,15 +123,19 @@ def _each(maps: list[FloatStep], states: np.ndarray) -> np.ndarray:
     return np.concatenate([advance(x[None]) for advance, x in zip(maps, states, strict=True)])
 
 
-def over(step: FamilyStep, low: float, high: float, guess: Callable[[float], np.ndarray]) -> Curve:
+def over(step: FamilyStep, low: float, high: float, guess: Callable[[float], np.ndarray]) -> FloatCurve:
     """The cycles from `low` to `high`, from a guess at the cycle of each parameter value."""
     line = (high + low) / 2, (high - low) / 2
     values = line[0] + line[1] * nodes(4)
     places = np.array([np.pad(guess(value), ((0, 0), (0, 1)), constant_values=value) for value in values])
-    return Curve(step, np.eye(1, places.shape[2], places.shape[2] - 1)[0], line, fitted(places)).resolved()
+    return FloatCurve(
+        step, np.eye(1, places.shape[2], places.shape[2] - 1)[0], line, fitted(places)
+    ).resolved()
 
 
-def through(step: FamilyStep, cycle: np.ndarray, value: float, direction: np.ndarray, reach: float) -> Curve:
+def through(
+    step: FamilyStep, cycle: np.ndarray, value: float, direction: np.ndarray, reach: float
+) -> FloatCurve:
     """The cycles whose phase 0 is up to `reach` from that of `cycle`, along a unit vector, as a parabola."""
     terms = np.pad(cycle, ((0, 0), (0, 1)), constant_values=value)[None]
-    return Curve(step, np.append(direction, 0), (float(direction @ cycle[0]), reach), terms).solved(2)
+    return FloatCurve(step, np.append(direction, 0), (float(direction @ cycle[0]), reach), terms).solved(2)

@@ -8,9 +8,17 @@ from typing import Literal
 import numpy as np
 from scipy.optimize import brentq
 
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from prover.search.lockstep import alone
-from prover.search.multipliers import LOST, TOLERANCE, UNCONVERGED, UNDERFLOW, LowRank, directions, monodromy
+from prover.search.multipliers import (
+    LOST,
+    TOLERANCE,
+    UNCONVERGED,
+    UNDERFLOW,
+    LowRankMap,
+    directions,
+    monodromy,
+)
 from prover.search.shooting import FloatStep, scale
 
 Event = Literal["flip", "fold"]
@@ -26,6 +34,7 @@ MAX_POINTS = 500  # on one branch, beyond 16 for each of `strides`
 MULTIPLIERS = 3  # that are sought at each point
 BLOCK = 7  # tangents in one pass; with the state they cost little more than one does
 MAX_UPDATES, PATIENCE = 60, 6  # steps of Broyden's method: in all, and in a row without halving the error
+SOLVED, NEARLY_SOLVED, USABLE = 1e-13, 1e-11, 1e-9  # its residuals, relative to the length of a state
 
 
 class Ending(NotProved):
@@ -44,7 +53,7 @@ class Point:
     resolved: int  # how many of them are accurate
     unresolved: str | None  # why none is
     vectors: np.ndarray
-    derivative: LowRank  # of the first state after a turn, by `place`
+    derivative: LowRankMap  # of the first state after a turn, by `place`
 
     def test(self, event: Event) -> float:
         """det(I ∓ M) on the leading directions, which changes sign at the event."""
@@ -146,13 +155,15 @@ class Tracer:
             int(np.logical_and.accumulate(clear[:count]).sum()),
             None if clear[0] else why,
             found.ritz.vectors[: max(count, BLOCK - 2)].astype(complex),
-            LowRank(inputs, outputs, matrix.background).plus(self.axis, np.append(slope, 0)),
+            LowRankMap(inputs, outputs, matrix.background).plus(self.axis, np.append(slope, 0)),
         )
 
     @np.errstate(all="ignore")
     def _place(self, guess: np.ndarray, normal: np.ndarray, near: Point) -> np.ndarray | None:
         """Broyden's method for the cycle on the hyperplane through `guess`, from a neighbour's derivative."""
-        derivative = near.derivative.plus((1 - near.derivative.background) * self.axis - normal, self.axis)
+        # In the last coordinate, the equation of the hyperplane takes the place of the map.
+        plane = (1 - near.derivative.background) * self.axis - normal
+        derivative = near.derivative.plus(plane, self.axis)
         place, step, best, least, waited = guess, None, guess, np.inf, 0
         for _ in range(MAX_UPDATES):
             end = self._turn(place[:-1], self._value(place), len(near.states))
@@ -161,14 +172,14 @@ class Tracer:
             waited = 0 if error < least / 2 else waited + 1
             if error < least:
                 best, least = place, error
-            if error < 1e-13 or waited >= (PATIENCE if least > 1e-11 else 2):
+            if error < SOLVED or waited >= (PATIENCE if least > NEARLY_SOLVED else 2):
                 break
             if step is not None:
                 derivative = derivative.plus(step / (step @ step), residual)
             place = place + (step := derivative.correction(residual))
             if not np.abs(place - guess).max() < 4 * self.length:
                 break
-        return best if least < 1e-9 else None
+        return best if least < USABLE else None
 
     def _solve(self, guess: np.ndarray, normal: np.ndarray, near: Point) -> Point | None:
         def compute() -> Point | None:

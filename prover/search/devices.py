@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from prover.errors import BadInput
+from prover.files.reading import reading
 from prover.model.forward import KeysValues, Tensor
 from prover.model.network import Mixture
-from prover.model.reading import reading
 from prover.model.stored import PerMatrix
+from prover.runtime.errors import BadInput
 from prover.search.floats import Floats, widened
 from prover.search.orbits import RETURN
 from witnesses.numbers import Array

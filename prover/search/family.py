@@ -8,14 +8,13 @@ from typing import cast
 import numpy as np
 from msgspec.structs import replace
 
-from prover.errors import BadInput
+from prover.files.reading import suggestion
 from prover.model.duals import Dual
-from prover.model.forward import Forward, KeysValues, Tensor
-from prover.model.forward import Values as Operations
+from prover.model.forward import Forward, KeysValues, Tensor, Values
 from prover.model.network import Heads
 from prover.model.problem import Problem
-from prover.model.reading import suggestion
 from prover.model.setting import Setting
+from prover.runtime.errors import BadInput
 from prover.search.devices import Device, OnDevice
 from prover.search.floats import Floats, prefix_past
 from prover.search.lockstep import Ask, Differentiable, Reply
@@ -25,7 +24,7 @@ from witnesses.records.subjects import LanguageModel
 
 SCALES = {"temperature": "plain", "log10_temperature": "log10"}
 LOGIT_NOISE = 4  # the rounding error of the leading logit's lead, in units of epsilon times that logit
-Values = tuple[float, ...]  # one number for each name of a family
+Parameters = tuple[float, ...]  # one number for each name of a family
 
 
 def strengths(count: int) -> list[str]:
@@ -80,7 +79,7 @@ def value_of(problem: Problem, name: str) -> float:
     return (values | dict(zip(strengths(len(problem.steering)), alphas, strict=True)))[name]
 
 
-class _Mixed(Operations):
+class _Mixed(Values):
     """Operations on a batch in which each run of rows has a prefix of its own."""
 
     runs: Sequence[tuple[slice, list[KeysValues]]]
@@ -101,7 +100,7 @@ class _MixedTangents(_Mixed, Tangents):
     pass
 
 
-class Family:
+class FloatFamily:
     """The maps of a setting with the parameters `names` set free. The latest `kept` stay ready."""
 
     def __init__(self, setting: Setting, names: Sequence[str], device: Device, kept: int) -> None:
@@ -113,11 +112,11 @@ class Family:
         self._past = functools.lru_cache(kept)(self._prefix)
 
     @functools.cached_property
-    def _fine(self) -> "Family":
+    def _fine(self) -> "FloatFamily":
         """Not every device has float64, so this one uses numpy."""
-        return Family(self._setting, self.names, Device(), self._kept)
+        return FloatFamily(self._setting, self.names, Device(), self._kept)
 
-    def _constants(self, values: Values) -> Forward:
+    def _constants(self, values: Parameters) -> Forward:
         subject = subject_at(self._subject, dict(zip(self.names, values, strict=True)))
         return Forward(Floats(), self.network, subject)
 
@@ -125,13 +124,13 @@ class Family:
         subject = subject_at(self._subject, dict(values))
         return prefix_past(Forward(OnDevice(self.device), self.network, subject))
 
-    def _prefix_values(self, values: Values) -> tuple[tuple[str, float], ...]:
+    def _prefix_values(self, values: Parameters) -> tuple[tuple[str, float], ...]:
         return tuple(pair for pair in zip(self.names, values, strict=True) if changes_prefix(pair[0]))
 
     def _column(self, entries: Sequence[float | np.ndarray]) -> Tensor:
         return self.device.put(np.array(entries).reshape(len(entries), 1, -1))
 
-    def _loaded(self, values: Sequence[Values], tangents: bool) -> Forward:
+    def _loaded(self, values: Sequence[Parameters], tangents: bool) -> Forward:
         """The forward pass in which row i has the parameters `values[i]`."""
         runs, first = [], 0
         for key, rows in itertools.groupby(values, self._prefix_values):
@@ -148,7 +147,7 @@ class Family:
         return self.device.fetch(tensor).astype(float)
 
     @np.errstate(all="ignore")
-    def reply(self, values: Sequence[Values], ask: Ask) -> Reply:
+    def reply(self, values: Sequence[Parameters], ask: Ask) -> Reply:
         """Row i goes through the map at `values[i]`. Rows that share a prefix should be adjacent."""
         if ask.fine and self.device.precision != "float64":
             return self._fine.reply(values, ask)
@@ -157,7 +156,7 @@ class Family:
         epsilons = np.full(len(values), self.device.resolution.epsilon)
         if not count:
             logits = forward.last_logits(states)
-            images = forward.advance(states, forward.average(forward.probabilities(logits)))
+            images = forward.advance(states, forward.soft_token(logits))
             tangents, lifts, blurs = ask.directions, 0 * epsilons, 0 * epsilons
         else:
             tangents = ask.directions.swapaxes(0, 1).reshape(count, *shape)
@@ -173,7 +172,7 @@ class Family:
         return Reply(images, tokens[:, 0], tangents, lifts, blurs, epsilons)
 
     def _advanced(
-        self, values: Sequence[Values], tangents: np.ndarray, token: np.ndarray, leads: np.ndarray
+        self, values: Sequence[Parameters], tangents: np.ndarray, token: np.ndarray, leads: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The next states' tangents in float64 and their lifts, from the soft token's times exp(leads).
 
@@ -185,5 +184,5 @@ class Family:
         rows = [member.advance(tangents[:, i], token[:, i]) for i, member in enumerate(members)]
         return np.array(rows).reshape(len(rows), len(tangents), -1), lifts
 
-    def at(self, values: Values) -> Differentiable:
+    def at(self, values: Parameters) -> Differentiable:
         return Differentiable(lambda ask: self.reply([values] * len(ask.state), ask))

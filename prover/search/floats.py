@@ -5,12 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from prover.model.duals import Dual
-from prover.model.forward import Forward, KeysValues, Values, fixed_start
+from prover.model.forward import Forward, KeysValues, Values
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
 from prover.model.stored import PerMatrix
-from prover.search.tangents import Tangents
 from witnesses.numbers import Array, Dyadic
 
 widened = PerMatrix(lambda weight: weight.astype(float))
@@ -59,7 +57,7 @@ class FloatMap:
 
     def __init__(self, setting: Setting) -> None:
         self.network, self.subject = setting.network, setting.subject
-        self.start = fixed_start(self.network, self.subject)
+        self.start = setting.start
 
     @cached_property
     def past(self) -> list[KeysValues]:
@@ -79,13 +77,6 @@ class FloatMap:
     @np.errstate(over="ignore")
     def step(self, x: np.ndarray) -> np.ndarray:
         return self.forward.step(self._positions(x)).reshape(x.shape)
-
-    @np.errstate(over="ignore")
-    def push(self, x: np.ndarray, tangents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """F(x), and DF(x) applied to each `tangents[i]`, which has the shape of x. One pass serves all."""
-        forward = Forward(Tangents(Floats(self.past)), self.network, self.subject)
-        image = forward.step(Dual(self._positions(x), self._positions(tangents)))
-        return image.value.reshape(x.shape), image.tangent.reshape(tangents.shape)
 
 
 def float_map(problem: Problem) -> FloatMap:

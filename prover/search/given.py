@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from prover.errors import BadInput, check_count
-from prover.model.reading import reading
+from prover.files.reading import reading
 from prover.model.setting import Setting
-from prover.search.orbits import STEPS
+from prover.runtime.errors import BadInput, check_count
+from prover.runtime.workers import Workers
+from prover.search.orbits import STEPS, find_cycle, refine_cycle, trajectory
+from prover.search.shooting import FloatStep
 from witnesses.sources.points import read_points
 
 Points = np.ndarray | Sequence[Any] | str | os.PathLike[str]  # states, or a file that holds them
@@ -41,9 +44,22 @@ def given_states(setting: Setting, given: Points, what: str) -> np.ndarray:
     return read_states(given, what, window * setting.network.width, window)
 
 
-def check_period(period: int | None, given: Sequence[np.ndarray]) -> None:
-    if period is not None:
-        check_count("the period", period, 1, MAX_GIVEN_PERIOD)
-    for states in given:
-        if period not in (None, len(states)):
-            raise BadInput(f"the period is given as {period}, but the centers have {len(states)} rows")
+@dataclass(frozen=True)
+class Sought:
+    """The period that the user asks for, if any, and the rough states of any number of cycles."""
+
+    period: int | None = None
+    given: Sequence[np.ndarray] = ()
+
+    def __post_init__(self) -> None:
+        if self.period is not None:
+            check_count("the period", self.period, 1, MAX_GIVEN_PERIOD)
+        for rows in map(len, self.given):
+            if self.period not in (None, rows):
+                raise BadInput(f"the period is given as {self.period}, but the centers have {rows} rows")
+
+    def cycles(self, step: FloatStep, start: np.ndarray, workers: Workers) -> list[np.ndarray]:
+        """The given ones refined, or else the one that a search from `start` finds."""
+        if self.given:
+            return [refine_cycle(step, states) for states in self.given]
+        return [find_cycle(step, workers.track("Searching", trajectory(step, start)), self.period)]

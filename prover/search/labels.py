@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from prover.errors import BadInput
+from prover.runtime.errors import BadInput
 from prover.search.devices import Resolution
 from prover.search.exponents import ALIGNING, benettin_step
 from prover.search.lockstep import DOUBLE, Ask, Walk, finely, no_directions

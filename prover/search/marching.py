@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from prover.search.continuation import BLOCK, Ending, Event, Point, Tracer
 from prover.search.lockstep import alone
 from prover.search.multipliers import around, directions, monodromy

@@ -73,15 +73,17 @@ class Ritz(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LowRank:
+class LowRankMap:
     """The linear map v ↦ background · v + Σᵢ outputs[i] (inputs[i] · v)."""
 
     inputs: np.ndarray
     outputs: np.ndarray
     background: float
 
-    def plus(self, inputs: np.ndarray, outputs: np.ndarray) -> "LowRank":
-        return LowRank(np.vstack([self.inputs, inputs]), np.vstack([self.outputs, outputs]), self.background)
+    def plus(self, inputs: np.ndarray, outputs: np.ndarray) -> "LowRankMap":
+        return LowRankMap(
+            np.vstack([self.inputs, inputs]), np.vstack([self.outputs, outputs]), self.background
+        )
 
     def correction(self, residual: np.ndarray) -> np.ndarray:
         """Newton's step to a fixed point of a map with this derivative. NaN if there is none."""
@@ -153,11 +155,11 @@ class Monodromy:
         goals = tolerance * np.minimum(moduli[0], np.maximum(np.abs(moduli - one), 1e-7 * one))
         return bool((residuals <= np.maximum(goals / conditions, self._noise))[needed].all())
 
-    def matrix(self) -> LowRank:
+    def matrix(self) -> LowRankMap:
         """Off the basis it is taken for a multiple of the identity, as it nearly is in a map with memory."""
         least = float(self.multipliers[-1].real)
         background = least if 0 < least < 1 and len(self.basis) < self.basis.shape[1] else 0.0
-        return LowRank(self.basis, self.images * exp(self.log) - background * self.basis, background)
+        return LowRankMap(self.basis, self.images * exp(self.log) - background * self.basis, background)
 
 
 def _new_directions(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:

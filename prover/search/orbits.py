@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from prover.search.shooting import FloatStep, cycle_solver, newton, push, scale
 
 STEPS = 600

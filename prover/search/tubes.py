@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prover.local import LocalModel
+from prover.premises.local import LocalModel
 from prover.search.floats import FloatMap
 
 # The load of a set is the radius of a ball that bends like it, over that at which bends run away.
@@ -56,7 +56,7 @@ class Stop:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Estimate:
     """What is known about one step. On a small ball of radius r its bend has the matrix r⁴ · `bend`."""
 
     matrix: np.ndarray
@@ -74,14 +74,14 @@ class Forecast:
     limit: float = MOST_LOAD  # lower where a larger set would cross a ReLU's kink or a router's tie
 
     @staticmethod
-    def of(floats: FloatMap, model: LocalModel, gap: float) -> "Forecast":
+    def of(floats: FloatMap, model: LocalModel, gap: float) -> "Estimate":
         dimension, jacobian = len(model.jacobian), model.jacobian
         response = jacobian @ jacobian.T + np.eye(dimension) * (model.jacobian_error**2 + 1e-100)
         ratio = max(model.growth / math.sqrt(np.linalg.norm(response)), 2.0**-10)
         burden = np.eye(dimension) * (THIN / dimension) + jacobian.T @ jacobian * (
             STRETCHED / response.trace()
         )
-        return Forecast(
+        return Estimate(
             matrix=model.matrix(),
             error=model.jacobian_error,
             gap=gap,
@@ -103,7 +103,7 @@ class Forecast:
 
     def corrected(
         self, stop: Stop, logit_error: float, bend: np.ndarray, noise: np.ndarray, room: float
-    ) -> "Forecast":
+    ) -> "Estimate":
         """With the matrices and the room that an enclosure of this set found."""
         odds = (bend.trace() / self.bend.trace()) ** 0.25 / self.runaway
         load, bend = odds / (1 + odds), bend * (self.bend.trace() / bend.trace())
@@ -111,7 +111,7 @@ class Forecast:
         limit = min(self.limit, load * room) if room < 1 else self.limit
         return replace(self, bend=bend, noise=noise, stress=stress, measured=load, limit=limit)
 
-    def overloaded(self, stop: Stop) -> "Forecast":
+    def overloaded(self, stop: Stop) -> "Estimate":
         """After an enclosure of this set found no bound."""
         return replace(self, stress=self.stress * max(2, 1 / self.load(stop)), measured=None)
 
@@ -145,7 +145,7 @@ def _noise(floats: FloatMap, x: np.ndarray) -> np.ndarray:
     return np.pad(noise * total / floats.forward.temperature**2, (len(x) - width, 0))
 
 
-def cost_forms(steps: Sequence[Forecast], last: np.ndarray, rate: float = 1.0) -> list[np.ndarray]:
+def cost_forms(steps: Sequence[Estimate], last: np.ndarray, rate: float = 1.0) -> list[np.ndarray]:
     """For each set, a quadratic form that says how much its directions load this and the later steps."""
     forms = [last]
     for step in reversed(steps):
@@ -154,7 +154,7 @@ def cost_forms(steps: Sequence[Forecast], last: np.ndarray, rate: float = 1.0) -
 
 
 def along(
-    steps: Sequence[Forecast], forms: Sequence[np.ndarray], first: Stop, errors: Errors, least: float
+    steps: Sequence[Estimate], forms: Sequence[np.ndarray], first: Stop, errors: Errors, least: float
 ) -> list[Stop] | None:
     """The sets of a run from `first`, that one included."""
     stops = [first]
@@ -177,10 +177,10 @@ def is_inside(shape: np.ndarray, other: np.ndarray) -> bool:
     return True
 
 
-class Cycle:
+class ClosedSets:
     """Iterates the sets round a cycle, from the last that closed if those had no larger errors."""
 
-    def __init__(self, steps: Sequence[Forecast], multiplier: float) -> None:
+    def __init__(self, steps: Sequence[Estimate], multiplier: float) -> None:
         self.steps, self.gap = steps, 1 - multiplier
         self.turns = max(4, min(math.ceil(24 / self.gap), MOST_STEPS // len(steps)))
         self.errors, self.stops = Errors(0, 0), [Stop.ball(len(steps[0].matrix), 0.0)]

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from prover.errors import BadInput
-from prover.model.reading import reading
+from prover.files.reading import reading
+from prover.runtime.errors import BadInput
 from witnesses.archive import Archive
 from witnesses.numbers import Array
 from witnesses.records import claims, intervals

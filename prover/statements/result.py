@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar, cast
 import msgspec
 import numpy as np
 
-from prover import outputs
-from prover.errors import BadInput, NotProved
+from prover.files import outputs
+from prover.runtime.errors import BadInput, NotProved
 from prover.statements.centers import centers_of
 from prover.statements.reach import Field
 from witnesses import archive as archives
@@ -70,7 +70,7 @@ class Result(Generic[F]):
         return {"verdict": "proved" if self.proved else "not proved", "reason": self.reason, **facts}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the archive, whole or not at all, through the guard of `prover.outputs`.
+        """Write the archive, whole or not at all, through the guard of `prover.files.outputs`.
 
         A proof takes the place of another archive, which is kept beside it. A result that is not fully
         proved never does, and raises BadInput.

@@ -4,7 +4,7 @@ import io
 import os
 from pathlib import Path
 
-from prover import outputs
+from prover.files import outputs
 from prover.statements.result import Result
 from witnesses.statements.tipping import TippingFacts
 

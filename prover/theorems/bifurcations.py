@@ -10,9 +10,9 @@ from flint import arb, arb_poly, fmpz_poly
 from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import ball, balls, ceiling, floor, length, require, shown
 from prover.arithmetic.matrices import Matrix, matrix_of
-from prover.errors import Imprecise
+from prover.runtime.errors import Imprecise
 from prover.theorems.branches import Cell, Phase, at_end, cover, exact_curve, least_length, separation
-from prover.theorems.frames import SLACK
+from prover.theorems.frames import SLACK, invariant_cone
 from prover.theorems.norms import CycleNorms, lipschitz
 from prover.theorems.orbits import Krawczyk
 from prover.theorems.stability import cycle_passages
@@ -24,7 +24,7 @@ COMFORT = 0.875  # the largest Z of a cell
 
 
 @dataclass(frozen=True)
-class Branch:
+class Cells:
     """Lemma 10 holds with r = `radius` and r₀ = `offset` on the cells that have these `ends`."""
 
     radius: float
@@ -32,7 +32,7 @@ class Branch:
     ends: list[float]
 
 
-def _branch(phases: Sequence[Phase], frozen: Callable[[Cell], list[Linear]]) -> Branch:
+def _branch(phases: Sequence[Phase], frozen: Callable[[Cell], list[Linear]]) -> Cells:
     def test(cell: Cell) -> Krawczyk:
         result = Krawczyk(frozen(cell), [phase.gap for phase in phases])
         if not result.contraction(0) < COMFORT:
@@ -41,10 +41,10 @@ def _branch(phases: Sequence[Phase], frozen: Callable[[Cell], list[Linear]]) -> 
 
     cells = cover(test)
     radius = min(test.radius for _, test in cells)
-    return Branch(radius, max(test.offset(radius) for _, test in cells), [end for end, _ in cells])
+    return Cells(radius, max(test.offset(radius) for _, test in cells), [end for end, _ in cells])
 
 
-def flip_branch(phases: Sequence[Phase]) -> Branch:
+def flip_branch(phases: Sequence[Phase]) -> Cells:
     """The first half of Lemma 27."""
     branch = _branch(phases, lambda cell: [phase.frozen(cell) for phase in phases])
     for low, high in zip([-1.0, *branch.ends], branch.ends, strict=False):
@@ -65,7 +65,7 @@ def _bordered(phase: Phase, cell: Cell, reader: Matrix) -> Linear:
     return Linear(SavedJacobian(left, right), step.least_error + extra, step.growth, step.radius)
 
 
-def fold_branch(phases: Sequence[Phase], reader: Array) -> Branch:
+def fold_branch(phases: Sequence[Phase], reader: Array) -> Cells:
     """The conditions of Lemma 28 on the centers."""
     column = matrix_of(reader)[:, None]
     readers = [column, *[Matrix(np.zeros_like(column.mid))] * (len(phases) - 1)]
@@ -120,23 +120,23 @@ def leading(phases: Sequence[Phase], side: int, norms: CycleNorms, offset: float
         middle = arb(factor.mid.item(), (factor.rad + room + p.reader * blur).upper())
         rows.append((middle, p.leak + p.reader * delta, tilt, lipschitz(norms.rates[t], p.gain, delta)))
 
-    apertures = [2.0**-60]
-    for _ in range(256):
-        multiplier = rest = arb(1)
-        for t, (middle, leak, tilt, q) in enumerate(rows):
-            factor_range = middle + arb(0, (leak * apertures[-1]).upper())
-            if not factor_range.abs_lower() > 0:
-                raise Imprecise("the leading direction is not proved to persist", True)
-            apertures.append(ceiling((tilt + q * apertures[-1]) / factor_range.abs_lower() * SLACK))
-            arrival = apertures[-1] if t + 1 < len(rows) else apertures[0]
-            multiplier, rest = multiplier * factor_range, rest * (q + arrival * leak)
-        if apertures[-1] <= apertures[0]:
-            bounds = map(Dyadic.of, (floor(multiplier), ceiling(multiplier), ceiling(rest)))
-            return End(
-                [f.record for f in frames], norms.record, list(map(Dyadic.of, apertures[:-1])), *bounds
-            )
-        apertures = [apertures[-1] * 1.125]
-    raise Imprecise("no cone about the leading direction is proved invariant", True)
+    def factor_range(t: int, aperture: float) -> arb:
+        """J_t."""
+        return rows[t][0] + arb(0, (rows[t][1] * aperture).upper())
+
+    def next_aperture(t: int, aperture: float) -> float:
+        if not (least := factor_range(t, aperture).abs_lower()) > 0:
+            raise Imprecise("the leading direction is not proved to persist", True)
+        _, _, tilt, q = rows[t]
+        return ceiling((tilt + q * aperture) / least * SLACK)
+
+    if not (apertures := invariant_cone(next_aperture, len(rows), 2.0**-60)):
+        raise Imprecise("no cone about the leading direction is proved invariant", True)
+    multiplier = math.prod(factor_range(t, a) for t, a in enumerate(apertures))
+    arrivals = zip(rows, [*apertures[1:], apertures[0]], strict=True)
+    rest = math.prod(q + arrival * leak for (_, leak, _, q), arrival in arrivals)
+    bounds = map(Dyadic.of, (floor(multiplier), ceiling(multiplier), ceiling(rest)))
+    return End([f.record for f in frames], norms.record, list(map(Dyadic.of, apertures)), *bounds)
 
 
 def crossing(ends: Sequence[End], critical: int) -> None:

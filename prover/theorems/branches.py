@@ -11,7 +11,7 @@ from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import ball, balls, require
 from prover.arithmetic.matrices import Matrix, matrix_of
 from prover.arithmetic.matrix_curves import MatrixCurve
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from prover.theorems.frames import SLACK
 from prover.theorems.orbits import divisors
 from prover.theorems.steps import Linear, SavedJacobian
@@ -66,11 +66,8 @@ class Phase:
 
     def __init__(self, record: CurveModel) -> None:
         self.record, self.center, self.gap = record, balls(record.center), ball(record.gap)
-        self.left, self.core, self.right = (
-            matrix_of(record.left),
-            exact_curve(record.core),
-            matrix_of(record.right),
-        )
+        self.left, self.right = matrix_of(record.left), matrix_of(record.right)
+        self.core = exact_curve(record.core)
         self.left_stretch, self.right_stretch = stretch(self.left), stretch(self.right)
 
     def frozen(self, cell: Cell) -> Linear:

@@ -1,5 +1,6 @@
 """Exit directions, and what one step does to them (Lemma 14)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from prover.theorems.steps import Linear
 from witnesses.records import claims
 
 SLACK = 1 + 2.0**-6  # room for a checker that rounds differently; it only ever weakens a bound
+WIDENINGS = 256  # of a cone, each to an eighth more than its image
 
 
 class Frame:
@@ -54,6 +56,18 @@ class Passage:
             exit=frame.exits.size * SLACK,
             gain=form.gain * SLACK,
         )
+
+
+def invariant_cone(following: Callable[[int, float], float], period: int, least: float) -> list[float] | None:
+    """Apertures a_t with following(t, a_t) ≤ a_(t+1) round the cycle, if widening from `least` finds some."""
+    for _ in range(WIDENINGS):
+        apertures = [least]
+        for t in range(period):
+            apertures.append(following(t, apertures[-1]))
+        if apertures[-1] <= apertures[0]:
+            return apertures[:-1]
+        least = apertures[-1] * 1.125
+    return None
 
 
 def least_singular_value(square: Matrix) -> arb:

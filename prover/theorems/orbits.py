@@ -9,7 +9,7 @@ from flint import arb, fmpz
 from prover.arithmetic.balls import ceiling, floor, largest, require, shown
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
-from prover.errors import Imprecise, NotProved
+from prover.runtime.errors import Imprecise, NotProved
 from prover.theorems.frames import SLACK
 from prover.theorems.norms import sweep
 from prover.theorems.steps import Linear, Step, with_next

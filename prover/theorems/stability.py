@@ -7,8 +7,9 @@ import numpy as np
 from flint import arb
 
 from prover.arithmetic.balls import ceiling, floor, require, shown
-from prover.errors import NotProved
-from prover.theorems.frames import Frame, Passage
+from prover.runtime.errors import NotProved
+from prover.theorems import choices
+from prover.theorems.frames import Frame, Passage, invariant_cone
 from prover.theorems.norms import CycleNorms, lipschitz
 from prover.theorems.orbits import Located
 from prover.theorems.steps import with_next
@@ -31,11 +32,8 @@ def multiplier_bound(orbit: Located, norms: CycleNorms) -> float:
 def basin(orbit: Located, norms: CycleNorms) -> Attracting:
     """Lemma 13, on nearly the largest sizes with q_t·s_t + κ·gap_t ≤ s_(t+1) at every phase."""
     gaps = [norms.gain(t + 1) * a.gap(b) for t, (a, b) in enumerate(with_next(orbit.steps))]
-    gains, logs = [norms.gain(t) for t in range(len(gaps))], np.log(norms.rates)
-    sizes = np.exp(np.cumsum([0, *(logs - logs.mean())[:-1]]))  # each step gets the same room
-    sizes *= min(floor(step.radius) / size for step, size in zip(orbit.steps, sizes, strict=True)) * (
-        1 - 2.0**-20
-    )
+    gains = [norms.gain(t) for t in range(len(gaps))]
+    sizes = choices.basin_sizes(norms.rates, [floor(step.radius) for step in orbit.steps])
     while all(
         size > 0 and gain * orbit.offset <= size for gain, size in zip(gains, sizes.tolist(), strict=True)
     ):
@@ -62,21 +60,22 @@ def cycle_passages(norms: CycleNorms) -> list[Passage]:
 def instability(orbit: Located, frames: Sequence[Frame], norms: CycleNorms) -> Unstable:
     """Lemma 15: a cone that the monodromy keeps and stretches."""
     passages = cycle_passages(norms)
-    apertures = [2.0**-40]
-    for _ in range(256):
-        stretch = arb(1)
-        for step, rate, p in zip(orbit.steps, norms.rates, passages, strict=True):
-            a = arb(apertures[-1])
-            blur = step.error(arb(orbit.offset)) * (p.exit + a)
-            g = p.stretch - p.leak * a - p.reader * blur
-            require(g > 0, f"the cone's growth g = {shown(g)} is not positive")
-            apertures.append(ceiling((p.tilt + rate * a + p.gain * blur) / g))
-            stretch *= g
-        if apertures[-1] <= apertures[0]:
-            require(stretch > 1 + 2.0**-40, f"the cone is stretched by {shown(stretch)}, not by more than 1")
-            sizes = [Dyadic.of(a) for a in apertures[:-1]]
-            return Unstable(
-                [frame.record for frame in frames], norms.record, sizes, Dyadic.of(floor(stretch))
-            )
-        apertures = [apertures[-1] * 1.125]
-    raise NotProved("no cone about the exit directions is proved invariant")
+
+    def image(t: int, aperture: float) -> tuple[arb, arb]:
+        """g_t, and the left side of the inequality for a_(t+1)."""
+        p, a = passages[t], arb(aperture)
+        blur = orbit.steps[t].error(arb(orbit.offset)) * (p.exit + a)
+        g = p.stretch - p.leak * a - p.reader * blur
+        require(g > 0, f"the cone's growth g = {shown(g)} is not positive")
+        return g, p.tilt + norms.rates[t] * a + p.gain * blur
+
+    def following(t: int, aperture: float) -> float:
+        g, across = image(t, aperture)
+        return ceiling(across / g)
+
+    if not (apertures := invariant_cone(following, len(passages), 2.0**-40)):
+        raise NotProved("no cone about the exit directions is proved invariant")
+    stretch = math.prod(image(t, a)[0] for t, a in enumerate(apertures))
+    require(stretch > 1 + 2.0**-40, f"the cone is stretched by {shown(stretch)}, not by more than 1")
+    sizes = list(map(Dyadic.of, apertures))
+    return Unstable([frame.record for frame in frames], norms.record, sizes, Dyadic.of(floor(stretch)))

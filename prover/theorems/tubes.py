@@ -8,7 +8,7 @@ from flint import arb
 from prover.arithmetic.balls import ball, require, shown
 from prover.arithmetic.ellipsoids import Ellipsoid, is_positive
 from prover.arithmetic.matrices import Matrix
-from prover.local import SetModel
+from prover.premises.local import SetModel
 from prover.theorems.steps import Step
 from witnesses.records.claims import Section, Tube
 
@@ -18,7 +18,7 @@ ROUNDING_SLACK = 4
 
 
 @dataclass(frozen=True)
-class Passage:
+class TubeStep:
     """One step of a tube. Its section is `scale` times the shape of `model`."""
 
     model: SetModel
@@ -41,7 +41,7 @@ def shape_of(section: Section) -> Ellipsoid:
     return Ellipsoid.shaped(section.axes, float(section.floor))
 
 
-def holds(tube: Tube, passages: Sequence[Passage], steps: Sequence[Step], last: Section) -> None:
+def holds(tube: Tube, passages: Sequence[TubeStep], steps: Sequence[Step], last: Section) -> None:
     """Every run within the tolerances writes the steps' tokens, and goes from each section to the next."""
     epsilon, eta = ball(tube.logit_tolerance), ball(tube.state_tolerance)
     following = [*tube.sections[1:], last]

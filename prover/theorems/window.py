@@ -11,7 +11,7 @@ from flint import arb
 from prover.arithmetic.balls import ball, balls, ceiling, floor, length, require, shown
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
-from prover.errors import Imprecise
+from prover.runtime.errors import Imprecise
 from prover.theorems.branches import Cell, Phase, at_end, cover, separation
 from prover.theorems.frames import SLACK
 from prover.theorems.norms import closure, lipschitz
@@ -48,7 +48,7 @@ class _Terms:
         return self.column.T @ Matrix(column, row.rad * self.root)
 
 
-class _Cycle:
+class _Phases:
     def __init__(self, phases: Sequence[Phase]) -> None:
         self.phases, self.following = phases, [*phases[1:], phases[0]]
         self.steps = [phase.linear(phase.left) for phase in phases]
@@ -79,7 +79,7 @@ class _Cycle:
                 gains.append((form := Form.above(weighted[t].pulled(inner), arb(0))).gain)
             return form, gains[::-1]
 
-        last = closure(turn, len(cores[0][0].mid), [rate] * period, (pace / rate) ** (period / 2))
+        last = closure(turn, len(cores[0][0].mid), period, (pace / rate) ** (period / 2))
         sizes = [
             gain * phase.right_stretch for gain, phase in zip(last.gains[1:], self.following, strict=True)
         ]
@@ -91,13 +91,13 @@ class _Cycle:
                     f"at phase {t}, κ·ρ = {shown(gain * step.least_error)} spoils the contraction", True
                 )
             size = min(size, floor(step.radius), floor(room / (8 * gain * (step.growth + 2.0**-500))))
-        record = intervals.Cell(Dyadic.of(cell.high), Dyadic.of(share), last.record)
+        record = intervals.Cell(Dyadic.of(cell.high), Dyadic.of(share), last.record([rate] * period))
         return _Norms(record, rate, gains, size, separation(self.phases, cell))
 
 
 def piece(phases: Sequence[Phase], low: float, high: float) -> tuple[intervals.Piece, float]:
     """The piece and its q, if q_t·r₀ + κ·gap_t ≤ r₀, 4r₀ ≤ r and κ·r ≤ S on each cell."""
-    cycle = _Cycle(phases)
+    cycle = _Phases(phases)
     cells = [norms for _, norms in cover(cycle.norms)]
     size = min(cell.size for cell in cells)
     radius = min(floor(size / gain) for cell in cells for gain in cell.gains)

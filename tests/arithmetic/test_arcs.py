@@ -9,7 +9,7 @@ from numpy.polynomial.chebyshev import chebvander
 
 from prover.arithmetic import arcs
 from prover.arithmetic.arcs import Arcs, around
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 
 WEIGHT = np.random.default_rng(0).normal(size=(5, 3))
 VISIBLE = np.array([True, False, True])

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from prover.arithmetic import balls, platform
 from prover.enclosure.values import Balls
-from prover.errors import NotProved
 from prover.model.norms import Norm
+from prover.runtime.errors import NotProved
 from tests.exact import holds, rational
 
 NAN = arb("nan")

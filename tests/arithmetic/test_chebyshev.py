@@ -13,7 +13,7 @@ from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import as_array, balls, length, midpoints, precise
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.matrix_curves import MatrixCurve, aliasing
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from witnesses.records.intervals import MAX_DEGREE
 
 SEEDS = st.integers(0, 2**32)

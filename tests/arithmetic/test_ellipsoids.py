@@ -13,7 +13,7 @@ from audits.failures import Rejected
 from prover.arithmetic import ellipsoids as ours
 from prover.arithmetic.balls import precise
 from prover.arithmetic.matrices import Matrix
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from tests.enclosure.sides import middle
 
 DIRECTION = np.array([2.0, -1, 2]) / 3

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from prover.arithmetic import exact
 from prover.arithmetic.balls import balls, radii
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from tests.exact import as_fractions, holds
 from tests.tiny import DTYPES
 

@@ -9,7 +9,7 @@ from prover.arithmetic import rows
 from prover.arithmetic.balls import precise
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.rows import Rows
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from tests.exact import as_fractions, rational
 
 

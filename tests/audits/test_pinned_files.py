@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 import audits
 from audits import verdicts, verification
-from prover import Problem, Prompt, cache, certify_orbit
+from prover import Problem, Prompt, certify_orbit
 from prover.enclosure import chain
 from prover.maps.language import LanguageMap
 from prover.model.setting import resolve
+from prover.runtime import cache
 from tests import cases, tiny
 from tests.model.helpers import editing_json, refused
 from witnesses.archive import read, write
@@ -110,7 +111,7 @@ def test_a_worker_reads_no_file_that_came_after_the_hashes(process, tmp_path):
             return process.submit(function, *arguments)
 
     archive = certify_orbit(problem, executor=Meddling()).archive
-    cache.trim(0)
+    cache.clear()
     assert set(archive.subject.checkpoint.files) == {"config.json", WEIGHTS}
     assert audited(archive, tmp_path).verdict == "verified"
 

@@ -13,8 +13,9 @@ from distributed import Client, LocalCluster
 from loky import ProcessPoolExecutor
 
 import audits
-from prover import BadInput, FormulaMap, cache, certify_fate, certify_orbit
+from prover import BadInput, FormulaMap, certify_fate, certify_orbit
 from prover.enclosure import chain
+from prover.runtime import cache
 from tests import cases
 from tests.maps import henon
 
@@ -26,7 +27,8 @@ def problem(tmp_path, monkeypatch):
 
 
 def entries():
-    return sorted(cache.folder().glob("*.entry"))
+    store = cache._store(cache.folder())
+    return {key: store.get(key) for key in store}
 
 
 def test_a_rerun_takes_up_the_finished_work(problem, monkeypatch):
@@ -49,25 +51,53 @@ def test_a_rerun_takes_up_the_finished_work(problem, monkeypatch):
 @pytest.mark.parametrize("damage", ["truncate", "flip", "swap"])
 def test_a_damaged_cache_is_computed_again(problem, damage):
     expected = certify_orbit(problem).archive
-    contents = [path.read_bytes() for path in entries()]
-    for index, (path, data) in enumerate(zip(entries(), contents, strict=True)):
-        flipped = data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]
-        path.write_bytes({"truncate": data[:-5], "flip": flipped, "swap": contents[index - 1]}[damage])
+    contents = entries()
+    for index, (key, data) in enumerate(contents.items()):
+        flipped, other = data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], list(contents.values())[index - 1]
+        cache._store(cache.folder())[key] = {"truncate": data[:-5], "flip": flipped, "swap": other}[damage]
     assert certify_orbit(problem).archive == expected
-    assert [path.read_bytes() for path in entries()] == contents
+    assert entries() == contents
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_an_entry_is_never_unpickled(problem, tmp_path):
+    assert cache.cached("key", int, lambda: 1) == 1
+    (key,) = entries()
+    cache._store(cache.folder())[key] = Trap(tmp_path / "ran")
+    assert cache.cached("key", int, lambda: 2) == 2 and not (tmp_path / "ran").exists()
+
+
+def test_a_damaged_index_is_made_anew(problem):
+    cache.folder().mkdir(parents=True)
+    (cache.folder() / "cache.db").write_bytes(b"no database" * 1000)
+    assert [cache.cached("key", int, lambda n=n: n) for n in (1, 2)] == [1, 1]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path / "file"))
+    assert [cache.cached("key", int, lambda n=n: n) for n in (1, 2)] == [1, 2]
 
 
 def test_the_cache_keeps_to_its_limit(problem, monkeypatch):
-    monkeypatch.setattr(cache, "LIMIT_BYTES", 6000)
-    assert certify_orbit(problem, tolerance=False).proved
-    assert 0 < cache.size() <= 6000
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 10**6)
+    for number in range(32):
+        cache.cached(number, bytes, lambda: bytes(10**5))
+    assert 0 < cache.size() <= 10**6
 
 
 def test_runs_at_once_share_the_cache(problem):
     with ThreadPoolExecutor(4) as threads:
         results = threads.map(lambda n: cache.cached(n % 3, bytes, lambda: bytes([n % 3]) * 10**5), range(60))
         assert list(results) == [bytes([n % 3]) * 10**5 for n in range(60)]
-    assert len(os.listdir(cache.folder())) == 3
+    assert len(entries()) == 3
 
 
 @pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
@@ -126,5 +156,5 @@ def test_a_view_of_overwritten_weights_is_not_used_again(problem, tmp_path):
     backup.write_bytes(weights.read_bytes())
     weights.write_bytes(weights.read_bytes()[:-4000] + bytes(4000))
     backup.replace(weights)
-    cache.trim(0)
+    cache.clear()
     assert certify_orbit(problem).archive == expected

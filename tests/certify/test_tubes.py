@@ -17,11 +17,12 @@ from prover import certify_fate, certify_orbit
 from prover.arithmetic.balls import precise
 from prover.certify.saving import Saver
 from prover.enclosure import chain
-from prover.errors import NotProved
-from prover.local import Shape
 from prover.model.setting import resolve
+from prover.premises.local import Shape
+from prover.runtime.errors import NotProved
 from prover.search.floats import FloatMap
-from prover.theorems.tubes import Passage, holds
+from prover.theorems.tubes import TubeStep, holds
+from scripts.baseline import pushed
 from tests import cases
 from tests.enclosure import handmade
 from tests.enclosure.sides import Auditor, Set
@@ -68,7 +69,7 @@ def worst_run(floats, way, tube, start_axes, aim):
         for x in run[-2::-1]:
             p, along = floats.forward.probabilities(floats.logits(x)), table @ pull[-table.shape[1] :]
             errors.insert(0, (np.where(along > p @ along, epsilon, -epsilon), eta * unit(pull)))
-            pull = unit(floats.push(x, np.eye(len(x)))[1] @ pull)
+            pull = unit(pushed(floats, x, np.eye(len(x)))[1] @ pull)
         run = [way[0].center + start_axes @ unit(pull @ start_axes) * INSIDE]
         for station, following, (logit_errors, state_error) in zip(way, way[1:], errors, strict=False):
             x, logits = noisy_step(floats, run[-1], logit_errors)
@@ -137,7 +138,7 @@ class Line:
     def accepted(self, here, there, shares, epsilon, eta, gap, scale=1.0):
         """By the prover, whose set model is of a set 1 / `scale` times as large, and by the auditor."""
         shape = Shape(Array.of_floats(here.thin / scale), here.floor / scale)
-        passage = Passage(chain.set_model(self.setting, self.center, shape, epsilon), scale, arb(gap))
+        passage = TubeStep(chain.set_model(self.setting, self.center, shape, epsilon), scale, arb(gap))
         tube = Tube(Dyadic.of(epsilon), Dyadic.of(eta), [here.section(shares)])
         shapes = (their_tubes.Shape(x.section(), self.size) for x in (here, there))
         theirs = their_tubes.Passage(*shapes, mpq(gap), list(map(mpq, shares)), mpq(epsilon), mpq(eta))
@@ -236,7 +237,7 @@ def test_the_prover_refuses_a_step_that_breaks_a_side_condition(tmp_path):
     def proved(shares=(0.25,) * 4, epsilon=small, eta=small, gap=0.0, scale=1.0, token=0):
         tube = Tube(Dyadic.of(epsilon), Dyadic.of(eta), [here.section(shares)])
         return passes(
-            holds, tube, [Passage(replace(model, token=token), scale, arb(gap))], [line.step], there
+            holds, tube, [TubeStep(replace(model, token=token), scale, arb(gap))], [line.step], there
         )
 
     assert proved()

@@ -19,9 +19,10 @@ from msgspec.structs import replace
 import audits
 import audits.cli
 from audits import effort
-from prover import BadInput, Problem, certify_orbit, memory
+from prover import BadInput, Problem, certify_orbit
+from prover.certify import memory
+from prover.runtime.workers import Workers
 from prover.steer import steer
-from prover.workers import Workers
 from tests.commands import run
 from tests.maps import henon
 from witnesses.archive import read, write
@@ -43,7 +44,7 @@ def ended(process):
     return True
 
 
-@pytest.mark.parametrize("pool", ["prover.workers.local_processes", "audits.workers.local_executor"])
+@pytest.mark.parametrize("pool", ["prover.runtime.workers.local_processes", "audits.workers.local_executor"])
 def test_workers_die_with_their_caller(pool):
     code = f"""if True:
         import os, time, {pool.rpartition(".")[0]}

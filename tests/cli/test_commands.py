@@ -69,9 +69,9 @@ def test_show_refuses_what_is_no_archive(folder):
 def test_the_cache_can_be_cleared(folder, monkeypatch):
     monkeypatch.setenv("ORBITPROOF_CACHE", str(folder))
     run("certify", "orbit", "p.toml", "-o", "a.zip")
-    assert list(folder.glob("*.entry"))
+    assert (folder / "orbitproof-entries").exists()
     assert run("cache", "--clear").exit_code == 0
-    assert not list(folder.glob("*.entry")) and (folder / "a.zip").exists()
+    assert not (folder / "orbitproof-entries").exists() and (folder / "a.zip").exists()
 
 
 @pytest.mark.parametrize("arguments", ["--help", "show a.zip", "certify orbit typo.toml -o b.zip"])
@@ -89,11 +89,11 @@ def test_quick_answers_load_nothing_slow(folder, arguments):
 
 def test_ctrl_c_stops_the_workers_and_is_no_verdict(folder):
     code = """if True:
-        import time, prover, prover.workers
+        import time, prover, prover.runtime.workers
         from prover.cli.main import main
 
         def interrupted(**options):
-            pool = prover.workers.local_processes(1)
+            pool = prover.runtime.workers.local_processes(1)
             pool.submit(abs, 0).result()
             pool.submit(time.sleep, 3600)
             raise KeyboardInterrupt

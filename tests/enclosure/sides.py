@@ -28,7 +28,6 @@ from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.enclosure import chain, prefix
 from prover.enclosure.head import Head
 from prover.enclosure.stages import Slopes, block_stage
-from prover.enclosure.values import Balls
 from prover.model.duals import Dual
 from prover.model.forward import Forward
 from prover.search.floats import FloatMap, Floats
@@ -75,7 +74,7 @@ class Prover:
             found = chain.expansion(setting, Array.of_floats(around.x.ravel()), slopes)
             head, bend = found.head, found.bend
         else:
-            ops = Balls(prefix.after_prefix(setting, lambda _, past: past))
+            ops = prefix.after_prefix(setting, lambda _, forward: forward.ops)
             forward = Forward(ops, setting.network, setting.subject)
             if part != "head":
                 return Bounds(block_stage(forward, part, balls(around.x), slopes).bend.axes.mid)

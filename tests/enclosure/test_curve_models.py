@@ -10,14 +10,14 @@ from prover import Path
 from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import around
 from prover.arithmetic.balls import balls, midpoints, point, precise
-from prover.baseline.plain import plain_enclosure
 from prover.enclosure import prefix
 from prover.enclosure.curves.along import Along
 from prover.enclosure.curves.prefix import past_over
-from prover.errors import NotProved
 from prover.maps.language_family import LanguageFamily
+from prover.runtime.errors import NotProved
 from prover.search.family import subject_at
 from prover.search.floats import FloatMap
+from scripts.baseline import plain_enclosure
 from tests import cases
 from witnesses.numbers import Array
 
@@ -26,6 +26,9 @@ CASES += [
     ("qwen2", cases.VARIANTS, "alpha"),
     ("gpt2", cases.VARIANTS, "alpha2"),
     ("olmo2", ("steering",), "alpha"),
+    ("gpt_neox", ("steering",), "alpha"),
+    ("gemma2", ("window",), "log10_temperature"),
+    ("qwen3", (), "log10_temperature"),
 ]
 MIDDLE, HALF = 0.0625, 2.0**-9
 PLACES = (-1.0, 0.375, 1.0)
@@ -107,7 +110,7 @@ def test_the_prefix_follows_the_parameter(family):
     path = path_of(family)
     past = past_over(family.setting, family.varied, path)
     for value in (*path.span, MIDDLE + HALF / 3):
-        for layer, true in enumerate(prefix.after_prefix(member(family, value), lambda _, past: past)):
+        for layer, true in enumerate(prefix.after_prefix(member(family, value), lambda _, f: f.ops.past)):
             for ours, theirs in zip(past.on_balls(layer, np.array(arb(value)))[layer], true, strict=True):
                 assert all(
                     a.overlaps(b) and a.rad() < 2.0**-100 for a, b in zip(ours.flat, theirs.flat, strict=True)

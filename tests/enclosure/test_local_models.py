@@ -9,14 +9,14 @@ from flint import ctx
 from prover import Path, Prompt
 from prover.arithmetic.balls import balls, midpoints, radii
 from prover.arithmetic.matrices import Matrix
-from prover.baseline.plain import plain_enclosure
 from prover.enclosure import chain, prefix
 from prover.enclosure.chain import local_model
 from prover.enclosure.curves.prefix import stored_past
-from prover.errors import NotProved
-from prover.local import Shape
 from prover.model.setting import resolve
+from prover.premises.local import Shape
+from prover.runtime.errors import NotProved
 from prover.search.floats import FloatMap
+from scripts.baseline import plain_enclosure
 from tests import cases
 from tests.enclosure import handmade
 from tests.enclosure.reference import Reals, first_derivative, jacobian_of, mp, norm, reals, reference
@@ -127,8 +127,11 @@ def test_the_prefix_holds_the_reference_even_if_the_first_precision_is_too_low(c
     monkeypatch.setattr(prefix, "CHUNK", chunk)
     setting, _, _, exact = case
     monkeypatch.setattr(prefix, "LOSS_PER_BLOCK", -10)
-    computed, _ = prefix.enclose_text(setting.network, setting.subject)
-    for enclosed in (computed, prefix.after_prefix(setting, lambda _, past: past)):
+    network = setting.network
+    computed, _ = prefix.descend(
+        lambda descent: descent.read(network, setting.subject), len(network.blocks), prefix.ACCURACY
+    )
+    for enclosed in (computed, prefix.after_prefix(setting, lambda _, forward: forward.ops.past)):
         for x, true in zip(np.array(enclosed).flat, np.array(exact.ops.past).flat, strict=True):
             assert abs(mp.mpf(x.mid()) - true) <= float(x.rad()) < 2.0**-103
 

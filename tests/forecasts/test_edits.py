@@ -3,9 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from prover import BadInput, MarkovChain, build_edit, certify_orbit, certify_reach, compare_edit, edits, show
+from prover import BadInput, MarkovChain, build_edit, certify_orbit, certify_reach, compare_edit, show
+from prover.edits import adapters as edits
+from prover.edits.damping import loop_directions
 from prover.model.setting import resolve
-from prover.search.damping import loop_directions
 from prover.statements.result import Result
 from tests import cases
 from tests.commands import run

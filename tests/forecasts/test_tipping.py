@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from prover import BadInput, Blend, Prompt, Steering, certify_tipping, plot_tipping
 from prover.arithmetic.balls import balls
 from prover.enclosure import means, prefix
-from prover.errors import NotProved
 from prover.model.forward import Forward
 from prover.model.setting import resolve
+from prover.runtime.errors import NotProved
 from prover.search.floats import Floats
 from prover.theorems.tipping import classify, delay, product
 from tests import cases

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 import prover
 from prover.arithmetic.balls import precise
 from prover.certify.bifurcation import _end
-from prover.errors import NotProved
+from prover.runtime.errors import NotProved
 from prover.theorems import bifurcations, window
 from prover.theorems.branches import Phase
 from tests.intervals.cases import logistic

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from prover.errors import BadInput
 from prover.model.problem import Problem, Prompt
 from prover.model.setting import resolve
 from prover.model.tensors import TensorFile
+from prover.runtime.errors import BadInput
 from prover.search.floats import FloatMap
 
 

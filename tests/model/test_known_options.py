@@ -99,7 +99,7 @@ def test_every_key_that_transformers_reads_is_known(name, tmp_path, monkeypatch)
 def test_the_defaults_are_those_of_transformers(name):
     theirs, ours = importlib.import_module("transformers").AutoConfig.for_model(name), ARCHITECTURES[name]()
     derived = {"head_dim", "layer_types", "num_key_value_heads", "sliding_window", "no_rope_layers"}
-    derived |= {"mlp_only_layers", "word_embed_proj_dim", "sliding_window_pattern"}
+    derived |= {"mlp_only_layers", "word_embed_proj_dim", "sliding_window_pattern", "hidden_act"}
     for key in ours.__struct_fields__:
         if key not in derived and not key.startswith(("rope_", "rotary_", "partial_", "original_")):
             assert getattr(ours, key) == getattr(theirs, key), key

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from prover.cli.steer import steer as command
-from prover.model.sentences import read_sentences
+from prover.files.sentences import read_sentences
 from prover.steer import steer
 from tests import tiny
 from tests.model.helpers import editing_tensors, refused

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from prover.model.vectors import read_array
+from prover.model.setting import read_array
 from tests import tiny
 from tests.model.helpers import refused
 

@@ -4,8 +4,9 @@ import pytest
 from prover import Axis, BadInput, certify_orbit, scan_parameters
 from prover.model.setting import resolve
 from prover.search.devices import Device
-from prover.search.family import Family, problem_at, subject_at, value_of
+from prover.search.family import FloatFamily, problem_at, subject_at, value_of
 from prover.search.lockstep import Ask, no_directions
+from scripts import baseline
 from tests import tiny
 from tests.scan.helpers import float_map, plain, varied
 
@@ -24,12 +25,14 @@ def test_each_row_of_a_batch_follows_its_own_map(tmp_path, architecture, name):
     directions = np.random.RandomState(2).normal(size=(4, 3, 32)) / 4
     maps = [float_map(problem, **dict(zip(NAMES, row, strict=True))) for row in rows]
     for precision, tolerance in ("float64", 1e-12), ("float32", 1e-4):
-        family = Family(resolve(problem), NAMES, Device(name, precision), 2)
+        family = FloatFamily(resolve(problem), NAMES, Device(name, precision), 2)
         images, tokens, *_ = family.reply(rows, Ask(x, no_directions(x)))
         pushed = family.reply(rows, Ask(x, directions))
         np.testing.assert_allclose(pushed.images, images, atol=tolerance, rtol=0)
         for own, state, given, tangents in zip(maps, x, directions, pushed.tangents, strict=True):
-            np.testing.assert_allclose(tangents, own.push(state, given)[1], atol=10 * tolerance, rtol=0)
+            np.testing.assert_allclose(
+                tangents, baseline.pushed(own, state, given)[1], atol=10 * tolerance, rtol=0
+            )
         for own, state, image, token in zip(maps, x, images, tokens, strict=True):
             np.testing.assert_allclose(image, own.step(state), atol=tolerance, rtol=0)
             assert token == own.logits(state).argmax()

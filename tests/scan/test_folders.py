@@ -10,7 +10,7 @@ import pytest
 
 from prover import Axis, BadInput, Problem, follow_orbit, scan_parameters
 from prover.scan import sweep
-from prover.search.family import Family
+from prover.search.family import FloatFamily
 from tests import tiny
 from tests.commands import run
 from tests.scan.helpers import plain, snapshot, varied, write_problem
@@ -72,7 +72,7 @@ def test_an_output_that_cannot_be_written_fails_before_the_work(tmp_path, monkey
     write_problem(tmp_path / "p.toml", plain(tmp_path))
     (tmp_path / obstacle).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / obstacle).write_text("mine")
-    monkeypatch.delattr(Family, "reply")
+    monkeypatch.delattr(FloatFamily, "reply")
     result = run(*command.split(), tmp_path / "p.toml", "-o", tmp_path / "out")
     assert (result.exit_code, (tmp_path / obstacle).read_text()) == (2, "mine")
 
@@ -97,7 +97,7 @@ def test_a_scan_names_no_private_folder_and_moves_with_its_project(tmp_path, mon
 
 def test_an_interrupted_branch_is_saved_and_resumes(tmp_path, monkeypatch):
     write_problem(tmp_path / "p.toml", plain(tmp_path, 3).replace(log10_temperature=0.35))
-    reply, calls, stop = Family.reply, [], []
+    reply, calls, stop = FloatFamily.reply, [], []
 
     def counted(*arguments):
         calls.append(None)
@@ -112,7 +112,7 @@ def test_an_interrupted_branch_is_saved_and_resumes(tmp_path, monkeypatch):
             "follow", tmp_path / "p.toml", "--vary", "log10_temperature", "--to", 0.2, "-o", tmp_path / name
         )
 
-    monkeypatch.setattr(Family, "reply", counted)
+    monkeypatch.setattr(FloatFamily, "reply", counted)
     assert "Point 1: orbit of period 1 at log10_temperature = 0.35" in follow("whole").stderr
     stop.append((whole := len(calls)) * 3 // 4)
     assert follow("cut").exit_code == 130

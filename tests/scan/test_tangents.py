@@ -7,7 +7,6 @@ from flint import arb
 from safetensors.numpy import load_file, save_file
 
 from prover import Axis, BadInput, Problem, Prompt, lyapunov_spectrum, scan_parameters
-from prover.baseline.plain import plain_enclosure
 from prover.model.setting import resolve
 from prover.search.devices import Device
 from prover.search.exponents import kaplan_yorke
@@ -15,6 +14,7 @@ from prover.search.labels import Ended, Labeller, Underway
 from prover.search.lockstep import alone
 from prover.search.multipliers import LOST, UNDERFLOW, directions, monodromy
 from prover.search.orbits import refine_cycle
+from scripts.baseline import plain_enclosure, pushed
 from tests import cases
 from tests.scan.helpers import float_map, logistic, multipliers, plain
 from witnesses.numbers import Array
@@ -79,7 +79,7 @@ def dense(own, cycle):
     """The leading multiplier of the whole monodromy, in the upper half plane."""
     product = np.eye(cycle.shape[1])
     for x in cycle:
-        product = own.push(x, product)[1]
+        product = pushed(own, x, product)[1]
     leading = max(np.linalg.eigvals(product), key=abs)
     return complex(leading.real, abs(leading.imag))
 

@@ -17,7 +17,7 @@ from prover.search.spectra import Directions
 from prover.theorems import horseshoe, orbits, stability
 from prover.theorems.fate import arrival
 from prover.theorems.horseshoe import Sizes, Station
-from prover.theorems.norms import cycle_norms, sweep
+from prover.theorems.norms import CycleNorms, sweep
 from prover.theorems.steps import SavedJacobian, Step
 from witnesses.numbers import Array, Dyadic
 
@@ -71,27 +71,27 @@ def test_a_repeated_orbit_is_neither_primitive_nor_distinct():
 @precise
 def test_norms_exist_only_above_the_spectral_radius():
     located = orbits.krawczyk(diagonal(0.9, 0.1))
-    assert 0.9 <= stability.multiplier_bound(located, cycle_norms(located.steps, [0.95], 0.9 / 0.95)) < 0.951
+    assert 0.9 <= stability.multiplier_bound(located, CycleNorms(located.steps, [0.95], 0.9 / 0.95)) < 0.951
     for decay in (0.01, 0.5, 0.99):
         with refused():
-            cycle_norms(located.steps, [0.89], decay)
+            CycleNorms(located.steps, [0.89], decay)
 
 
 @precise
 def test_a_saddle_has_no_basin_and_a_sink_no_cone():
     saddle, sink = (orbits.krawczyk(diagonal(first, 0.25)) for first in (-1.1, -0.99))
     with refused(match="contract"):
-        stability.basin(saddle, cycle_norms(saddle.steps, [1.5], 0.7))
-    cone = stability.instability(saddle, axis(0), cycle_norms(saddle.steps, [0.5], 0.5, axis(0)))
+        stability.basin(saddle, CycleNorms(saddle.steps, [1.5], 0.7))
+    cone = stability.instability(saddle, axis(0), CycleNorms(saddle.steps, [0.5], 0.5, axis(0)))
     assert 1 < cone.multiplier_floor.fraction <= 1.1
     with refused(match="stretched"):
-        stability.instability(sink, axis(0), cycle_norms(sink.steps, [0.5], 0.5, axis(0)))
+        stability.instability(sink, axis(0), CycleNorms(sink.steps, [0.5], 0.5, axis(0)))
 
 
 @precise
 def test_a_basin_stops_short_of_a_nearby_repeller():
     located = orbits.krawczyk(steps(lambda x: [0.5 * x + 1000 * x * x], [0]))
-    radius = float(stability.basin(located, cycle_norms(located.steps, [0.75], 0.7)).radii[0])
+    radius = float(stability.basin(located, CycleNorms(located.steps, [0.75], 0.7)).radii[0])
     assert 2e-5 < radius < 5e-4
 
 

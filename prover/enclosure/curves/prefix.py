@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 from msgspec.structs import replace
 
 from prover.arithmetic import chebyshev
@@ -19,14 +19,15 @@ from prover.arithmetic.balls import (
     peak,
     power,
     precise,
+    precision,
     require,
     up,
 )
-from prover.curves import Path
-from prover.enclosure.cached import identity, remembered
+from prover.enclosure.cached import remembered
 from prover.enclosure.curves.along import Along, Continued, Past, reach_of
-from prover.enclosure.prefix import ACCURACY, GUARD, enclose_text, stored_prefix
+from prover.enclosure.prefix import ACCURACY, GUARD, descend, stored_prefix
 from prover.model.setting import Setting
+from prover.premises.curves import Path
 from witnesses.numbers import Array, Dyadic
 
 PROBE_ACCURACY = 168
@@ -46,17 +47,13 @@ def stored_past(setting: Setting, varied: int | None, path: Path) -> list[Array]
         # The grids are at most 2^-(accuracy + 1), so these are within 2^-accuracy. Finer ones only cost time.
         layers = [(x, max(-accuracy - 2 - x.exponent, 0)) for x in stored_prefix(setting, accuracy)[1]]
         return [Array.of(x.integers()[None].astype(object) >> cut, x.exponent + cut) for x, cut in layers]
-    subject = identity(setting.subject)
-    key = "moving prefix", subject, varied, path.span, accuracy
+    key = "moving prefix", varied, path.span, accuracy
     return remembered(setting, key, list[Array], lambda: _moving(setting, varied, path.span, accuracy))
 
 
 def past_over(setting: Setting, varied: int | None, path: Path) -> Past:
-    return Past(
-        list(map(balls, stored_past(setting, varied, path))),
-        power(-accuracy_for(path.value_bits, path.probed)),
-        path.span,
-    )
+    error = power(-accuracy_for(path.value_bits, path.probed))
+    return Past(list(map(balls, stored_past(setting, varied, path))), error, path.span)
 
 
 def _continued(along: Along, index: int, node: np.ndarray, seeds: np.ndarray, ellipse: float) -> Continued:
@@ -106,11 +103,12 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
 
     steering[varied] = replace(steering[varied], alpha=Dyadic.of(0))
     unsteered = replace(setting.subject, steering=steering)
-    past, h = enclose_text(network, unsteered, min(first, network.prefix_blocks), math.ceil(bits))
+    blocks = min(first, network.prefix_blocks)
+    past, h = descend(lambda descent: descent.read(network, unsteered), blocks, math.ceil(bits))
     layers = [(np.stack(pair)[None], power(-math.ceil(bits))) for pair in past]
-    ctx.prec = math.ceil(bits) + 2 * GUARD
-    ends = h + chebyshev.at_nodes(parameter, 1)[:, None, None] * balls(steering[varied].vector)
-    node, error = chebyshev.interpolant(ends)
+    with precision(math.ceil(bits) + 2 * GUARD):
+        ends = h + chebyshev.at_nodes(parameter, 1)[:, None, None] * balls(steering[varied].vector)
+        node, error = chebyshev.interpolant(ends)
     seeds = np.ones(1)  # position j is within error · seeds[j] of the node
 
     for index, loss in enumerate(losses, first):
@@ -121,14 +119,14 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
         size = peak((wide.output - floats[0]).lengths)
         size = largest([size, peak(wide.kept.value.size)]) if wide.kept else size
         bits -= loss
-        ctx.prec = math.ceil(bits) + 3 * GUARD
         degree = chebyshev.degree_for(ellipse, bits + 4 + math.log2(bound(size)))
         truncation = size * chebyshev.truncation(ellipse, degree)
-        outputs, seen = _at_nodes(along, index, node, degree)
-        node, rounding = chebyshev.interpolant(outputs)
-        if real.kept:
-            terms, spread = chebyshev.interpolant(np.stack(seen))
-            layers.append((terms, error * peak(real.kept.slope) + truncation + spread))
+        with precision(math.ceil(bits) + 3 * GUARD):
+            outputs, seen = _at_nodes(along, index, node, degree)
+            node, rounding = chebyshev.interpolant(outputs)
+            if real.kept:
+                terms, spread = chebyshev.interpolant(np.stack(seen))
+                layers.append((terms, error * peak(real.kept.slope) + truncation + spread))
         errors = up(_grown(real, seeds) + bound((truncation + rounding) / error))
         error, seeds = (error * errors.max()).upper(), up(errors / errors.max())
     return [_rounded(terms, error, accuracy) for terms, error in layers]

@@ -11,10 +11,10 @@ from prover.arithmetic.balls import balls, bound, up
 from prover.arithmetic.matrices import row_norms
 from prover.enclosure.values import Balls
 from prover.enclosure.weights import gains
-from prover.errors import NotProved
 from prover.model.activations import TANH, Pointwise
 from prover.model.network import Affine, Dense, Heads, Mixture, Mlp
 from prover.model.norms import Norm
+from prover.runtime.errors import NotProved
 from witnesses.numbers import Array
 
 ROWS = 8192  # of a weight matrix, widened at once

@@ -4,20 +4,20 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 
 from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import Arcs, around
-from prover.arithmetic.balls import midpoints, peak, power, require, up
+from prover.arithmetic.balls import midpoints, peak, power, precision, require, up
 from prover.arithmetic.matrices import Matrix, row_norms
 from prover.arithmetic.matrix_curves import MatrixCurve
-from prover.curves import Path
 from prover.enclosure.curves.along import ARCS, Along, reach_of
 from prover.enclosure.curves.slopes import OnArcs
 from prover.enclosure.head import HEAD_ROWS, Head
 from prover.enclosure.stages import block_stage
 from prover.enclosure.weights import entry_matrix, linear_part
 from prover.model.activations import TANH
+from prover.premises.curves import Path
 
 WIGGLE = 2.0**-18  # r′ of Lemma 22
 NUDGE = -96  # the exponent of a probe's step η
@@ -63,15 +63,13 @@ class Stages:
         """A stage's outputs on a batch of balls, and the logits if it is the head."""
         outputs, logits = [], []
         for start in range(0, len(h), BATCH):
-            forward, x = (
-                self.along.on_balls(index, parameters[start : start + BATCH]),
-                h[start : start + BATCH],
-            )
+            batch = slice(start, start + BATCH)
+            forward, x = self.along.on_balls(index, parameters[batch]), h[batch]
             if index < len(self.network.blocks):
                 outputs.append(forward.block(index, x if index else forward.enter(x)))
             else:
                 z = forward.logits(x[:, -1:])
-                outputs.append(forward.average(forward.probabilities(z)))
+                outputs.append(forward.soft_token(z))
                 logits.append(Matrix.of(z[:, 0]))
         return np.concatenate(outputs), logits
 
@@ -180,7 +178,7 @@ class Stages:
             probe_defect += truncation * quotient + nudge * curvature / 2
 
         degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits)
-        with ctx.workprec(JACOBIAN_PRECISION):
+        with precision(JACOBIAN_PRECISION):
             places = zip(*(chebyshev.at_nodes(x, degree) for x in (node, self.along.parameter)), strict=True)
             jacobians = [self._jacobian(index, *place) for place in places]
         jacobian = MatrixCurve.through(jacobians, chebyshev.truncation(ellipse, degree) * bounds.slope)

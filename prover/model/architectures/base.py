@@ -4,10 +4,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from prover.errors import BadInput
 from prover.model.modules import Module
 from prover.model.network import Network
 from prover.model.options import Options, Size, switched_off
+from prover.runtime.errors import BadInput
 
 # The map is that of the first. The others compute it too, but "sdpa" drops a cap on the scores.
 KERNELS = "eager", "sdpa", "flash_attention_2", "flash_attention_3", "flex_attention"

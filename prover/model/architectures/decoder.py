@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from prover.errors import BadInput
 from prover.model.activations import ACTIVATIONS, Activation
 from prover.model.architectures.base import Architecture
 from prover.model.modules import Module
@@ -11,16 +10,19 @@ from prover.model.network import Affine, Attention, Block, Dense, Heads, Layer, 
 from prover.model.norms import Norm
 from prover.model.options import Positive, Share, Size, switched_off
 from prover.model.rotary import ROTARIES, Rotary, Table, read_rotary
+from prover.runtime.errors import BadInput
 
 
 class Decoder(Architecture, frozen=True, kw_only=True):
-    """A subclass gives `norm`, `activation` and `layer`, and overrides whatever else differs."""
+    """A subclass gives `norm` and `layer`, and overrides whatever else differs."""
 
     vocab_size: Size = 32000
     hidden_size: Size = 4096
     intermediate_size: Size = 11008
     num_hidden_layers: Size = 32
     num_attention_heads: Size = 32
+    num_key_value_heads: Size | None = None
+    hidden_act: str = "silu"  # a subclass limits it
     head_dim: Size | None = None
     max_position_embeddings: Size = 2048
     rope_theta: Positive | None = None
@@ -47,14 +49,14 @@ class Decoder(Architecture, frozen=True, kw_only=True):
     def norm(self) -> Norm:
         raise NotImplementedError
 
-    def activation(self) -> Activation:
-        raise NotImplementedError
-
     def layer(self, stored: Module, index: int) -> Layer:
         raise NotImplementedError
 
+    def activation(self) -> Activation:
+        return ACTIVATIONS[self.hidden_act]
+
     def groups(self) -> int:
-        return self.num_attention_heads
+        return self.num_key_value_heads or self.num_attention_heads
 
     def head_size(self) -> int:
         return self.head_dim or self.hidden_size // self.num_attention_heads
@@ -115,19 +117,12 @@ class Decoder(Architecture, frozen=True, kw_only=True):
 class LlamaLayout(Decoder, frozen=True, kw_only=True):
     """h += Attn(RMS(h)); h += MLP(RMS(h)), with grouped heads and a gated MLP."""
 
-    num_key_value_heads: Size | None = None
     rms_norm_eps: Positive = 1e-6
 
     fixed: ClassVar = Decoder.fixed | {"hidden_act": ("silu", "swish")}
 
     def norm(self) -> Norm:
         return Norm(self.rms_norm_eps)
-
-    def activation(self) -> Activation:
-        return ACTIVATIONS["silu"]
-
-    def groups(self) -> int:
-        return self.num_key_value_heads or self.num_attention_heads
 
     def has_bias(self, part: str) -> bool:
         """For the part "qkv", "o" or "mlp". A family that reads an option for it has that field."""

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from prover.errors import BadInput
 from prover.model.architectures.decoder import LlamaLayout
 from prover.model.modules import Module
 from prover.model.network import Affine, Mixture, Mlp
 from prover.model.options import Size
+from prover.runtime.errors import BadInput
 
 
 class ExpertLayout(LlamaLayout, frozen=True, kw_only=True):

@@ -1,7 +1,7 @@
 """Gemma 2: scaled embeddings, norms on both sides of each body, and caps on the scores and the logits."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from prover.model.activations import ACTIVATIONS, Activation
 from prover.model.architectures.decoder import Decoder, LlamaLayout
@@ -22,6 +22,7 @@ class Gemma2(LlamaLayout, frozen=True, kw_only=True):
     tie_word_embeddings: bool = True
     attention_bias: bool = False
     sliding_window: Size = 4096
+    hidden_act: Any = None  # transformers reads `hidden_activation`
     query_pre_attn_scalar: Positive = 256
     attn_logit_softcapping: Positive | None = 50.0
     final_logit_softcapping: Positive | None = 30.0

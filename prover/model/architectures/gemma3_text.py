@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from prover.errors import BadInput
 from prover.model.architectures.gemma2 import Gemma2
 from prover.model.modules import Module
 from prover.model.network import Dense, Heads, Normed
 from prover.model.options import Positive, Size, switched_off
 from prover.model.rotary import Rotary, Table
+from prover.runtime.errors import BadInput
 
 
 class Gemma3(Gemma2, frozen=True, kw_only=True):

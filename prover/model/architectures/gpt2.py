@@ -2,13 +2,13 @@
 
 from typing import ClassVar
 
-from prover.errors import BadInput
 from prover.model.activations import ACTIVATIONS
 from prover.model.architectures.base import Architecture
 from prover.model.modules import Module
 from prover.model.network import Affine, Attention, Block, Dense, Heads, Layer, Mlp, Network
 from prover.model.norms import Norm
 from prover.model.options import Positive, Size
+from prover.runtime.errors import BadInput
 
 
 class Gpt2(Architecture, frozen=True, kw_only=True):

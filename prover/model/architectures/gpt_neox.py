@@ -4,14 +4,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from prover.errors import BadInput
-from prover.model.activations import ACTIVATIONS, Activation
 from prover.model.architectures.decoder import Decoder
 from prover.model.modules import Module
 from prover.model.network import Attention, Block, Layer, Mlp, Parallel
 from prover.model.norms import Norm
 from prover.model.options import Positive, Share, Size
 from prover.model.rotary import Rotary
+from prover.runtime.errors import BadInput
 
 
 class GptNeoX(Decoder, frozen=True, kw_only=True):
@@ -42,8 +41,8 @@ class GptNeoX(Decoder, frozen=True, kw_only=True):
     def norm(self) -> Norm:
         return Norm(self.layer_norm_eps, centered=True)
 
-    def activation(self) -> Activation:
-        return ACTIVATIONS[self.hidden_act]
+    def groups(self) -> int:
+        return self.num_attention_heads
 
     def rotary(self) -> Rotary:
         """Transformers ignores the usual outer options here, so they may only repeat the others."""

@@ -5,13 +5,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from prover.errors import BadInput
 from prover.model.activations import ACTIVATIONS
 from prover.model.architectures.base import Architecture
 from prover.model.modules import Module
 from prover.model.network import Affine, Attention, Block, Dense, Heads, Layer, Mlp, Network
 from prover.model.norms import Norm
 from prover.model.options import Size
+from prover.runtime.errors import BadInput
 
 NORM = Norm(1e-5, centered=True)  # torch's default, for which there is no option
 UNUSED_POSITIONS = 2  # the first rows of their table

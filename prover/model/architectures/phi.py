@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import ClassVar, Literal
 
-from prover.model.activations import ACTIVATIONS, Activation
 from prover.model.architectures.decoder import Decoder
 from prover.model.modules import Module
 from prover.model.network import Attention, Block, Layer, Mlp, Network, Parallel
@@ -16,7 +15,6 @@ class Phi(Decoder, frozen=True, kw_only=True):
     hidden_size: Size = 2048
     intermediate_size: Size = 8192
     num_hidden_layers: Size = 24
-    num_key_value_heads: Size | None = None
     hidden_act: Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast"] = "gelu_new"
     layer_norm_eps: Positive = 1e-5
     qk_layernorm: bool = False
@@ -29,12 +27,6 @@ class Phi(Decoder, frozen=True, kw_only=True):
 
     def norm(self) -> Norm:
         return Norm(self.layer_norm_eps, centered=True)
-
-    def activation(self) -> Activation:
-        return ACTIVATIONS[self.hidden_act]
-
-    def groups(self) -> int:
-        return self.num_key_value_heads or self.num_attention_heads
 
     def layer(self, stored: Module, index: int) -> Layer:
         width, inner, before = self.hidden_size, self.intermediate_size, self.gain(stored, "input_layernorm")

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from prover.errors import BadInput
 from prover.model.architectures.llama import Llama
 from prover.model.network import Heads
 from prover.model.options import Size
+from prover.runtime.errors import BadInput
 
 
 class SmolLM3(Llama, frozen=True, kw_only=True):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from prover.errors import BadInput
 from prover.model.forward import Forward
 from prover.model.network import Attention, Dense, Mlp, Network, records
 from prover.model.setting import Setting
+from prover.runtime.errors import BadInput
 from prover.search.floats import Floats
 
 RANK = 2

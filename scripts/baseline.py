@@ -7,13 +7,30 @@ import numpy as np
 from flint import arb, ctx
 
 from prover.arithmetic.balls import balls
-from prover.baseline.duals import Duals
 from prover.enclosure.values import Balls
+from prover.model.duals import Differentiated, Dual
 from prover.model.forward import Forward
 from prover.model.setting import Setting
+from prover.search.floats import FloatMap, Floats
+from prover.search.tangents import Tangents
 from witnesses.numbers import Array
 
 PLAIN_BITS = 1024
+
+
+class Duals(Differentiated):
+    """The plain Jacobian: every coordinate direction through the whole forward pass, in floats or balls."""
+
+    def seed(self, state: np.ndarray) -> Dual:
+        return Dual(state, self.constant(np.eye(state.size).reshape(state.size, *state.shape)))
+
+
+@np.errstate(over="ignore")
+def pushed(floats: FloatMap, x: np.ndarray, tangents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """F(x), and DF(x) applied to each `tangents[i]`, which has the shape of x. One pass serves all."""
+    forward = Forward(Tangents(Floats(floats.past)), floats.network, floats.subject)
+    image = forward.step(Dual(*(y.reshape(*y.shape[:-1], floats.subject.window, -1) for y in (x, tangents))))
+    return image.value.reshape(x.shape), image.tangent.reshape(tangents.shape)
 
 
 class PlainBalls(Balls):

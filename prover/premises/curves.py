@@ -7,6 +7,9 @@ import numpy as np
 
 from witnesses.numbers import Array
 
+PROBE_BITS = 46  # of a probe's terms, which the theorems read as exact floats
+SPARE_BITS = 64  # of the precision at which a path is handled, beyond its `value_bits`
+
 
 class Path(msgspec.Struct, frozen=True, kw_only=True):
     """Where a family is to be enclosed. Each array holds Chebyshev terms in s along its first axis.

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from prover.errors import BadInput
-from prover.model.reading import read_text, reading
+from prover.files.reading import read_text, reading
+from prover.runtime.errors import BadInput
 
 MAX_SENTENCES = 10_000
 MAX_CHARACTERS = 2**16  # of a sentence, a phrase or a message

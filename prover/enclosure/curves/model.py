@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 
 from prover.arithmetic import chebyshev
-from prover.arithmetic.balls import TINY, balls, ceiling, floor, largest, point, precise, require, shown
+from prover.arithmetic.balls import TINY, balls, ceiling, floor, largest, point, precision, require, shown
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.matrix_curves import MatrixCurve, aliasing
 from prover.arithmetic.platform import check_platform
-from prover.curves import CurveModel, Path
 from prover.enclosure.curves.along import Along
 from prover.enclosure.curves.prefix import accuracy_for, past_over
 from prover.enclosure.curves.stages import WIGGLE, CurveStage, Stages
-from prover.errors import Imprecise
 from prover.model.setting import Setting
+from prover.premises.curves import PROBE_BITS, CurveModel, Path
+from prover.runtime.errors import Imprecise
 from witnesses.numbers import Array
 
 MAX_RADIUS = 2.0**-32
@@ -135,10 +135,13 @@ def _whole_jacobian(product: MatrixCurve, memory: float, window: int) -> tuple[n
     return np.stack([term.mid for term in terms]), sum((term.rad for term in terms), arb(0))
 
 
-@precise
 def curve_model(setting: Setting, varied: int | None, path: Path) -> CurveModel:
     check_platform()
-    ctx.prec = (bits := accuracy_for(path.value_bits, path.probed)) + GUARD
+    with precision((bits := accuracy_for(path.value_bits, path.probed)) + GUARD):
+        return _curve_model(setting, varied, path, bits)
+
+
+def _curve_model(setting: Setting, varied: int | None, path: Path, bits: int) -> CurveModel:
     stages, center = _stages(setting, varied, path)
     direction = _positions(setting, path.direction) if path.direction else center[:1] * 0
     node, probe = center, direction if path.probed else None
@@ -155,7 +158,9 @@ def curve_model(setting: Setting, varied: int | None, path: Path) -> CurveModel:
     )
 
     value, value_rounding = _advanced(stages, center, node, bits)
-    image, image_rounding = (None, arb(0)) if probe is None else _advanced(stages, direction, probe, 46)
+    image, image_rounding = (
+        (None, arb(0)) if probe is None else _advanced(stages, direction, probe, PROBE_BITS)
+    )
     jacobian, rounding = _whole_jacobian(chain.product, float(setting.subject.memory), setting.subject.window)
     return CurveModel(
         radius=radius,
@@ -172,12 +177,11 @@ def curve_model(setting: Setting, varied: int | None, path: Path) -> CurveModel:
     )
 
 
-@precise
 def approximate_image(setting: Setting, varied: int | None, path: Path) -> Array:
     """The interpolant of F along the path, of the center's degree. It only serves to choose centers."""
-    ctx.prec = (bits := accuracy_for(path.value_bits, path.probed)) + GUARD
-    stages, center = _stages(setting, varied, path)
-    h, parameters = (chebyshev.at_nodes(x, len(center) - 1) for x in (center, stages.along.parameter))
-    for index in range(len(setting.network.blocks) + 1):
-        h = np.frompyfunc(arb.mid, 1, 1)(stages.values(index, h, parameters)[0])
-    return _advanced(stages, center, chebyshev.interpolant(h)[0], bits)[0]
+    with precision((bits := accuracy_for(path.value_bits, path.probed)) + GUARD):
+        stages, center = _stages(setting, varied, path)
+        h, parameters = (chebyshev.at_nodes(x, len(center) - 1) for x in (center, stages.along.parameter))
+        for index in range(len(setting.network.blocks) + 1):
+            h = np.frompyfunc(arb.mid, 1, 1)(stages.values(index, h, parameters)[0])
+        return _advanced(stages, center, chebyshev.interpolant(h)[0], bits)[0]

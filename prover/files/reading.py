@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from prover.errors import BadInput
+from prover.runtime.errors import BadInput
 
 
 def one_line(error: BaseException) -> str:

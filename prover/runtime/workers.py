@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from prover.errors import BadInput, NotProved
+from prover.runtime.errors import BadInput, NotProved
 from witnesses.system.processes import pool as local_processes
 
 A = TypeVar("A")

@@ -1,4 +1,4 @@
-"""Adapters that are meant to damp a certified loop, and the proofs of what they do to it."""
+"""`edit build` and `edit compare`."""
 
 import contextlib
 import json
@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
-from prover import outputs
 from prover.certify.fate import certify_fate
 from prover.certify.orbit import certify_orbit
+from prover.edits.comparison import Comparison, Variant
+from prover.edits.damping import RANK, Factors, loop_directions, matched, random_directions, subtracting
 from prover.enclosure.cached import identity
-from prover.errors import BadInput, check_count, check_index
+from prover.files import outputs
+from prover.files.reading import reading
 from prover.model import lora, sources
 from prover.model.problem import Problem
-from prover.model.reading import reading
 from prover.model.setting import Setting, resolve
-from prover.search.damping import RANK, Factors, loop_directions, matched, random_directions, subtracting
+from prover.runtime.errors import BadInput, check_count, check_index
 from prover.search.given import Points
-from prover.statements.edits import Comparison, Variant
 from prover.statements.result import F, Result, show
 from witnesses.archive import ArchiveError, places, read
 from witnesses.records.subjects import LanguageModel
@@ -187,7 +187,7 @@ def compare_edit(
             raise BadInput(f"{folder / name} is not a folder; `edit build` writes it")
         problems[name] = problem.replace(adapter=str(folder / name))
         resolve(problems[name])  # a damaged adapter should fail now, not after the other proofs
-    declared = outputs.Outputs([loop, start, *outputs.problem_files(problem)])
+    declared = outputs.Outputs([loop, start, *problem.files()])
     for name in problems:
         for kind in "orbit", "fate":
             declared.file(folder / f"{name}-{kind}.zip", outputs.ARCHIVE)

@@ -3,9 +3,9 @@
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-from prover.errors import BadInput
 from prover.model.setting import Setting
-from prover.workers import Workers, local_processes
+from prover.runtime.errors import BadInput
+from prover.runtime.workers import Workers, local_processes
 from witnesses.system.machine import process_memory, total_memory
 
 SMALL_MODEL = 10**6  # weights; below this, starting a process costs more than it saves

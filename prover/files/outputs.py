@@ -2,7 +2,7 @@
 
 Before the long work, declare each output to one `Outputs`, which knows the run's inputs:
 
-    outputs = Outputs([centers, *problem_files(problem)])
+    outputs = Outputs([centers, *problem.files()])
     outputs.file(path, ARCHIVE)
     outputs.folder(home)
 
@@ -14,6 +14,7 @@ is for files that the caller knows to be its own, such as those that its journal
 """
 
 import filecmp
+import io
 import itertools
 import logging
 import os
@@ -27,9 +28,8 @@ from pathlib import Path
 
 import numpy as np
 
-from prover.errors import BadInput
-from prover.model.problem import Problem
-from prover.model.reading import reading
+from prover.files.reading import reading
+from prover.runtime.errors import BadInput
 from witnesses import archive as archives
 from witnesses.archive.places import renamed
 from witnesses.statements.display import printable
@@ -85,12 +85,6 @@ def source_files(*names: Name | None) -> list[Path]:
         return [file for home in folders for end in ("json", "safetensors") for file in home.glob(f"*.{end}")]
 
 
-def problem_files(problem: Problem) -> list[Name]:
-    """The files that a problem names."""
-    vectors = [problem.logit_bias, *(steering.vector for steering in problem.steering)]
-    return [*map(os.path.expanduser, filter(None, vectors)), *source_files(problem.model, problem.adapter)]
-
-
 class Outputs:
     """The outputs of one run. Items of `inputs` that are no paths, such as arrays, are passed over."""
 
@@ -140,9 +134,9 @@ def write(path: Name, sort: Sort, data: bytes) -> None:
         file.write(data)
 
 
-def write_array(path: Name, array: np.ndarray, sort: Sort = ARRAY) -> None:
-    with writing(path, sort) as draft, replacing(draft) as file:
-        np.save(file, array)
+def array_bytes(array: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+    return buffer.getvalue()
 
 
 def beside(path: Path, label: str) -> Path:

@@ -6,8 +6,8 @@ import itertools
 import random
 from dataclasses import dataclass
 
-from prover.errors import BadInput, NotProved, check_count
-from prover.model.reading import reading
+from prover.files.reading import reading
+from prover.runtime.errors import BadInput, NotProved, check_count
 from prover.statements.reach import Field
 from prover.statements.result import Result
 from witnesses.records.forecasts import Reach

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from prover import outputs
-from prover.errors import BadInput, check_index
+from prover.files import outputs
+from prover.files.sentences import check_text
 from prover.model.forward import Forward
 from prover.model.problem import Problem, Prompt
-from prover.model.sentences import check_text
 from prover.model.setting import Setting, check_sequence, resolve
+from prover.runtime.errors import BadInput, check_index
 from prover.search.floats import Floats
 
 
@@ -27,7 +27,7 @@ class SteeringVector:
 
     def save(self, path: str | Path) -> None:
         """Write the vector to a .npy file, whole or not at all. Another array there is kept beside it."""
-        outputs.write_array(path, self.vector, outputs.VECTOR)
+        outputs.write(path, outputs.VECTOR, outputs.array_bytes(self.vector))
 
 
 def steer(

@@ -1,1 +1,0 @@
-"""The slow and obvious methods: oracles for the tests and units for the benchmark. No proof uses them."""
