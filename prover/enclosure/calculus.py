@@ -1,6 +1,7 @@
 """The network's operations on jets (Lemma 8)."""
 
 import numpy as np
+from flint import arb
 
 from prover.arithmetic.balls import PRECISION, bound, floors, midpoints, precision, radii, sizes, up
 from prover.arithmetic.ellipsoids import Blocks, Ellipsoid, joined
@@ -60,6 +61,8 @@ class Calculus:
         with precision(PRECISION):
             g, switch = x.value.ravel(), switch.ravel()
             first = switch + g * mlp.activation.slope(self.ops, g, switch)  # f′(g)
+            if not mlp.activation.smooth:  # a constant neuron may sit on the kink
+                first = np.where(np.tile(_moving(mlp), len(x.value)), first, arb(0))
             if factor is None:
                 tangent = x.jacobian.scale_rows(first)
             else:
@@ -108,12 +111,16 @@ class Calculus:
         return Jet(value, Matrix.diagonal([jet.jacobian for jet in jets]), bend)
 
 
+def _moving(mlp: Mlp) -> np.ndarray:
+    """Which neurons have a weight that is not 0."""
+    moving, update = (mlp.gate.weight != 0).any(axis=1), mlp.gate.update
+    return moving | (update.up != 0).any(axis=1) if update else moving
+
+
 def _signs(mlp: Mlp, g: np.ndarray, drifts: np.ndarray) -> Room:
-    """How far each neuron keeps its sign. One whose weights are all 0 is constant, and needs none."""
-    moving = (mlp.gate.weight != 0).any(axis=1)
-    if update := mlp.gate.update:
-        moving |= (update.up != 0).any(axis=1)
-    shares = np.where(moving, Room.shares(np.maximum(floors(g), floors(-g)), drifts).min(axis=0), np.inf)
+    """How far each neuron that moves keeps its sign."""
+    shares = Room.shares(np.maximum(floors(g), floors(-g)), drifts).min(axis=0)
+    shares = np.where(_moving(mlp), shares, np.inf)
     neuron = int(shares.argmin())
     tie = f"in layer {mlp.layer} the sign of neuron {neuron} is not proved: its ReLU is at or too near 0"
     return Room(float(shares[neuron]), tie)

@@ -108,7 +108,8 @@ class Estimate:
         odds = (bend.trace() / self.bend.trace()) ** 0.25 / self.runaway
         load, bend = odds / (1 + odds), bend * (self.bend.trace() / bend.trace())
         noise, stress = noise / self._swell(logit_error), self.stress * load / self.load(stop)
-        limit = min(self.limit, load * room) if room < 1 else self.limit
+        known = self.limit * stress / self.stress if self.limit < MOST_LOAD else MOST_LOAD
+        limit = min(MOST_LOAD, load * room if room < 1 else max(known, load))
         return replace(self, bend=bend, noise=noise, stress=stress, measured=load, limit=limit)
 
     def overloaded(self, stop: Stop) -> "Estimate":

@@ -218,3 +218,12 @@ def test_a_tie_on_the_way_is_not_proved_by_any_theorem(tmp_path):
 def test_an_orbit_on_a_kink_names_the_neuron(tmp_path):
     weights = MARGINS["opt-125m"][0] | {"embed_tokens.weight": {(..., 2): 1}}
     assert "neuron 1" in certify_orbit(problem(tmp_path, "opt-125m", weights, bias=[3, 0, 0, 0])).reason
+
+
+def test_a_pruned_neuron_may_sit_on_its_kink(tmp_path):
+    model = published.checkpoint(tmp_path, "opt-125m", scale=0.5)
+    with editing_tensors(model / "model.safetensors") as tensors:
+        for part in "weight", "bias":
+            tensors[f"model.decoder.layers.0.fc1.{part}"][3] = 0
+    result = certify_orbit(Problem(model=model, prompt=Prompt(token_ids=[1, 2]), temperature=2.0))
+    assert result.reason is None and result.facts.orbits[0].logit_tolerance
