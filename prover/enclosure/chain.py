@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from flint import arb
@@ -14,28 +14,19 @@ from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.head import Head
-from prover.enclosure.jets import WHOLE_SET, Room
+from prover.enclosure.jets import Room
 from prover.enclosure.prefix import Descent, after_prefix
-from prover.enclosure.stages import Slopes, block_stage
+from prover.enclosure.stages import Slopes, Stage, block_stage
 from prover.enclosure.weights import entry_matrix
 from prover.model.forward import Forward
+from prover.model.network import Block
 from prover.model.setting import Setting
 from prover.premises.local import Axes, LocalModel, SetModel, Shape
 from prover.runtime.errors import TRY_NEARBY, NotProved
 from witnesses.numbers import Array
 
 RADII = [2.0**-bits for bits in (20, 26, 32, 40, 48)]  # of a validity ball
-
-
-@dataclass(frozen=True)
-class _Link:
-    """A block, as the way back needs it: the Jacobian and the bend of its body, and the reach of Y_k."""
-
-    jacobian: Matrix
-    residual: bool
-    bend: Ellipsoid
-    reach: arb
-    room: Room
+_Link = tuple[Block, Stage, arb]  # a block with its stage, and the reach of Y_k
 
 
 @dataclass(frozen=True)
@@ -62,7 +53,7 @@ def _forward_sweep(
         stage = block_stage(forward, index, h, slopes)
         assert stage.image and stage.bend
         h = descent.settled(forward, index, forward.leave(index, h, stage.value))
-        links.append(_Link(stage.jacobian, block.residual, stage.bend, slopes.reach, stage.room))
+        links.append((block, replace(stage, image=None), slopes.reach))  # the way back needs no image
         image = slopes.axes + stage.image if block.residual else stage.image
         slopes = Slopes.of(Ellipsoid.sum([Ellipsoid.of(image), stage.bend]))
     return forward, links, h, slopes
@@ -74,7 +65,7 @@ def expansion(setting: Setting, center: Array, first: Slopes) -> Expansion:
     entry = entry_matrix(setting.network, len(state))
     slopes = Slopes.of(Ellipsoid.of(entry @ first.axes)) if entry else first
     forward, links, h, slopes = after_prefix(setting, functools.partial(_forward_sweep, state, slopes))
-    head, room = Head(forward, h, slopes), min(WHOLE_SET, *(link.room for link in links))
+    head, room = Head(forward, h, slopes), min(stage.room for _, stage, _ in links)
     product, rounding = Matrix(head.stage.jacobian.mid), head.stage.jacobian.rad * slopes.reach
 
     def bends() -> Iterator[Ellipsoid]:
@@ -83,10 +74,11 @@ def expansion(setting: Setting, center: Array, first: Slopes) -> Expansion:
         assert head.stage.bend
         yield head.stage.bend
         while links:
-            link = links.pop()
-            yield link.bend.image(product)
-            earlier = product + product @ link.jacobian if link.residual else product @ link.jacobian
-            product, rounding = Matrix(earlier.mid), rounding + earlier.rad * link.reach
+            block, stage, reach = links.pop()
+            assert stage.bend
+            yield stage.bend.image(product)
+            earlier = product + product @ stage.jacobian if block.residual else product @ stage.jacobian
+            product, rounding = Matrix(earlier.mid), rounding + earlier.rad * reach
 
     bend = Ellipsoid.sum(bends())
     if entry:
