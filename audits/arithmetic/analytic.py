@@ -7,9 +7,11 @@ from gmpy2 import mpq
 
 from audits.arithmetic import elementary
 from audits.arithmetic.arcs import BITS, Arcs
-from audits.arithmetic.balls import Balls, Imprecise
+from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import waves
+from audits.arithmetic.logarithms import log
 from audits.arithmetic.rationals import up
+from audits.outcomes.failures import Imprecise
 
 OCTAVE, TURN = 8, 10  # exp looks up 2^OCTAVE steps in each factor of 2, and 2^TURN steps in each turn
 MAX_ARGUMENT = 2**20
@@ -64,7 +66,7 @@ def normalizer(total: Arcs) -> Arcs:
 def softmax(scores: Arcs) -> Arcs:
     """Along the last axis. One real combination of the scores is subtracted on all arcs of the first axis."""
     with np.errstate(all="ignore"):
-        typical = _floats(scores, 0).mean(0)
+        typical = floats(scores, 0).mean(0)
         weights = np.exp(typical - typical.max(-1, keepdims=True))
         shares = Arcs.near(weights / weights.sum(-1, keepdims=True))
     powers = exp(scores - (scores * shares).sum())
@@ -85,7 +87,7 @@ def exp(x: Arcs) -> Arcs:
     _need(x.units(0) < MAX_ARGUMENT, "the argument of exp is too large")
     rises, turns, rise, turn = _tables()
     k, n = (
-        np.rint(_floats(x, side) / _floats(step, 0)).clip(-(2**BITS), 2**BITS).astype(np.int64)
+        np.rint(floats(x, side) / floats(step, 0)).clip(-(2**BITS), 2**BITS).astype(np.int64)
         for side, step in enumerate((rise, turn))
     )
     d = x - _multiple(rise, k, 0) - _multiple(turn, n, 1)
@@ -103,7 +105,7 @@ def exp(x: Arcs) -> Arcs:
 @cache
 def _tables() -> tuple[Arcs, Arcs, Arcs, Arcs]:
     """2^(j / 2^OCTAVE) and e^(2πi j / 2^TURN) for each digit j, and the steps of their logarithms."""
-    rise, turn = elementary.log(mpq(2), 96) * mpq(1, 2**OCTAVE), elementary.pi(96) * mpq(2, 2**TURN)
+    rise, turn = log(mpq(2), 96) * mpq(1, 2**OCTAVE), elementary.pi(96) * mpq(2, 2**TURN)
     rises = elementary.exp(rise * (np.arange(2**OCTAVE) - 2**OCTAVE)) * 2
     cos, sin = (Arcs.of(waves(2 ** (TURN - 2), 2**TURN, 96, sine=sine)[0]) for sine in (False, True))
     return Arcs.of(rises), cos + sin * IMAGINARY, Arcs.of(rise), Arcs.of(turn)
@@ -135,7 +137,7 @@ def _cubic_tail(x: Arcs) -> Arcs:
     return size * size * size * up(mpq(1, 6))
 
 
-def _floats(x: Arcs, side: int) -> np.ndarray:
+def floats(x: Arcs, side: int) -> np.ndarray:
     """A guess at the real or the imaginary part of the constant term."""
     return np.ldexp(x.part(side).astype(np.float64), x.exponent.clip(-500, 500).astype(np.int32))
 

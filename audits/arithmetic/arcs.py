@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from audits.arithmetic.balls import Balls, Imprecise
+from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.products import log2_above, product_terms
 from audits.arithmetic.rationals import magnitude, power
-from audits.failures import Unavailable
+from audits.outcomes.failures import Imprecise, Unavailable
 
 BITS = 30
 WEIGHT_BITS = 24

@@ -11,15 +11,11 @@ from audits.arithmetic.limbs import long_product, pack, unpack
 from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.products import width
 from audits.arithmetic.rationals import power, root
-from audits.failures import Rejected
+from audits.outcomes.failures import Imprecise
 
 LONG = 8  # rows and terms from which BLAS is the faster way to a product
 
 _isqrt = np.frompyfunc(gmpy2.isqrt, 1, 1)
-
-
-class Imprecise(Rejected):
-    """A ball is too wide for an operation. More bits may help."""
 
 
 class Balls:
@@ -169,11 +165,6 @@ class Balls:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (pack(self.mid), pack(self.rad), self.shape, self.bits)
-
-
-def footprint(bits: int) -> int:
-    """An estimate of the bytes of one entry."""
-    return 160 + bits // 4
 
 
 def _unpickled(mid: tuple[bytes, int], rad: tuple[bytes, int], shape: tuple[int, ...], bits: int) -> Balls:

@@ -6,10 +6,10 @@ from functools import lru_cache
 import numpy as np
 from gmpy2 import iroot, mpq, mpz
 
-from audits.arithmetic.balls import Balls, Imprecise
+from audits.arithmetic.balls import Balls
 from audits.arithmetic.products import width
 from audits.arithmetic.rationals import at_most, magnitude, power
-from audits.failures import require
+from audits.outcomes.failures import Imprecise, require
 
 MAX_BITS = 4096
 DIGIT, PLACES = 12, 4  # exp looks up the integer part and PLACES further digits of DIGIT bits each
@@ -67,33 +67,16 @@ def cos_sin(x: Balls) -> tuple[Balls, Balls]:
 
 def pi(bits: int) -> Balls:
     """Machin's formula."""
-    return _arctangent(5, -1, bits) * 16 - _arctangent(239, -1, bits) * 4
+    return arctangent(5, -1, bits) * 16 - arctangent(239, -1, bits) * 4
 
 
 def power_of_ten(x: mpq, bits: int) -> Balls:
     """10^x, with ln 10 = 6 artanh(1/3) + 2 artanh(1/9)."""
     require(abs(x) <= 100, "a power of ten leaves the range 10^±100")
     work = bits + 8 * int(abs(x)) + 32
-    ln10 = _arctangent(3, 1, work) * 6 + _arctangent(9, 1, work) * 2
+    ln10 = arctangent(3, 1, work) * 6 + arctangent(9, 1, work) * 2
     small = exp(ln10 * -abs(x))
     return (small.reciprocal() if x > 0 else small).at(bits)
-
-
-def powers_of_ten(x: Balls) -> Balls:
-    """10^x for a row of balls with radii r ≤ 1/8, where 10^r − 1 ≤ 3r."""
-    if x.accuracy() < 3:
-        raise Imprecise("the exponent of a power of ten is too wide")
-    centers = Balls.join([power_of_ten(mid * power(-x.bits), x.bits) for mid in x.mid])
-    return centers * (Balls(x.mid * 0, x.rad * 3, x.bits) + 1)
-
-
-def log(x: mpq, bits: int) -> Balls:
-    """ln x, for x > 0. With x = m · 2^k and 1 < m ≤ 2, ln m = 2 artanh((m − 1) / (m + 1))."""
-    require(x > 0, "the argument of ln is not positive")
-    k = magnitude(x) - 1
-    k -= x <= power(k)
-    m = x * power(-k)
-    return (_arctangent((m + 1) / (m - 1), 1, bits) + _arctangent(3, 1, bits) * k) * 2
 
 
 def nth_root(x: mpq, n: int, bits: int) -> Balls:
@@ -102,7 +85,7 @@ def nth_root(x: mpq, n: int, bits: int) -> Balls:
     return Balls(np.array([mid], object), np.array([1], object), bits)
 
 
-def _arctangent(n: int | mpq, sign: int, bits: int) -> Balls:
+def arctangent(n: int | mpq, sign: int, bits: int) -> Balls:
     """arctan(1/n) for sign −1 and artanh(1/n) for sign 1, with n ≥ 3. The tail is below one unit."""
     series = sum(sign**k / ((2 * k + 1) * mpq(n) ** (2 * k + 1)) for k in range(bits // 3 + 1))
     near = Balls.of(series, bits)

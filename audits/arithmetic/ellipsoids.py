@@ -4,7 +4,7 @@ A ball of matrices also stands for a set, its **axes**: all Yv + u, with Y its m
 most its radius. Sets need few bits, so below FINE each product here is a single one of BLAS.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import FINE, MEDIUM, ZERO, Matrix
 from audits.arithmetic.products import gram, product
 from audits.arithmetic.rationals import at_most, magnitude, power, root, up
-from audits.failures import Rejected
+from audits.outcomes.failures import Rejected
 
 SHORT = 26  # the partial sums of a product of two vectors with norms of 2^SHORT stay below 2^53
 LEAST = power(-2000)  # weight of a set in a sum
@@ -69,17 +69,16 @@ class Ellipsoid:
         return Ellipsoid(Matrix(gram(short.mid), 2 * short.exponent), short.radius)
 
     @staticmethod
-    def sum(parts: Iterable["Ellipsoid"]) -> "Ellipsoid":
+    def sum(parts: Sequence["Ellipsoid"]) -> "Ellipsoid":
         """Holds every sum of one point from each part."""
+        if len(parts) == 1:
+            return parts[0]
         weights, spare, total = ZERO, ZERO, None
         for part in parts:
             factor = _brief(1 / (root(part.trace) + LEAST))
             term = part.gram.times(factor)
-            weights, spare, total = (
-                up(weights + 1 / factor),
-                up(spare + part.spare),
-                term + total if total else term,
-            )
+            weights, spare = up(weights + 1 / factor), up(spare + part.spare)
+            total = term + total if total else term
         assert total
         return Ellipsoid(total.times(_brief(weights)), spare)
 
@@ -110,7 +109,8 @@ class Ellipsoid:
             share = self.spare * root(size) / (root(self.trace) + LEAST)
             square, floor = square.times(_brief(1 + share)), (1 + 1 / share) * self.spare**2
         precision = 50 if bits == FINE else SHORT
-        noise = (Ellipsoid(square).trace + size * floor) * size * power(4 - precision) / root(size) / 8
+        # Room for rounding the factor to `precision` bits. It is a guess, which the residual must confirm.
+        noise = (Ellipsoid(square).trace + size * floor) * root(size) * power(1 - precision)
         shift = up(noise + 2 * square.radius)
         factor, residual = _cholesky(square.plus_identity(floor + shift), precision)
         at_most(residual, shift, "the residual of a set's factor ≤ its room")

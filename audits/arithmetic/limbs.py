@@ -5,7 +5,7 @@ import numpy as np
 from gmpy2 import mpz
 
 from audits.arithmetic.products import product, width
-from audits.failures import require
+from audits.outcomes.failures import require
 
 LIMB = 16
 BATCH = 2**20  # the most entries of one product of limbs

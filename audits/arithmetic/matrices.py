@@ -1,14 +1,14 @@
 """Balls of matrices: int64 midpoints on one binary grid, with one radius in the operator norm."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.products import Term, entrywise_terms, log2_above, product_terms, width
-from audits.arithmetic.rationals import hypot, less, magnitude, power, root, up
-from audits.failures import require
+from audits.arithmetic.rationals import hypot, magnitude, power, root, up
+from audits.outcomes.failures import require
 
 COARSE, MEDIUM, NORMAL, FINE = 21, 28, 43, 58  # bits of a midpoint; a product costs 1, 2, 4 and 8 by BLAS
 LONG = 160  # bits of the midpoint of a small matrix, in unbounded integers. Its results are LONG too.
@@ -48,11 +48,9 @@ class Matrix:
         scaled = numbers * power(-exponent)
         integers = scaled // 1
         radius = _units(int((integers != scaled).sum()), exponent)
-        return (
-            Matrix(integers, exponent, radius, LONG)
-            if bits == LONG
-            else Matrix.of_integers(integers, exponent, radius)
-        )
+        if bits == LONG:
+            return Matrix(integers, exponent, radius, LONG)
+        return Matrix.of_integers(integers, exponent, radius)
 
     @staticmethod
     def identity(size: int, shift: int = 0) -> "Matrix":
@@ -74,15 +72,22 @@ class Matrix:
         return Matrix(mid, grid, hypot(block.radius for row in moved for block in row), bits)
 
     @staticmethod
+    def stacked(parts: Iterable["Matrix"]) -> "Matrix":
+        return Matrix.blocks([[part] for part in parts])
+
+    @staticmethod
     def diagonal(blocks: Sequence["Matrix"]) -> "Matrix":
         """The blocks along the diagonal, and zeros elsewhere."""
-        grid = max((block.width + block.exponent for block in blocks if block.width), default=0) - FINE
+        if len(blocks) == 1:
+            return blocks[0]
+        bits = min(block.bits for block in blocks)
+        grid = max((block.width + block.exponent for block in blocks if block.width), default=0) - bits
         moved = [block.on_grid(grid) for block in blocks]
         mid = np.zeros(np.sum([block.shape for block in moved], axis=0), np.int64)
         row = column = 0
         for block in moved:
             mid[row : (row := row + block.shape[0]), column : (column := column + block.shape[1])] = block.mid
-        return Matrix(mid, grid, max(block.radius for block in moved))
+        return Matrix(mid, grid, max(block.radius for block in moved), bits)
 
     @cached_property
     def width(self) -> int:
@@ -96,11 +101,17 @@ class Matrix:
     def T(self) -> "Matrix":
         return self._around(self.mid.T, self.radius)
 
-    def __getitem__(self, index: slice | tuple[slice, slice]) -> "Matrix":
+    def __getitem__(self, index: slice | np.ndarray | tuple[slice, slice]) -> "Matrix":
+        """Some rows and columns, each at most once."""
         return self._around(self.mid[index], self.radius)
 
     def __neg__(self) -> "Matrix":
         return self._around(-self.mid, self.radius)
+
+    def split(self, count: int) -> list["Matrix"]:
+        """The rows, in `count` equal parts."""
+        size = self.shape[0] // count
+        return [self[i * size : (i + 1) * size] for i in range(count)]
 
     def repeated(self, count: int) -> "Matrix":
         """This row, `count` times."""
@@ -109,12 +120,8 @@ class Matrix:
     def at(self, bits: int) -> "Matrix":
         """An enclosure with a midpoint of `bits` bits, which then limits the precision of results."""
         rounded = self.on_grid(self.exponent + max(self.width - bits, 0))
-        return Matrix(
-            rounded.mid.astype(object if bits == LONG else np.int64, copy=False),
-            rounded.exponent,
-            rounded.radius,
-            bits,
-        )
+        mid = rounded.mid.astype(object if bits == LONG else np.int64, copy=False)
+        return Matrix(mid, rounded.exponent, rounded.radius, bits)
 
     def __add__(self, other: "Matrix") -> "Matrix":
         terms = [(self.mid, self.exponent), (other.mid, other.exponent)]
@@ -128,12 +135,7 @@ class Matrix:
     def __matmul__(self, other: "Matrix") -> "Matrix":
         radius = self.radius * other.norm if self.radius else ZERO
         radius += other.radius * self.norm if other.radius else ZERO
-        terms = (
-            [(self.mid @ other.mid, 0)]
-            if _bits(self, other) == LONG
-            else product_terms(self.mid, self.width, other.mid, other.width)
-        )
-        return _total(terms, self.exponent + other.exponent, radius, _bits(self, other))
+        return self._product(other, np.matmul, product_terms, radius)
 
     def __mul__(self, factor: "Matrix | mpq") -> "Matrix":
         """Scale by a number, each row by the entries of a column, or each column by those of a row."""
@@ -142,12 +144,12 @@ class Matrix:
             raise ValueError(f"cannot scale shape {self.shape} by shape {other.shape}")
         radius = self.radius * int(np.abs(other.mid).max(initial=0)) * power(other.exponent)
         radius += other.radius * self.norm if other.radius else ZERO
-        terms = (
-            [(self.mid * other.mid, 0)]
-            if _bits(self, other) == LONG
-            else entrywise_terms(self.mid, self.width, other.mid, other.width)
-        )
-        return _total(terms, self.exponent + other.exponent, radius, _bits(self, other))
+        return self._product(other, np.multiply, entrywise_terms, radius)
+
+    def _product(self, other: "Matrix", long: np.ufunc, by_limbs: Callable, radius: mpq) -> "Matrix":
+        bits, a, b = _bits(self, other), self.mid, other.mid
+        terms = [(long(a, b), 0)] if bits == LONG else by_limbs(a, self.width, b, other.width)
+        return _total(terms, self.exponent + other.exponent, radius, bits)
 
     def times(self, factor: mpq) -> "Matrix":
         """`*` for a dyadic number of few bits: quicker, and good to the bits that it leaves."""
@@ -196,19 +198,6 @@ class Matrix:
         """The same ball with all of its `bits` in use, so that the highest limb holds as many as it can."""
         return self.on_grid(self.exponent - max(self.bits - self.width, 0))
 
-    def sharpened(self) -> "Matrix":
-        """The same ball with a better `norm`, by Lemma 2."""
-        copy = self._around(self.mid, self.radius)
-        copy.norm = min(self.norm, self.sharp_norm(1))
-        return copy
-
-    def least_eigenvalue(self) -> mpq:
-        """At most xᵀMx for every member M and unit vector x, by Gershgorin's discs of M + Mᵀ."""
-        twice = self.mid.astype(object) + self.mid.T
-        diagonal = twice.diagonal()
-        ends = diagonal + np.abs(diagonal) - np.abs(twice).sum(axis=1)
-        return min(ends) * power(self.exponent - 1) - self.radius
-
     def ceiling(self) -> "Matrix":
         """One exact matrix X with xᵀXx ≥ xᵀMx for every member M and vector x."""
         if not self.radius:
@@ -217,26 +206,6 @@ class Matrix:
         moved = self.on_grid(max(top, self.width + self.exponent if self.width else top) + 1 - self.bits)
         lift = int(-(-moved.radius // power(moved.exponent)))
         return moved._around(moved.mid + lift * np.eye(self.shape[0], dtype=moved.mid.dtype), ZERO)
-
-    def rough_inverse(self) -> "Matrix":
-        """One exact matrix, near the inverse if Newton's iteration finds it. Nothing is promised."""
-        matrix, one = self.center, Matrix.identity(self.shape[0])
-        if not matrix.width:
-            return one
-        inverse, previous = (matrix.T * (1 / matrix.norm**2)).center, mpq(1)
-        for _ in range(2 * self.bits):
-            residual = (one - matrix @ inverse).center
-            if previous < mpq(1, 4) and 2 * residual.norm >= previous:
-                break
-            inverse, previous = (inverse + inverse @ residual).center, residual.norm
-        return inverse
-
-    def inverse(self) -> "Matrix":
-        """Enclose the inverse of every member: M⁻¹ = B (MB)⁻¹, by the Neumann series."""
-        rough = self.rough_inverse()
-        residual = (Matrix.identity(self.shape[0]) - self @ rough).norm
-        less(residual, 1, "the residual of an inverse < 1")
-        return rough._around(rough.mid, up(rough.norm * residual / (1 - residual)))
 
     def _around(self, mid: np.ndarray, radius: mpq) -> "Matrix":
         return Matrix(mid, self.exponent, radius, self.bits)

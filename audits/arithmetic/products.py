@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from audits.failures import Unavailable
+from audits.outcomes.failures import Unavailable
 
 LARGE, SPARSE = 2**16, 64  # a large limb with fewer than one nonzero entry in SPARSE needs no BLAS
 

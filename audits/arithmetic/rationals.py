@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 from gmpy2 import isqrt, mpq
 
-from audits.failures import Rejected
+from audits.outcomes.failures import Rejected
 from witnesses.numbers import Array, Dyadic
 
 KEPT_BITS = 96
@@ -68,20 +68,9 @@ def hypot(sides: Iterable[mpq]) -> mpq:
     return root(sum((side * side for side in sides), mpq(0)))
 
 
-def exp_above(x: mpq) -> mpq:
-    """At least exp x, for x ≥ 0, since exp y ≤ 1 + y + y² for 0 ≤ y ≤ 1."""
-    at_most(x, 1024, "the exponent of a growth factor ≤ 1024")
-    halvings = max(magnitude(x) + 16, 0)
-    y = x * power(-halvings)
-    bound = up(1 + y + y * y)
-    for _ in range(halvings):
-        bound = up(bound * bound)
-    return bound
-
-
-def at_most(left: mpq, right: mpq, inequality: str) -> None:
+def at_most(left: mpq, right: mpq, inequality: str, failure: type[Rejected] = Rejected) -> None:
     if not left <= right:
-        raise Rejected(f"{inequality} fails: {_shown(left)} against {_shown(right)}")
+        raise failure(f"{inequality} fails: {_shown(left)} against {_shown(right)}")
 
 
 def less(left: mpq, right: mpq, inequality: str) -> None:

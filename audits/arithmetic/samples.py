@@ -13,6 +13,13 @@ from audits.arithmetic.rationals import hypot, magnitude, power, up
 BATCH = 2**16  # entries at a time, so that they stay in the processor's cache
 
 
+def sharpened(matrix: Matrix) -> Matrix:
+    """The same ball with a better `norm`, by Lemma 2."""
+    copy = matrix[:]
+    copy.norm = min(matrix.norm, matrix.sharp_norm(1))
+    return copy
+
+
 class Samples:
     """The curve whose value at node i is exactly mid[i] · 2^exponent, with integers of at most 2^bits."""
 
@@ -62,4 +69,4 @@ class Samples:
     def sizes(self) -> list[mpq]:
         """At least the norm of each term: the first by Lemma 2, and the others by Frobenius's."""
         first, *others = self.terms()
-        return [term.norm for term in (first.sharpened(), *others)]
+        return [term.norm for term in (sharpened(first), *others)]

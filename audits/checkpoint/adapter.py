@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from audits.checkpoint.config import Only, check_only, count, flag, real
+from audits.checkpoint.config import Config, Only
 from audits.checkpoint.sources import Departures
-from audits.checkpoint.tensors import Shelf, read_file
-from audits.failures import Rejected, require, within
+from audits.checkpoint.storage import Shelf, read_file
 from audits.network.layers import Lora
+from audits.outcomes.failures import Rejected, require, within
 from witnesses.sources.layout import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from witnesses.sources.pinned import PinnedFiles
 
@@ -41,10 +41,10 @@ ONLY: Only = {
 
 class Adapter:
     def __init__(self, files: PinnedFiles, departures: Departures) -> None:
-        self.table = table = files.json(ADAPTER_CONFIG)
+        self.table = table = Config(files.json(ADAPTER_CONFIG))
         self.departures = departures
         with within(ADAPTER_CONFIG):
-            check_only({"peft_type": None} | table, ONLY)
+            Config({"peft_type": None} | table).check(ONLY)
             require(isinstance(table.get("target_modules"), str | list), "target_modules is not given")
             if [int(part) for part in re.findall(r"\d{1,9}", str(table.get("peft_version")))[:2]] > RELEASE:
                 for key in sorted(table.keys() - READ - WITHOUT_EFFECT - ONLY.keys()):
@@ -56,12 +56,16 @@ class Adapter:
         with _patterns():
             if not self._aims_at(module):
                 return None
-            own = {"r": self._own("r", "rank_pattern", module)}
+            own = Config(r=self._own("r", "rank_pattern", module))
             own["lora_alpha"] = self._own("lora_alpha", "alpha_pattern", module)
-        rank, alpha, name = count(own, "r"), real(own, "lora_alpha"), f"base_model.model.{module}"
+        rank, alpha, name = own.count("r"), own.real("lora_alpha"), f"base_model.model.{module}"
         down = self.shelf.take(f"{name}.lora_A.weight", rank, inputs)
         up = replace(self.shelf.take(f"{name}.lora_B.weight", outputs, rank), negated=alpha < 0)
-        return Lora(down, up, abs(alpha), rank, flag(self.table, "use_rslora", False))
+        return Lora(down, up, alpha**2 / rank ** (1 if self.table.flag("use_rslora") else 2))
+
+    def refuse(self, module: str) -> None:
+        with _patterns():
+            require(not self._aims_at(module), f"an adapter of {module} is not supported")
 
     def require_empty(self, tables: Iterable[str]) -> None:
         """No tensor is left, and PEFT draws no random update for one of the `tables`."""

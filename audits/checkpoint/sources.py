@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from audits.failures import Rejected, Unavailable, require
+from audits.outcomes.failures import Rejected, Unavailable, require
 from witnesses.records.subjects import LanguageModel, Source
 from witnesses.sources import Unobtainable, Unsupported, layout
 from witnesses.sources.pinned import Folder, PinnedFiles

@@ -1,8 +1,8 @@
 """Checks the prompt and the texts with the checkpoint's tokenizer. No theorem depends on it."""
 
 from audits.checkpoint.sources import Departures
-from audits.claims.evidence import Encoding
-from audits.failures import Rejected, require
+from audits.first_level.evidence import Encoding
+from audits.outcomes.failures import Rejected, require
 from witnesses.records.subjects import LanguageModel
 from witnesses.sources.pinned import PinnedFiles
 from witnesses.sources.tokenizer import Tokenizer, library

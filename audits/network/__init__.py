@@ -1,1 +1,1 @@
-"""The map of docs/map.md, evaluated on balls."""
+"""The map of docs/map.md: its layers as records, one forward pass over them, and its values."""

@@ -1,114 +1,94 @@
-"""The whole network and the map F, as values."""
+"""The forward pass, written once over a few operations.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+Three passes supply them: on values (values.py), on Jacobians and bends (second_level/points/jets.py), and on
+the arcs of an ellipse (second_level/curves/slopes.py). T holds the vectors of some positions.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
-from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import power_of_ten, softmax
 from audits.arithmetic.rationals import entries, exact
-from audits.arithmetic.weights import as_balls, as_rationals, transform
-from audits.checkpoint.tensors import Tensor
-from audits.network.layers import Attention, Block, Cache, Mlp, Norm, NormTrace
-from witnesses.records.subjects import LanguageModel
+from audits.network.layers import Attention, Block, Branch, Gain, Linear, Mlp, Norm
+from audits.outcomes.failures import within
 
-ROWS = 2048  # of the vocabulary at a time
+if TYPE_CHECKING:
+    from audits.network.experts import Experts
+    from audits.network.map import Network
 
-Prefix = Sequence[Cache | None]  # for each block
-
-
-class HeadTrace(NamedTuple):
-    norm: NormTrace
-    logits: Balls
-    weights: Balls
-    out: Balls
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Network:
-    """The map of a subject. It holds no weights, only their places on disk."""
+class Blocks(ABC, Generic[T]):
+    """A pass that has one rule for all the branches of a block."""
 
-    subject: LanguageModel
-    embedding: Tensor
-    positions: Tensor | None
-    blocks: list[Block]
-    final_norm: Norm
-    output: Tensor
+    def block(self, block: Block, h: T) -> T:
+        with within(f"layer {block.layer}"):
+            y = self.branches(block.branches, self.normed(block.before, h))
+            h = self.normed(block.closing, self.skip(h, self.normed(block.after, y)))
+        for steering in block.steering:
+            h = self.shift(h, entries(steering.vector) * exact(steering.alpha))
+        return h
 
-    @property
-    def vocabulary(self) -> int:
-        return self.embedding.stored_shape[0]
+    def final(self, network: "Network", h: T) -> T:
+        """What the output matrix reads."""
+        x = self.normed(network.final_norm, h)
+        return self.linear(network.project_out, x) if network.project_out else x
 
-    @property
-    def hidden(self) -> int:
-        return self.embedding.stored_shape[1]
+    def normed(self, norm: Norm | None, x: T) -> T:
+        return self.norm(norm, x) if norm else x
 
-    @property
-    def widest(self) -> int:
-        """The longest side of an MLP's weights."""
-        return max(max(b.body.gate.weight.stored_shape) for b in self.blocks if isinstance(b.body, Mlp))
+    @abstractmethod
+    def norm(self, norm: Norm, x: T) -> T: ...
 
-    @property
-    def cached(self) -> list[int]:
-        """The numbers in each attention block's keys and values, for one position."""
-        return [2 * b.body.groups * b.body.size for b in self.blocks if isinstance(b.body, Attention)]
+    @abstractmethod
+    def linear(self, linear: Linear, x: T) -> T: ...
 
-    def vocabulary_slices(self) -> Iterator[slice]:
-        return (slice(start, start + ROWS) for start in range(0, self.vocabulary, ROWS))
+    @abstractmethod
+    def branches(self, branches: Sequence[Branch], x: T) -> T: ...
 
-    def fixed_start(self) -> np.ndarray:
-        return np.tile(as_rationals(self.embedding.read(self.subject.token_ids[-1])), self.subject.window)
+    @abstractmethod
+    def skip(self, h: T, y: T) -> T:
+        """h + y, where h is the block's input."""
 
-    def prefix_inputs(self, bits: int) -> Balls:
-        rows, blend = as_rationals(self.embedding.read(self.subject.token_ids)), self.subject.blend
-        if blend:
-            other = as_rationals(self.embedding.read(blend.token_id))
-            rows[blend.position] += (other - rows[blend.position]) * exact(blend.weight)
-        return self.placed(Balls.of(rows, bits), 0)
+    @abstractmethod
+    def shift(self, h: T, rationals: np.ndarray) -> T: ...
 
-    def placed(self, x: Balls, start: int) -> Balls:
-        """The first residual of embeddings at the positions from `start` on."""
-        if self.positions:
-            return x + as_balls(self.positions.read(slice(start, start + x.shape[0])), x.bits)
-        return x
 
-    def state_inputs(self, state: Balls) -> Balls:
-        return self.placed(state.reshape(self.subject.window, self.hidden), len(self.subject.token_ids))
+class Bodies(Blocks[T]):
+    """A pass that goes through the branches operation by operation."""
 
-    def coldness(self, bits: int) -> Balls:
-        """1 / T."""
-        number = exact(self.subject.temperature)
-        return (
-            Balls.of(1 / number, bits)
-            if self.subject.temperature_scale == "plain"
-            else power_of_ten(-number, bits)
+    def branches(self, branches: Sequence[Branch], x: T) -> T:
+        return reduce(
+            self.add, [self.body(body, self.gain(gain, x) if gain else x) for body, gain in branches]
         )
 
-    def logits(self, x: Balls) -> Balls:
-        """z, for each row of the final norm's output."""
-        z = Balls.join([transform(self.output.read(rows), x) for rows in self.vocabulary_slices()], 1)
-        return z + entries(self.subject.logit_bias) if self.subject.logit_bias else z
+    def body(self, body: "Attention | Mlp | Experts", x: T) -> T:
+        if isinstance(body, Attention):
+            q = self.normed(body.query_norm, self.linear(body.query, x))
+            k = self.normed(body.key_norm, self.linear(body.key, x))
+            return self.linear(body.out, self.attend(body, q, k, self.linear(body.value, x)))
+        if isinstance(body, Mlp):
+            g, u = self.linear(body.gate, x), self.linear(body.up, x) if body.up else None
+            return self.linear(body.down, self.neurons(body, g, u))
+        return self.route(body, x)
 
-    def head(self, h: Balls) -> HeadTrace:
-        """The soft token after the last position of the residual h."""
-        return self.heads(h[-1:], self.coldness(h.bits))
+    @abstractmethod
+    def gain(self, gain: Gain, x: T) -> T: ...
 
-    def heads(self, h: Balls, coldness: Balls) -> HeadTrace:
-        """The soft token after each row of h, at one 1 / T or at a column of them."""
-        norm = self.final_norm(h)
-        logits, coldness = self.logits(norm.out), coldness.reshape(-1, 1)
-        rows = range(h.shape[0])  # one at a time, to keep the temporary arrays small
-        weights = Balls.join([softmax(logits[i : i + 1] * coldness[i % coldness.shape[0]]) for i in rows])
-        return HeadTrace(norm, logits, weights, self.average(self.embedding, weights))
+    @abstractmethod
+    def add(self, x: T, y: T) -> T: ...
 
-    def average(self, table: Tensor, weights: Balls) -> Balls:
-        """Σ p_j · row j, for each row of weights p."""
-        parts = [transform(table.read(rows).T, weights[:, rows]) for rows in self.vocabulary_slices()]
-        return sum(parts[1:], parts[0])
+    @abstractmethod
+    def attend(self, attention: Attention, q: T, k: T, v: T) -> T:
+        """Rotate the queries and keys, and average the values by the softmax of the scores."""
 
-    def feedback(self, state: Balls, token: Balls) -> Balls:
-        """The next state, from the soft token: the window moves on, and the memory is mixed in."""
-        moved = Balls.join([state[..., self.hidden :], token.reshape(*state.shape[:-1], -1)], -1)
-        return moved + (state - moved) * exact(self.subject.memory)
+    @abstractmethod
+    def neurons(self, mlp: Mlp, g: T, u: T | None) -> T:
+        """activation(g) ⊙ u."""
+
+    @abstractmethod
+    def route(self, experts: "Experts", x: T) -> T: ...

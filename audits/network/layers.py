@@ -1,137 +1,92 @@
-"""The layers of docs/map.md, on balls of shape (positions, coordinates).
+"""The parts of a network. They hold no weights, only their places in the pinned files.
 
-Each returns a trace: its result `out`, and the values on the way that its derivative is made of.
+Parts that compare by identity are the keys under which a pass on values leaves its traces.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import logistic, nth_root, pi, softmax
-from audits.arithmetic.rationals import entries, exact
-from audits.arithmetic.weights import as_balls, transform
-from audits.checkpoint.tensors import Tensor
+from audits.arithmetic.elementary import nth_root
+from audits.arithmetic.weights import as_rationals
+from audits.network.activations import Activation
 from audits.network.rotary import Rotary
+from audits.network.tensors import Tensor
 from witnesses.records.subjects import Steering
 
-Trace = TypeVar("Trace", "NormTrace", "MlpTrace")
+if TYPE_CHECKING:
+    from audits.network.caps import Cap
+    from audits.network.experts import Experts
 
 
 @dataclass(frozen=True)
 class Lora:
+    """The update s · up · down, by the square of s."""
+
     down: Tensor
     up: Tensor
-    alpha: mpq
-    rank: int
-    stabilized: bool
+    square: mpq
 
     def scale(self, bits: int) -> Balls:
-        return nth_root(self.alpha**2 / self.rank ** (1 if self.stabilized else 2), 2, bits)
+        return nth_root(self.square, 2, bits)
 
 
 @dataclass(frozen=True)
 class Linear:
     weight: Tensor
-    bias: Tensor | None
-    lora: Lora | None
+    bias: Tensor | None = None
+    lora: Lora | None = None
 
-    def __call__(self, x: Balls) -> Balls:
-        y = transform(self.weight.read(), x)
-        if self.lora:
-            y += transform(self.lora.up.read(), transform(self.lora.down.read(), x) * self.lora.scale(x.bits))
-        return y + as_balls(self.bias.read(), x.bits) if self.bias else y
-
-    def part(self, start: int, stop: int) -> "Linear":
+    def part(self, rows: Sequence[int]) -> "Linear":
         """The projection onto some of the outputs."""
-        rows = start, stop
-        return Linear(
-            replace(self.weight, rows=rows),
-            self.bias and replace(self.bias, rows=rows),
-            self.lora and replace(self.lora, up=replace(self.lora.up, rows=rows)),
-        )
-
-
-class NormTrace(NamedTuple):
-    sigma: Balls
-    unit: Balls  # the centered input over σ
-    out: Balls
+        lora = self.lora and replace(self.lora, up=self.lora.up.part(rows))
+        return Linear(self.weight.part(rows), self.bias and self.bias.part(rows), lora)
 
 
 @dataclass(frozen=True)
-class Norm:
-    """LayerNorm if it has a bias, and RMSNorm if not."""
+class Gain:
+    """(lift + weight) ⊙ x + bias."""
 
-    gain: Tensor
+    weight: Tensor
     bias: Tensor | None
+    lift: int
+
+    def factors(self) -> np.ndarray:
+        return as_rationals(self.weight.read()) + self.lift
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    """gain(x / √(mean x² + ε)) on each run of `size` coordinates, less their mean if it is `centered`."""
+
+    size: int
     epsilon: mpq
-
-    def __call__(self, x: Balls) -> NormTrace:
-        share = mpq(1, x.shape[1])
-        if self.bias:
-            x -= x.sum() * share
-        sigma = ((x * x).sum() * share + self.epsilon).sqrt()
-        unit = x * sigma.reciprocal()
-        out = unit * as_balls(self.gain.read(), x.bits)
-        return NormTrace(sigma, unit, out + as_balls(self.bias.read(), x.bits) if self.bias else out)
+    centered: bool
+    gain: Gain | None
 
 
-class MlpTrace(NamedTuple):
-    gate: Balls
-    up: Balls | None
-    sigmoid: Balls
-    out: Balls
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mlp:
-    """A gated MLP with silu, or without `up` a plain one with gelu_new."""
+    """down(activation(gate x) ⊙ up x). Without `up`, that factor is 1."""
 
+    activation: Activation
     gate: Linear
     up: Linear | None
     down: Linear
 
-    def __call__(self, x: Balls) -> MlpTrace:
-        g, u = self.gate(x), self.up(x) if self.up else None
-        c1, c3 = self.coefficients(x.bits)
-        sigmoid = logistic(g if u else g * (g * g * c3 + c1))
-        return MlpTrace(g, u, sigmoid, self.down(g * sigmoid * u if u else g * sigmoid))
-
-    def coefficients(self, bits: int) -> tuple[Balls, Balls]:
-        """c₁ and c₃ of the activation x · σ(c₁x + c₃x³)."""
-        return (Balls.of(1, bits), Balls.of(0, bits)) if self.up else _gelu_coefficients(bits)
+    @property
+    def inner(self) -> int:
+        return self.gate.weight.shape[0]
 
 
-@cache
-def _gelu_coefficients(bits: int) -> tuple[Balls, Balls]:
-    c1 = (pi(bits).reciprocal() * 8).sqrt()
-    return c1, c1 * mpq(0.044715)
-
-
-class Cache(NamedTuple):
-    """One attention block's rotated keys and values, of shape (positions, groups, size)."""
-
-    keys: Balls
-    values: Balls
-
-
-Mixed = tuple[Balls, Cache, list[Balls], Balls]  # as in the trace, but before the output projection
-
-
-class AttentionTrace(NamedTuple):
-    query_norm: NormTrace | None
-    key_norm: NormTrace | None
-    queries: Balls  # rotated, of shape (positions, heads, size)
-    cache: Cache  # the earlier positions and these
-    weights: list[Balls]  # for each position, of shape (heads, positions that it sees)
-    out: Balls
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Attention:
+    """Scores are cap(q·k / √divisor). A position sees the last `span` ones, itself included, or all."""
+
     query: Linear
     key: Linear
     value: Linear
@@ -139,93 +94,41 @@ class Attention:
     heads: int
     groups: int
     size: int
+    divisor: mpq
     rotary: Rotary | None
+    span: int | None
+    cap: "Cap | None" = None
     query_norm: Norm | None = None
     key_norm: Norm | None = None
 
-    def __call__(self, x: Balls, pasts: Sequence[Cache | None]) -> list[AttentionTrace]:
-        """The rows of x are the positions of one sequence after another, each with its own past."""
-        q, k, v = self.query(x), self.key(x), self.value(x)
-        q_norm = self.query_norm(q) if self.query_norm else None
-        k_norm = self.key_norm(k) if self.key_norm else None
-        q, k = q_norm.out if q_norm else q, k_norm.out if k_norm else k
-        q, k, v = (part.reshape(x.shape[0], -1, self.size) for part in (q, k, v))
-        runs = _runs(x, len(pasts))
-        mixes = [self.mix(q[rows], k[rows], v[rows], past) for rows, past in zip(runs, pasts, strict=True)]
-        out = self.out(Balls.join([mixed for *_, mixed in mixes]))
-        return [
-            AttentionTrace(q_norm and _cut(q_norm, rows), k_norm and _cut(k_norm, rows), *mix[:3], out[rows])
-            for rows, mix in zip(runs, mixes, strict=True)
-        ]
-
-    def mix(self, q: Balls, k: Balls, v: Balls, past: Cache | None) -> Mixed:
-        """Attend from consecutive positions that follow `past`."""
-        count, start = q.shape[0], past.keys.shape[0] if past else 0
-        if self.rotary:
-            q, k = self.rotary.turn(q, start), self.rotary.turn(k, start)
-        if past:
-            k, v = Balls.join([past.keys, k]), Balls.join([past.values, v])
-        scale, weights, mixed = self.scale(q.bits), [], []
-        for i in range(count):
-            keys, values = (part[: start + i + 1].swap(0, 1) for part in (k, v))
-            p = softmax((q[i].reshape(self.groups, -1, self.size) @ keys.swap(1, 2)) * scale)
-            weights.append(p.reshape(self.heads, -1))
-            mixed.append((p @ values).reshape(1, -1))
-        return q, Cache(k, v), weights, Balls.join(mixed)
-
     def scale(self, bits: int) -> Balls:
-        return nth_root(mpq(1, self.size), 2, bits)
+        return nth_root(1 / self.divisor, 2, bits)
+
+    def first_seen(self, position: int) -> int:
+        return max(position + 1 - self.span, 0) if self.span else 0
 
 
-class BlockTrace(NamedTuple):
-    before: NormTrace | None
-    body: AttentionTrace | MlpTrace
-    after: NormTrace | None
-    out: Balls
+class Branch(NamedTuple):
+    """body(gain(x))."""
 
-    @property
-    def cache(self) -> Cache | None:
-        return self.body.cache if isinstance(self.body, AttentionTrace) else None
+    body: "Attention | Mlp | Experts"
+    gain: Gain | None = None
 
 
 @dataclass(frozen=True)
 class Block:
-    """h + after(body(before(h))) + steering. An absent norm is the identity."""
+    """closing(h + after(Σ branch(before(h)))) + steering, with at most one attention among the branches.
 
+    An absent norm is the identity. A layer is made of one block or more.
+    """
+
+    layer: int
     before: Norm | None
-    body: Attention | Mlp
-    after: Norm | None
-    steering: list[Steering] = field(default_factory=list)
+    branches: Sequence[Branch]
+    after: Norm | None = None
+    closing: Norm | None = None
+    steering: Sequence[Steering] = ()
 
-    def __call__(self, h: Balls, past: Cache | None) -> BlockTrace:
-        return self.each(h, [past])[0]
-
-    def each(self, h: Balls, pasts: Sequence[Cache | None]) -> list[BlockTrace]:
-        """Several sequences of one length, laid end to end. Each weight is read once for all of them."""
-        before, runs = self.before(h) if self.before else None, _runs(h, len(pasts))
-        x = before.out if before else h
-        bodies: list[Any]
-        if isinstance(self.body, Attention):
-            bodies = self.body(x, pasts)
-        else:
-            whole = self.body(x)
-            bodies = [_cut(whole, rows) for rows in runs]
-        out = Balls.join([body.out for body in bodies])
-        after = self.after(out) if self.after else None
-        h += after.out if after else out
-        for steering in self.steering:
-            h += entries(steering.vector) * exact(steering.alpha)
-        return [
-            BlockTrace(before and _cut(before, rows), body, after and _cut(after, rows), h[rows])
-            for rows, body in zip(runs, bodies, strict=True)
-        ]
-
-
-def _runs(x: Balls, count: int) -> list[slice]:
-    length = x.shape[0] // count
-    return [slice(i * length, (i + 1) * length) for i in range(count)]
-
-
-def _cut(trace: Trace, rows: slice) -> Trace:
-    parts: list[Any] = [part and part[rows] for part in trace]
-    return type(trace)(*parts)
+    @property
+    def attention(self) -> Attention | None:
+        return next((body for body, _ in self.branches if isinstance(body, Attention)), None)

@@ -1,5 +1,6 @@
-"""The rotation of queries and keys by their position."""
+"""The rotation of queries and keys by their position. Scaled rotations are in scalings.py."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -7,33 +8,35 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import cos_sin, nth_root, pi
+from audits.arithmetic.elementary import cos_sin, nth_root
 
 
 @dataclass(frozen=True)
 class Rotary:
-    size: int
-    theta: mpq
-    llama3: tuple[mpq, mpq, mpq, mpq] | None  # factor, low and high frequency factors, original context
+    """Turns coordinates j and j + `pairs` of a head by the position times ω_j, for each j < `pairs`."""
 
-    def turn(self, x: Balls, start: int) -> Balls:
-        """Rotate x, of shape (positions, heads, size), whose first position is `start`."""
-        cos, sin = _table(self, start, x.shape[0], x.bits // 256 * 256 + 320)
-        first, second = x[..., : self.size // 2], x[..., self.size // 2 :]
-        return Balls.join([first * cos - second * sin, second * cos + first * sin], -1)
+    pairs: int
+    theta: mpq
 
     def frequencies(self, bits: int) -> Balls:
-        half = self.size // 2
-        plain = Balls.join([nth_root(self.theta**-j, half, bits) for j in range(half)])
-        if not self.llama3:
-            return plain
-        factor, low, high, context = self.llama3
-        s = (plain * context * (pi(bits) * 2).reciprocal() - low) * (1 / (high - low))
-        s = Balls(np.clip(s.mid, 0, 1 << bits), s.rad, bits)  # clamping moves no two numbers further apart
-        return plain * (s + (-s + 1) * (1 / factor))
+        return Balls.join([nth_root(self.theta**-j, self.pairs, bits) for j in range(self.pairs)])
+
+    def amplitude(self, bits: int) -> Balls:
+        """The positive factor on the turned coordinates."""
+        return Balls.of(1, bits)
+
+    def turn(self, x: Balls, positions: Sequence[int]) -> Balls:
+        """Rotate x, of shape (rows, heads, size)."""
+        distinct, rows = np.unique(positions, return_inverse=True)
+        table_bits = x.bits // 256 * 256 + 320  # so that one table serves many precisions
+        cos, sin = (table[rows] for table in _tables(self, tuple(distinct), table_bits))
+        first, second = x[..., : self.pairs], x[..., self.pairs : 2 * self.pairs]
+        return Balls.join(
+            [first * cos - second * sin, second * cos + first * sin, x[..., 2 * self.pairs :]], -1
+        )
 
 
 @lru_cache(64)
-def _table(rotary: Rotary, start: int, count: int, bits: int) -> tuple[Balls, Balls]:
-    positions = Balls.of(np.arange(start, start + count), bits).reshape(count, 1, 1)
-    return cos_sin(positions * rotary.frequencies(bits))
+def _tables(rotary: Rotary, positions: tuple[int, ...], bits: int) -> tuple[Balls, Balls]:
+    cos, sin = cos_sin(Balls.of(np.array(positions), bits).reshape(-1, 1, 1) * rotary.frequencies(bits))
+    return cos * rotary.amplitude(bits), sin * rotary.amplitude(bits)

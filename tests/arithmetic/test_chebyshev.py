@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.polynomial.chebyshev import chebvander
 
 from audits.arithmetic import chebyshev as their_chebyshev
-from audits.intervals import plans, prefix
+from audits.planning import curves as plans
 from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import as_array, balls, length, midpoints, precise
 from prover.arithmetic.matrices import Matrix
@@ -61,7 +61,7 @@ def test_the_lebesgue_bound_holds_for_our_nodes_at_every_degree_in_use():
         function = np.abs(basis @ midpoints(as_array(chebyshev.analysis(degree)))).sum(1)
         assert function.max() == pytest.approx(at_one(degree + 1), 1e-10)
     assert chebyshev.lebesgue(0) >= 1 and their_chebyshev.lebesgue(1) >= 1
-    for count in range(2, max(MAX_DEGREE + 1, plans.NESTING * plans.MAX_NODES, prefix.MAX_NODES) + 1):
+    for count in range(2, max(MAX_DEGREE + 1, plans.NESTING * plans.MAX_NODES, plans.MAX_PREFIX_NODES) + 1):
         for bound in chebyshev.lebesgue(count - 1), their_chebyshev.lebesgue(count):
             assert 0.02 < float(bound) - at_one(count) < 0.04
 

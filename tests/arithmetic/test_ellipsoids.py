@@ -9,7 +9,7 @@ from audits.arithmetic import ellipsoids as theirs
 from audits.arithmetic.matrices import FINE, NORMAL
 from audits.arithmetic.matrices import Matrix as TheirMatrix
 from audits.arithmetic.weights import as_balls, as_matrix
-from audits.failures import Rejected
+from audits.outcomes.failures import Rejected
 from prover.arithmetic import ellipsoids as ours
 from prover.arithmetic.balls import precise
 from prover.arithmetic.matrices import Matrix

@@ -1,5 +1,7 @@
 """Tiny forecasts from the prover's public interface, and the audits of changed copies."""
 
+from concurrent.futures import Executor
+
 import numpy as np
 
 import audits
@@ -10,6 +12,13 @@ from witnesses.archive import write
 from witnesses.numbers import Array
 
 TALK = [{"role": "assistant", "content": "a"}, {"role": "user", "content": "no"}]
+
+
+class Forgetful(Executor):
+    """Never runs the first task."""
+
+    def map(self, function, *columns):
+        return map(function, *(column[1:] for column in columns))
 
 
 def problem(folder, architecture="llama", layers=2, **settings):

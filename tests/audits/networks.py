@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from audits.checkpoint.architectures import read_network
 from audits.checkpoint.sources import Departures, judging
+from audits.families import read_network
+from audits.network.values import Values
 from tests import tiny
 from tests.fixtures import cases
 from witnesses.numbers import Array, Dyadic
@@ -33,12 +34,17 @@ def network(folder, adapter=None, **changes):
     )
 
 
+def head(net, state, prefix):
+    """Without nodes in between, about 30 bits of accuracy are lost in each layer."""
+    h = net.entered(state, net.state_paths)
+    for block, cache in zip(net.blocks, prefix, strict=True):
+        h = Values(net.state_paths, cache).block(block, h)
+    return net.head(h[-1:], net.coldness(h.bits))
+
+
 def step(net, state, prefix):
-    """F(state). Without nodes in between, about 30 bits of accuracy are lost in each layer."""
-    h = net.state_inputs(state)
-    for block, past in zip(net.blocks, prefix, strict=True):
-        h = block(h, past).out
-    return net.feedback(state, net.head(h).out)
+    """F(state)."""
+    return net.feedback(state, head(net, state, prefix).out)
 
 
 def every_variant():

@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 from gmpy2 import mpq, mpz
 
-from audits.arithmetic import elementary, ellipsoids, products, rationals
-from audits.arithmetic.balls import Balls, Imprecise
+from audits.arithmetic import elementary, ellipsoids, logarithms, products, rationals
+from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import FINE, LONG, NORMAL, Matrix
 from audits.arithmetic.rationals import power
 from audits.arithmetic.weights import as_matrix, as_rationals, transform
-from audits.failures import Rejected, Unavailable
+from audits.first_level.frames import inverse, least_eigenvalue
+from audits.outcomes.failures import Imprecise, Rejected, Unavailable
+from audits.planning.guesses import rough_inverse
 
 SEEDS = range(25)
 
@@ -51,8 +53,6 @@ def test_scalars_round_outward(seed):
     close = 1 + power(-90)
     assert x / close < rationals.down(x) <= x <= rationals.up(x) < x * close
     assert x / close < rationals.root_below(x) ** 2 <= x <= rationals.root(x) ** 2 < x * close
-    y = mpq(rng.getrandbits(20), 2 ** rng.randint(16, 60))
-    assert oracle(mpmath.exp, y)[0] <= rationals.exp_above(y) <= oracle(mpmath.exp, y)[0] * mpq(1001, 1000)
 
 
 def test_comparisons_name_the_inequality_and_are_exact():
@@ -121,10 +121,10 @@ def test_the_upper_bounds_on_exp_hold_and_are_close(top):
 def test_logarithms(bits):
     near_powers = [power(k) * (1 + mpq(side, 2**40)) for k in (-2500, -1, 0, 1, 7) for side in (-1, 0, 1)]
     numbers = np.array([*near_powers, *(mpq(n, 7) for n in range(1, 30))], object)
-    found = Balls.join([elementary.log(x, bits) for x in numbers])
+    found = Balls.join([logarithms.log(x, bits) for x in numbers])
     assert holds(found, oracle(mpmath.log, numbers)) and found.accuracy() >= bits - 14
     with pytest.raises(Rejected):
-        elementary.log(mpq(0), bits)
+        logarithms.log(mpq(0), bits)
 
 
 @pytest.mark.parametrize("bits", [3, 64, 700])
@@ -243,7 +243,7 @@ def test_matrix_operations(seed):
     lengths = Balls.row_norms(c, 7)
     assert (((lengths.mid + lengths.rad) * power(-7)) ** 2 >= (z * z).sum(1)).all()
     assert not square.ceiling().radius and semidefinite(middle(square.ceiling()) - s)
-    assert semidefinite(s - np.eye(n, dtype=int).astype(object) * square.least_eigenvalue())
+    assert semidefinite(s - np.eye(n, dtype=int).astype(object) * least_eigenvalue(square))
     assert encloses(square.plus_identity(mpq(-5, 3)), s - np.eye(n, dtype=int).astype(object) * mpq(5, 3))
     assert encloses(c.times(mpq(-12345, 64)), z * mpq(-12345, 64))
     assert encloses(Matrix.diagonal([c, square]), np.block([[z, 0 * z], [0 * s, s]]))
@@ -262,7 +262,7 @@ def test_long_matrices_hold_the_exact_results_and_keep_their_bits(seed):
     assert encloses(c @ a, z @ x) and encloses(a + c, x + z) and encloses(c.at(LONG) @ c, z @ z)
     assert encloses(a.at(NORMAL), x) and norm_at_most(x, a.norm) and norm_at_most(x, a.sharp_norm(1))
     assert not a.ceiling().radius and semidefinite(middle(a.ceiling()) - x)
-    assert (middle(a.rough_inverse()) @ x - np.eye(3, dtype=int)).max() < power(-140)
+    assert (middle(rough_inverse(a)) @ x - np.eye(3, dtype=int)).max() < power(-140)
 
 
 def test_matrices_are_tight():
@@ -270,11 +270,11 @@ def test_matrices_are_tight():
     matrix = as_matrix(floats).at(NORMAL)
     assert (matrix @ matrix).radius < 2**-30
     assert np.linalg.norm(floats, 2) < matrix.sharp_norm(3) < 1.1 * np.linalg.norm(floats, 2)
-    assert (matrix.inverse() @ matrix - Matrix.identity(40)).norm < 2**-15
+    assert (inverse(matrix) @ matrix - Matrix.identity(40)).norm < 2**-15
 
 
 def test_an_inverse_is_enclosed_and_a_singular_matrix_has_none():
     exact = np.array([[mpq(2), mpq(1, 3)], [mpq(5), mpq(1)]])
-    assert encloses(Matrix.of(exact).inverse(), np.array([[mpq(3), mpq(-1)], [mpq(-15), mpq(6)]]))
+    assert encloses(inverse(Matrix.of(exact)), np.array([[mpq(3), mpq(-1)], [mpq(-15), mpq(6)]]))
     with pytest.raises(Rejected, match="inverse"):
-        Matrix(np.ones((2, 2), np.int64), 0).inverse()
+        inverse(Matrix(np.ones((2, 2), np.int64), 0))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from audits.checkpoint.tensors import read_file
-from audits.failures import Rejected
+from audits.checkpoint.storage import read_file
+from audits.outcomes.failures import Rejected
 from tests import tiny
 from tests.audits.networks import network
 
@@ -30,7 +30,7 @@ def test_every_bit_pattern_is_decoded(dtype, tmp_path):
 @pytest.mark.parametrize(
     ("architecture", "config", "named"),
     [
-        ("llama", {"model_type": "mistral"}, "mistral"),
+        ("llama", {"model_type": "mamba"}, "mamba"),
         ("llama", {"hidden_act": "relu"}, "hidden_act"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
@@ -39,11 +39,7 @@ def test_every_bit_pattern_is_decoded(dtype, tmp_path):
         ("llama", {"is_causal": None}, "is_causal"),
         ("llama", {"rms_norm_eps": 0}, "rms_norm_eps"),
         ("llama", {"tie_word_embeddings": False}, "lm_head.weight is missing"),
-        (
-            "qwen2",
-            {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
-            "sliding_window",
-        ),
+        ("llama", {"sliding_window": 9}, "sliding_window"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("gpt2", {"activation_function": "gelu"}, "activation_function"),
         ("gpt2", {"n_positions": 9}, "n_positions"),
@@ -57,7 +53,9 @@ def test_unsupported_options_are_refused_by_name(architecture, config, named, tm
 def test_both_spellings_of_the_rotary_parameters_give_one_map(tmp_path):
     old = {"rope_theta": 5e5, "rope_scaling": tiny.LLAMA3_SCALING}
     new = {"rope_theta": None, "rope_parameters": tiny.LLAMA3_SCALING | {"rope_theta": 5e5}}
-    first, second = (network(tiny.checkpoint(tmp_path, config=c)).blocks[0].body.rotary for c in (old, new))
+    first, second = (
+        network(tiny.checkpoint(tmp_path, config=c)).blocks[0].attention.rotary for c in (old, new)
+    )
     assert first == second and first.theta == 5e5
 
 
@@ -89,7 +87,7 @@ def test_unexplained_tensors_are_refused(change, named, tmp_path):
 def test_a_tied_head_may_be_stored(tmp_path):
     weights = tiny.checkpoint(tmp_path, dtype="f32") / "model.safetensors"
     edit(weights, lambda t: t.update({"lm_head.weight": t["model.embed_tokens.weight"].copy()}))
-    assert network(tmp_path).output.name == "model.embed_tokens.weight"
+    assert network(tmp_path).output.weight.name == "model.embed_tokens.weight"
 
 
 def test_the_index_decides_between_shards(tmp_path):
@@ -97,7 +95,7 @@ def test_the_index_decides_between_shards(tmp_path):
     index = json.loads((tmp_path / "model.safetensors.index.json").read_text())["weight_map"]
     (other,) = set(index.values()) - {index["model.norm.weight"]}
     edit(tmp_path / other, lambda t: t.update({"model.norm.weight": np.zeros(16, "f4")}))
-    assert network(tmp_path).final_norm.gain.read().all()
+    assert network(tmp_path).final_norm.gain.weight.read().all()
     edit(tmp_path / other, lambda t: t.update({"stray": np.zeros(1, "f4")}))
     with pytest.raises(Rejected, match="stray"):
         network(tmp_path)

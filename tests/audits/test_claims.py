@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from audits.failures import Rejected
-from audits.verdicts import derive
+from audits.outcomes.failures import Rejected
+from audits.verdicts.audit import derive
 from tests.audits.mutants import get, mutations, put, rewritten, scaled
 from tests.audits.reference import excess
 from witnesses.archive import read

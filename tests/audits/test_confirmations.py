@@ -5,24 +5,38 @@ import typing
 import pytest
 from msgspec.structs import replace
 
-from audits import verification
+import audits
 from audits.arithmetic.matrices import NORMAL
-from audits.claims.evidence import Evidence
-from audits.failures import Rejected
+from audits.first_level.evidence import Evidence
+from audits.outcomes.failures import Rejected
+from audits.second_level import verification
+from audits.verdicts.kinds import KINDS, Kind, kind_of
 from prover import Problem, Prompt, certify_reach
 from tests.audits.mutants import put
 from witnesses.archive import Claim
 from witnesses.numbers import Dyadic
 
 
-def test_every_kind_of_claim_has_its_confirmations():
-    assert set(verification.CONFIRMATIONS) == set(typing.get_args(Claim))
+def test_every_kind_of_claim_has_both_levels_and_a_plan(plain):
+    assert set(KINDS) == {claim.__struct_config__.tag for claim in typing.get_args(Claim)}
+    for kind in KINDS.values():
+        (confirm,) = kind.confirmations(replace(plain, models=[]))
+        assert all(
+            map(callable, (kind.check(), confirm, kind.plan().first_seconds, kind.plan().second_seconds))
+        )
+
+
+def test_a_kind_cannot_be_registered_without_its_second_level(folder, monkeypatch):
+    with pytest.raises(TypeError, match="second_level"):
+        Kind(first_level="orbits:check", planning="points")
+    monkeypatch.delitem(KINDS, "orbits")
+    assert "does not know the kind" in audits.audit(folder / "plain.zip").reason
 
 
 def test_both_a_claim_and_local_models_beside_it_are_confirmed(folder, plain):
     def verify(archive):
         evidence = Evidence(archive, NORMAL, 2**32)
-        verification.verify(archive, evidence, folder / "model", None, None, None)
+        verification.verify(evidence, kind_of(archive).confirmations(archive), folder / "model")
 
     def with_reach(temperature):
         problem = Problem(model=str(folder / "model"), prompt=Prompt(user="hi"), temperature=temperature)

@@ -11,11 +11,12 @@ from numpy.polynomial import chebyshev as reference
 
 from audits.arithmetic import analytic, chebyshev, limbs, products, samples
 from audits.arithmetic.arcs import Arcs, Operator
-from audits.arithmetic.balls import Balls, Imprecise
-from audits.arithmetic.elementary import powers_of_ten
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.logarithms import powers_of_ten
 from audits.arithmetic.matrices import NORMAL, Matrix
 from audits.arithmetic.rationals import power, power_below
 from audits.arithmetic.samples import Samples
+from audits.outcomes.failures import Imprecise
 from tests.audits.test_arithmetic import ball_and_member, holds, integers, oracle
 
 SEEDS = range(6)

@@ -12,11 +12,12 @@ from audits.arithmetic.ellipsoids import Ellipsoid
 from audits.arithmetic.matrices import FINE, NORMAL, Matrix
 from audits.arithmetic.rationals import power
 from audits.arithmetic.weights import as_rationals
-from audits.claims.evidence import Local
-from audits.enclosure import chain, head
-from audits.enclosure.chain import expand
-from audits.enclosure.rebuild import confirm
-from audits.failures import Rejected
+from audits.first_level.evidence import Local
+from audits.outcomes.failures import Rejected
+from audits.planning import precision
+from audits.second_level.points import chain, jets
+from audits.second_level.points.chain import expand
+from audits.second_level.points.models import confirm_model
 from prover.arithmetic.balls import precise
 from prover.certify.saving import Saver
 from prover.enclosure.chain import local_model
@@ -34,7 +35,7 @@ from witnesses.records.claims import Token
 @pytest.mark.parametrize("name", tiny.ARCHITECTURES)
 def test_the_value_and_the_jacobian_hold(name, variants, tmp_path, monkeypatch):
     """At 18 bits the rounding is far above that of the comparison, and must be covered."""
-    monkeypatch.setattr(head, "ROWS", 8)
+    monkeypatch.setattr(precision, "ROWS", 8)
     setting = resolve(cases.problem(tmp_path, name, variants, width=8, layers=2, inner=6, tied=not variants))
     exact, x, radius = reference(setting), FloatMap(setting).start, power(-30)
     ball, point = Ellipsoid(Matrix.identity(len(x)) * radius**2), reals(x).reshape(setting.subject.window, -1)
@@ -62,9 +63,10 @@ def attained(tmp_path_factory):
 
 def confirmed(shared, record):
     try:
-        return confirm(shared, Local(record, 4), None, 0) == 0
+        confirm_model(*shared, Local(record, 4), None, 0)
     except Rejected:
         return False
+    return True
 
 
 def test_the_growth_is_nearly_attained_on_both_sides(attained):
@@ -94,19 +96,19 @@ def test_the_radius_of_a_stage_s_jacobian_counts(attained, blurred, monkeypatch)
     """Real radii are far above the true errors, so a large one is planted."""
     (shared, _, record, _), blur = attained, power(-10)
 
-    class Block(chain.LinearBlock):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            self.change.radius += blur * (blurred == "block")
+    def branches(*arguments):
+        jet = exact_branches(*arguments)
+        jet.jacobian.radius += blur * (blurred == "block")
+        return jet
 
-    def head_stage(*arguments):
-        stage = exact_head(*arguments)
-        stage[1].radius += blur * (blurred == "head")
-        return stage
+    def by_residual(*arguments):
+        jacobian = jets.by_residual(*arguments)
+        jacobian.radius += blur * (blurred == "head")
+        return jacobian
 
-    exact_head = chain.head_stage
-    monkeypatch.setattr(chain, "LinearBlock", Block)
-    monkeypatch.setattr(chain, "head_stage", head_stage)
+    exact_branches = jets.Jets.branches
+    monkeypatch.setattr(jets.Jets, "branches", branches)
+    monkeypatch.setattr(chain, "by_residual", by_residual)
     worst = float(blur) * (0.75 if blurred == "head" else 2 * record.left.floats()[0, 0])
     for share, holds in (2, True), (0.999, False):
         assert confirmed(shared, replace(record, jacobian_error=Dyadic.of(share * worst))) == holds

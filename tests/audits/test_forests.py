@@ -3,7 +3,9 @@
 import pytest
 
 from audits.arithmetic.weights import as_balls
-from audits.network import forests
+from audits.network.values import Values, consecutive
+from audits.planning import forecasts, precision
+from audits.second_level.forecasts import forests
 from tests import tiny
 from tests.audits.networks import network
 
@@ -14,19 +16,21 @@ BITS = 256
 @pytest.mark.parametrize("chunk", [1, 3, 32])
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_sequences_see_only_their_own_beginning(tmp_path, monkeypatch, architecture, chunk):
-    monkeypatch.setattr(forests, "CHUNK", chunk)
-    monkeypatch.setattr(forests, "LOGITS", 32 * chunk)
+    monkeypatch.setattr(precision, "CHUNK", chunk)
+    monkeypatch.setattr(forecasts, "LOGITS", 32 * chunk)
     net, forest = (
         network(tiny.checkpoint(tmp_path, architecture, width=8, heads=2)),
         forests.Forest(SEQUENCES),
     )
     assert len(forest.tokens) == 12
-    together = forests.advance(net.blocks, forest, forest.inputs(net, BITS))
+    together = forest.through(net.blocks, forest.inputs(net, BITS))
     logits = forests.logits(net, together[forest.ends])
     for ids, end, z in zip(SEQUENCES, forest.ends, logits, strict=True):
-        h = net.placed(as_balls(net.embedding.read(ids), 2 * BITS), 0)
+        paths = consecutive(0, len(ids))
+        h = net.entered(as_balls(net.embedding.read(ids), 2 * BITS), paths)
         for block in net.blocks:
-            h = block(h, None).out
-        for found, precise in (together[forest.path(end)], h), (z, net.head(h).logits[0]):
+            h = Values(paths).block(block, h)
+        last = net.head(h[-1:], net.coldness(h.bits))
+        for found, precise in (together[forest.paths[end]], h), (z, last.logits[0]):
             widened = found.at(precise.bits)
             assert found.accuracy() > 150 and (abs(widened.mid - precise.mid) <= widened.rad).all()

@@ -11,9 +11,9 @@ from numpy.polynomial.chebyshev import chebinterpolate, chebval
 
 import audits
 import prover
-from audits.failures import Rejected
-from audits.reports import audit_lines
-from audits.verdicts import derive
+from audits.cli.reports import audit_lines
+from audits.outcomes.failures import Rejected
+from audits.verdicts.audit import derive
 from tests.audits.conftest import proved
 from tests.audits.mutants import get, mutations, put, rewritten
 from tests.audits.test_claims import passes, refuse

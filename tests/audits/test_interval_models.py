@@ -1,7 +1,8 @@
 """The second level of windows, flips and folds: rebuilt curve models are true, and forgeries fail."""
 
 from dataclasses import replace as with_fields
-from functools import cache
+from functools import cache, partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,15 +16,17 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes
 from audits.arithmetic.matrices import FINE, MEDIUM, NORMAL
 from audits.arithmetic.rationals import power
-from audits.enclosure.constants import matrices
-from audits.enclosure.stages import block_jacobian
-from audits.failures import Rejected
-from audits.intervals import head, plans, prefix, rebuild
-from audits.intervals.family import Moving, Nodes, Rim
-from audits.intervals.slopes import Sloped, block_on_arcs
-from audits.network import forward
-from audits.network.prefix import compute_prefix
-from audits.workers import Workers, local_executor
+from audits.network import map as forward
+from audits.outcomes.failures import Rejected
+from audits.planning import curves as plans
+from audits.planning.pools import local_executor
+from audits.second_level.curves import head, prefix, rebuild
+from audits.second_level.curves.slopes import Sloped, Slopes
+from audits.second_level.curves.varying import Moving, Nodes, Rim
+from audits.second_level.matrices import weights
+from audits.second_level.points.jets import Jets
+from audits.second_level.sequences import compute_prefix
+from audits.second_level.workers import Workers
 from tests import cases
 from tests.audits.conftest import proved
 from tests.audits.mutants import get, put
@@ -96,7 +99,7 @@ def network_at(family, value):
 
 def true_map(family, value):
     network = network_at(family, value)
-    caches = compute_prefix(network, BITS, Workers(), BITS - 50)
+    caches = compute_prefix(network, BITS, BITS - 50, Workers())
     return lambda x: middle(step(network, Balls.of(x, BITS), caches))
 
 
@@ -146,22 +149,22 @@ def test_blocks_on_real_arcs_hold_their_values_and_slopes(audited, name):
     h, values = rim.along(curve), at_nodes(curve, count)
     inputs = [Sloped(h[:, i], disc(mpq(1))) for i in range(h.shape[1])]
     for k, block in enumerate(network.blocks):
-        weights = matrices(block.body, FINE)
-        traces = block.each(values.reshape(-1, network.hidden), nodes.pasts(k, slice(None)))
-        for i, ((out, slope), _) in enumerate(
-            block_on_arcs(block, family.norms[k], weights, inputs, rim.past(k))
-        ):
-            assert encloses(out, 0, np.frompyfunc(real, 1, 1)([middle(trace.out[i]) for trace in traces]))
-            body = exactly(block_jacobian(block, traces[0], weights)).astype(float) - np.eye(model.dimension)
+        fine, window = partial(weights, bits=FINE), network.subject.window
+        on_nodes = nodes.values_pass(k, slice(None))
+        outputs = middle(on_nodes.block(block, values.reshape(-1, network.hidden))).reshape(count, window, -1)
+        jets = Jets(on_nodes.traces, slice(0, window), fine, FINE, [])
+        body = exactly(jets.block(block, jets.input).jacobian).astype(float) - np.eye(model.dimension)
+        for i, out in enumerate(Slopes(fine, rim.past(k)).block(block, inputs)):
+            assert encloses(out.value, 0, np.frompyfunc(real, 1, 1)(outputs[:, i]))
             true = np.linalg.norm(body[i * network.hidden : (i + 1) * network.hidden], 2)
-            assert true <= slope[0].upper() < 512 * true
+            assert true <= out.whole[0].upper() < 512 * true
 
 
 def test_the_head_in_slices(audited, monkeypatch):
     family, parameter, model, plan, whole = audited("logit_bias")[1][0]
     monkeypatch.setattr(forward, "ROWS", 5)
-    monkeypatch.setattr(rebuild, "ROWS", 1)
-    monkeypatch.setattr(rebuild, "LOGITS", 1)
+    monkeypatch.setattr(plans, "BATCH", 1)
+    monkeypatch.setattr(plans, "LOGITS", 1)
     own = rebuild.rebuild(family, parameter, model, plan)
     assert abs(own.lead - whole.lead) < 2**-20 and abs(own.bounds.growth / whole.bounds.growth - 1) < 2**-10
     assert (own.jacobian[1] - whole.jacobian[1]).norm < 2**-30
@@ -169,7 +172,7 @@ def test_the_head_in_slices(audited, monkeypatch):
 
 def test_a_lead_that_dips_inside(audited):
     network = audited("llama")[1][0][0].network
-    rows, s = network.output.read(), np.linspace(-1, 1, 20001)
+    rows, s = network.output.weight.read(), np.linspace(-1, 1, 20001)
     terms = np.random.default_rng(0).normal(size=(6, network.hidden)) / 4
     terms[0] += 4 * rows[3]
     true = chebval(s, terms @ (rows[3] - np.delete(rows, 3, 0)).T).min()
@@ -180,12 +183,12 @@ def test_a_lead_that_dips_inside(audited):
 
 @pytest.mark.parametrize("accuracy", [12, 100])
 def test_a_moving_prefix_holds_the_true_one(audited, accuracy, monkeypatch):
-    monkeypatch.setattr(prefix, "LOSS_PER_BLOCK", 0)
+    monkeypatch.setattr(plans, "LOSS_PER_BLOCK", 0)
     family, span = audited("alpha")[1][0][0], (mpq(1, 8), mpq(1, 16))
-    moved = prefix.with_moving_prefix(family, span, accuracy, 9.0, Workers(), 2**32)
+    moved = prefix.with_moving_prefix(with_fields(family, span=span), accuracy, 9.0, Workers(), 2**32)
     assert [isinstance(past, Moving) for past in moved.prefix] == [False, False, True, False]
     for s in mpq(-1), mpq(1, 4), mpq(1):
-        true = compute_prefix(network_at(family, span[0] + s * span[1]), BITS, Workers(), 200)
+        true = compute_prefix(network_at(family, span[0] + s * span[1]), BITS, 200, Workers())
         for curve, part in zip(moved.prefix[2], true[2], strict=True):
             miss = np.abs(chebval(s, middle(curve)) - middle(part))
             assert (miss <= curve.rad[0] * power(-curve.bits)).all() and curve.accuracy() >= accuracy - 1
@@ -272,14 +275,14 @@ def test_the_subjects_own_value_plays_no_part(place):
 
 @pytest.mark.parametrize(("bits", "tries"), [(NORMAL, 1), (MEDIUM, 2)])
 def test_a_second_try_follows_too_coarse_a_first(place, monkeypatch, bits, tries):
-    made = []
+    made, plan = [], plans.plan
 
     def coarse(*arguments, thorough):
-        chosen = plans.plan(*arguments, thorough=thorough)
+        chosen = plan(*arguments, thorough=thorough)
         made.append(thorough)
         return chosen if thorough else chosen._replace(matrix_bits=bits)
 
-    monkeypatch.setattr(rebuild, "plan", coarse)
+    monkeypatch.setattr(rebuild, "planning", SimpleNamespace(**vars(plans) | {"plan": coarse}))
     assert audits.audit(place("gpt2")).verdict == "verified" and len(made) == 2 * tries
 
 
@@ -289,7 +292,8 @@ def test_the_memory_limit(place):
 
 def test_a_moving_prefix_respects_the_memory_limit(audited):
     with pytest.raises(Rejected, match="it may need"):
-        prefix.with_moving_prefix(audited("alpha")[1][0][0], (mpq(0), mpq(1, 64)), 100, 4.0, Workers(), 2**20)
+        family = with_fields(audited("alpha")[1][0][0], span=(mpq(0), mpq(1, 64)))
+        prefix.with_moving_prefix(family, 100, 4.0, Workers(), 2**20)
 
 
 def test_worker_processes_run_a_moving_prefix(place):

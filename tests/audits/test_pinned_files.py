@@ -10,7 +10,10 @@ from loky import ProcessPoolExecutor
 from msgspec.structs import replace
 
 import audits
-from audits import verdicts, verification
+from audits.second_level import verification
+from audits.second_level.points import models
+from audits.verdicts import audit as verdicts
+from audits.verdicts.kinds import kind_of
 from prover import Problem, Prompt, certify_orbit
 from prover.enclosure import chain
 from prover.maps.language import LanguageMap
@@ -38,7 +41,7 @@ def audited(archive, folder, executor=None, **changes):
 
 def departures(archive, model):
     """What the second level says beside a pass."""
-    return verification.verify(archive, verdicts.derive(archive)[1], model, None, None, None)
+    return verification.verify(verdicts.derive(archive)[1], kind_of(archive).confirmations(archive), model)
 
 
 def warm(folder, seed=0, **shape):
@@ -68,8 +71,9 @@ def overwrite(path, data):
 def test_weights_swapped_after_the_auditor_has_hashed_them(after, pooled, process, tmp_path, monkeypatch):
     """Model B's theorem under model A's hashes."""
     seed = 20 + 2 * len(after) + pooled  # bytes that no process holds yet
+    home = models if after == "compute_prefix" else verification
     warm(tmp_path / "a", seed)
-    theorem, step = certify_orbit(warm(tmp_path / "b", 1)).archive, getattr(verification, after)
+    theorem, step = certify_orbit(warm(tmp_path / "b", 1)).archive, getattr(home, after)
     source = repinned(replace(theorem.subject.checkpoint, name="a"), tmp_path / "a")
 
     def then_swap(*arguments):
@@ -77,7 +81,7 @@ def test_weights_swapped_after_the_auditor_has_hashed_them(after, pooled, proces
         overwrite(tmp_path / "a" / WEIGHTS, (tmp_path / "b" / WEIGHTS).read_bytes())
         return result
 
-    monkeypatch.setattr(verification, after, then_swap)
+    monkeypatch.setattr(home, after, then_swap)
     if after == "pin_checkpoint" or (pooled and after == "read_network"):
         with pytest.raises(audits.Unavailable, match="has changed"):
             audited(theorem, tmp_path, process if pooled else None, checkpoint=source)

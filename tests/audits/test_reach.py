@@ -10,13 +10,21 @@ import pytest
 from msgspec.structs import replace
 
 import audits
-from audits import verification
 from audits.arithmetic.rationals import entries
-from audits.forecasts import precision, transitions
-from audits.verdicts import derive
+from audits.planning import forecasts, pools, precision
+from audits.verdicts.audit import derive
 from prover import Blend, Prompt, certify_reach
 from tests import tiny
-from tests.audits.forecasts import audited, inconsistent, moved, problem, refuted, survivors, varied
+from tests.audits.forecasts import (
+    Forgetful,
+    audited,
+    inconsistent,
+    moved,
+    problem,
+    refuted,
+    survivors,
+    varied,
+)
 from tests.audits.mutants import get, put
 from tests.commands import run
 from witnesses.archive import VERSION, Archive, read
@@ -219,26 +227,25 @@ def test_a_narrowed_enclosure(place, honest):
 
 
 def test_too_few_bits_are_followed_by_more_within_limits(place, honest, monkeypatch):
-    monkeypatch.setattr(precision, "LOSS_OUTSIDE", -100)
+    monkeypatch.setattr(forecasts, "LOSS_OUTSIDE", -100)
     assert audited(place, honest).verdict == "verified"
     vast = put(honest, ("subject", "temperature"), Dyadic(1, -1200))
     assert "bits may need" in audited(place, vast, max_memory=2**29).reason
     monkeypatch.setattr(precision, "MAX_BITS", 50)
-    assert "more than 50 bits" in audited(place, honest).reason
+    assert "is not known to" in audited(place, honest).reason
 
 
 def test_worker_processes_verify_and_reject(place, honest, monkeypatch):
-    monkeypatch.setattr(verification, "SMALL_STATE", 0)
+    monkeypatch.setattr(pools, "SMALL_STATE", 0)
     seen = []
     assert audited(place, honest, progress=lambda *event: seen.append(event)).verdict == "verified"
     assert seen[-1] == ("transitions", 2, 2)
     assert "≤ the probability of" in refuted(place, put(honest, ("subject", "temperature"), Dyadic(1, 0)))
 
 
-def test_a_lost_task_is_no_pass(place, monkeypatch):
-    monkeypatch.setattr(transitions, "check", lambda *_: [])
+def test_a_lost_task_is_no_pass(place):
     with pytest.raises(audits.Unavailable, match="not confirmed"):
-        audits.audit(place / "honest.zip")
+        audits.audit(place / "honest.zip", executor=Forgetful())
 
 
 def test_a_forecast_has_no_basin(place):

@@ -10,10 +10,21 @@ import pytest
 from msgspec.structs import replace
 
 import audits
-from audits.forecasts import means
+from audits.planning.forecasts import sequence_cuts
+from audits.second_level.forecasts.forests import Forest, grouped
 from prover import Prompt, certify_tipping
 from tests import tiny
-from tests.audits.forecasts import TALK, audited, inconsistent, moved, problem, refuted, survivors, varied
+from tests.audits.forecasts import (
+    TALK,
+    Forgetful,
+    audited,
+    inconsistent,
+    moved,
+    problem,
+    refuted,
+    survivors,
+    varied,
+)
 from tests.audits.mutants import get, put
 from tests.commands import run
 from witnesses.archive import read
@@ -227,13 +238,12 @@ def test_tasks_run_on_an_executor_and_none_may_be_lost(place, monkeypatch):
         assert audits.audit(path, executor=executor, progress=lambda *e: seen.append(e)).verdict == "verified"
     assert seen[-1] == ("means", 2, 2)
     assert "a worker may need" in audits.audit(path, max_memory=2**20).reason
-    monkeypatch.setattr(means, "read", lambda *_: [])
-    with pytest.raises(audits.Unavailable, match="not run"):
-        audits.audit(path)
+    with pytest.raises(audits.Unavailable, match="not confirmed"):
+        audits.audit(path, executor=Forgetful())
 
 
 def test_unrelated_turns_do_not_gather_in_one_task():
-    requests = [([0] * 1025 + [turn] * 1023, True) for turn in range(64)]
-    groups = list(means._groups(requests))
-    assert [request for group, _ in groups for request in group] == requests
-    assert all(rows == 1025 + 1023 * len(group) <= 3 * 2049 for group, rows in groups)
+    sequences = [[0] * 1025 + [turn] * 1023 for turn in range(64)]
+    groups = grouped(sequences, sequence_cuts(sequences))
+    assert [sequence for group in groups for sequence in group] == sequences
+    assert len(Forest(max(groups, key=len)).tokens) <= 3 * 2048

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from safetensors.numpy import load_file, save_file
 
 import audits
-from audits import verification
-from audits.enclosure import rebuild
-from audits.workers import Workers, local_executor
+from audits.planning import points, pools
+from audits.planning.pools import local_executor
+from audits.second_level.points import models
+from audits.second_level.workers import Workers
 from prover import Problem, Prompt, certify_orbit
 from tests import tiny
 from tests.audits.mutants import get, mutations, put, rewritten, scaled
@@ -98,8 +99,8 @@ def test_an_orbit_moved_by_a_little(plain, verdicts):
     def moved(array):
         return Array.of((array.integers().astype(object) << 70) + (1 << -array.exponent), array.exponent - 70)
 
-    models = [replace(model, center=moved(model.center), value=moved(model.value)) for model in plain.models]
-    first, second = verdicts(replace(plain, models=models))
+    others = [replace(model, center=moved(model.center), value=moved(model.value)) for model in plain.models]
+    first, second = verdicts(replace(plain, models=others))
     assert first.verdict == "consistent" and "‖y − F(c)‖" in second.reason
 
 
@@ -185,12 +186,12 @@ def test_a_custom_map_is_never_verified(henon_archives, verdicts):
 
 
 def test_too_few_bits_are_followed_by_more(folder, monkeypatch):
-    monkeypatch.setattr(rebuild, "NORMAL", 8)
+    monkeypatch.setattr(points, "MATRIX_BITS", (8, points.FINE))
     assert audits.audit(folder / "plain.zip").verdict == "verified"
 
 
 def test_worker_processes_verify_and_reject(folder, plain, verdicts, monkeypatch):
-    monkeypatch.setattr(verification, "SMALL_STATE", 0)
+    monkeypatch.setattr(pools, "SMALL_STATE", 0)
     seen = []
     assert (
         audits.audit(folder / "varied.zip", progress=lambda *event: seen.append(event)).verdict == "verified"
@@ -210,14 +211,16 @@ class Losing(Executor):
 
     def submit(self, function, *arguments):
         future = Future()
-        if function is rebuild.confirm:
+        if function.args[0] is models.confirm_model:
             self.end(future)
         else:
             future.set_result(function(*arguments))
         return future
 
 
-@pytest.mark.parametrize("end", [Future.cancel, lambda f: f.set_result(None), lambda f: f.set_result(0)])
+@pytest.mark.parametrize(
+    "end", [Future.cancel, lambda f: f.set_result(None), lambda f: f.set_result((0, None))]
+)
 def test_a_lost_task_is_no_pass(folder, end):
     with pytest.raises(audits.Unavailable):
         audits.audit(folder / "plain.zip", executor=Losing(end))

@@ -9,10 +9,10 @@ from flint import arb
 from gmpy2 import mpq
 from msgspec.structs import replace
 
-from audits.claims import tubes as their_tubes
-from audits.claims.evidence import Local
-from audits.enclosure import rebuild
-from audits.failures import Rejected
+from audits.first_level import tubes as their_tubes
+from audits.first_level.evidence import Local
+from audits.outcomes.failures import Rejected
+from audits.second_level.points import models as rebuild
 from prover import certify_fate, certify_orbit
 from prover.arithmetic.balls import precise
 from prover.certify.saving import Saver
@@ -144,7 +144,7 @@ class Line:
         theirs = their_tubes.Passage(*shapes, mpq(gap), list(map(mpq, shares)), mpq(epsilon), mpq(eta))
         return [
             passes(holds, tube, [passage], [self.step], there.section()),
-            passes(rebuild.confirm, self.shared, Local(self.step.record, self.size), theirs, 0),
+            passes(rebuild.confirm_model, *self.shared, Local(self.step.record, self.size), theirs, 0),
         ]
 
 

@@ -18,7 +18,8 @@ from msgspec.structs import replace
 
 import audits
 import audits.cli
-from audits import effort
+from audits.planning import effort, points
+from audits.verdicts.kinds import kind_of
 from prover import BadInput, Problem, certify_orbit
 from prover.certify import memory
 from prover.runtime.workers import Workers
@@ -44,7 +45,9 @@ def ended(process):
     return True
 
 
-@pytest.mark.parametrize("pool", ["prover.runtime.workers.local_processes", "audits.workers.local_executor"])
+@pytest.mark.parametrize(
+    "pool", ["prover.runtime.workers.local_processes", "audits.planning.pools.local_executor"]
+)
 def test_workers_die_with_their_caller(pool):
     code = f"""if True:
         import os, time, {pool.rpartition(".")[0]}
@@ -71,7 +74,7 @@ def test_an_audit_that_is_cut_short_is_no_rejection(monkeypatch, fault, status):
     def fail(*_, **__):
         raise fault
 
-    monkeypatch.setattr("audits.verdicts.derive", fail)
+    monkeypatch.setattr("audits.verdicts.audit.derive", fail)
     monkeypatch.setattr("witnesses.system.processes.stop_workers", lambda: None)
     done = CliRunner().invoke(audits.cli.audit, [str(FIXTURES / "custom.zip")])
     assert done.exit_code == status and done.stderr.count("\n") == 1
@@ -133,13 +136,14 @@ def test_the_auditor_refuses_what_would_take_too_long(tmp_path):
 
 
 def test_the_second_level_has_a_limit_too(monkeypatch):
-    monkeypatch.setattr(effort, "first_level", lambda _: 0)
+    monkeypatch.setattr(points, "first_seconds", lambda _: 0)
     assert "--max-hours 1 would" in audits.audit(FIXTURES / "fate.zip", max_hours=1e-5).reason
 
 
 def test_real_archives_are_far_below_the_limit():
     for path in ROOT.glob("certificates/*.zip"):
-        effort.gate(read(path), path.stat().st_size, effort.MAX_HOURS / 50)()
+        archive, share = read(path), effort.first_share(path.stat().st_size)
+        effort.allow(kind_of(archive).plan().first_seconds(archive), share, effort.MAX_HOURS / 50)
 
 
 def test_the_threads_of_a_worker_take_turns():

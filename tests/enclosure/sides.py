@@ -3,7 +3,7 @@
 A part of the map is the index of a block, "head", or "whole" for the soft token as a function of the state.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +14,16 @@ from audits.arithmetic.balls import Balls as TheirBalls
 from audits.arithmetic.matrices import FINE, NORMAL
 from audits.arithmetic.rationals import power
 from audits.arithmetic.weights import as_rationals
-from audits.checkpoint.architectures import read_network
 from audits.checkpoint.sources import Departures, judging
-from audits.claims.tubes import Shape
-from audits.enclosure import stages as their_stages
-from audits.enclosure.chain import expand
-from audits.enclosure.constants import BITS, matrices
-from audits.enclosure.rebuild import Shared
-from audits.network.prefix import compute_prefix
-from audits.workers import Workers
+from audits.families import read_network
+from audits.first_level.tubes import Shape
+from audits.network.values import Values
+from audits.second_level.matrices import BITS, weights
+from audits.second_level.points.chain import expand, head_stage
+from audits.second_level.points.jets import Jets
+from audits.second_level.points.sets import Spread
+from audits.second_level.sequences import compute_prefix
+from audits.second_level.workers import Workers
 from prover.arithmetic.balls import balls, precise
 from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.enclosure import chain, prefix
@@ -92,21 +93,21 @@ class Auditor:
     def shared(self):
         subject, folder, adapter = self.setting.subject, self.setting.checkpoint, self.setting.adapter
         network = read_network(subject, tiny.pinned(folder), adapter and tiny.pinned(adapter), Departures(2))
-        return Shared(network, compute_prefix(network, BITS, Workers()))
+        return network, compute_prefix(network, BITS, 120, Workers())
 
     def bounds(self, part, around, logit_error=2.0**-20):
         (network, past), bits, x = self.shared, self.bits, as_rationals(around.x)
         shape = their_sets.Ellipsoid(Shape(around.section(), x.size).gram())
-        slopes, h = their_stages.Slopes.of(shape, bits), TheirBalls.of(x, BITS)
+        slopes, h = Spread.of(shape, bits), TheirBalls.of(x, BITS)
         if part == "whole":
             ((bend, _, readout),) = expand(network, past, x.ravel(), [shape], bits).sets
         elif part == "head":
-            head, _, (bend,) = their_stages.head_stage(network, network.head(h), [slopes], bits)
-            (readout,) = head.readouts
+            ((bend, _, readout),) = head_stage(network, h, [slopes], bits).sets
         else:
-            block = network.blocks[part]
-            stage = their_stages.LinearBlock(block, block(h, past[part]), matrices(block.body, bits))
-            return Bounds(middle(stage.on(slopes, bits)[1].axes(FINE)))
+            block, values = network.blocks[part], Values(network.state_paths, past[part])
+            values.block(block, h)
+            jets = Jets(values.traces, slice(0, len(x)), partial(weights, bits=bits), bits, [slopes])
+            return Bounds(middle(jets.block(block, jets.input).spreads[0].bend))
         noise, lead = readout.noise(mpq(logit_error)), readout.lead(readout.head.order[0])
         return Bounds(middle(bend.axes(FINE)), middle(noise.axes(FINE)), float(lead))
 

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 import sympy
 
-from audits.arithmetic.elementary import logistic
 from audits.arithmetic.rationals import power
 from audits.arithmetic.weights import as_balls
-from audits.enclosure.averages import moving_weights
-from audits.enclosure.constants import BITS
-from audits.enclosure.mlp import LinearMlp
-from audits.network.layers import Mlp, MlpTrace
+from audits.network.activations import named
+from audits.second_level.matrices import BITS
+from audits.second_level.points.sets import moving_weights
 from prover.arithmetic.balls import balls, midpoints, precise
 from prover.arithmetic.matrices import Matrix
 from prover.enclosure.averages import Softmax
@@ -47,10 +45,9 @@ def prover(name, g, drifts):
 
 
 def auditor(name, g, drifts):
-    mlp, x = Mlp(None, name == "silu", None), as_balls(g[None], BITS)
-    c1, c3 = mlp.coefficients(BITS)
-    neurons = LinearMlp(mlp, MlpTrace(x, None, logistic(x * (x * x * c3 + c1)), x), [None, None])
-    return map(upper, (neurons.first[0], neurons._second(0), neurons._third(0, as_balls(drifts, BITS))))
+    rule, x = named(name), as_balls(g, BITS)
+    switch = rule.switch(x)
+    return map(upper, (rule.first(x, switch), *rule.higher(x, switch, as_balls(drifts, BITS), None)))
 
 
 @cache

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 
 from audits.arithmetic.weights import as_balls
-from audits.checkpoint.architectures import read_network
 from audits.checkpoint.sources import Departures, pin, pin_checkpoint
-from audits.network.prefix import compute_prefix
-from audits.subjects import check_subject
-from audits.workers import Workers
+from audits.families import read_network
+from audits.first_level.subjects import check_subject
+from audits.second_level.sequences import compute_prefix
+from audits.second_level.workers import Workers
 from prover import BadInput, Prompt
 from prover.search.floats import FloatMap
 from tests.audits.networks import step
@@ -33,7 +33,7 @@ def by_the_auditor(resolved):
     adapter = subject.adapter and pin(subject.adapter, Folder(resolved.adapter))
     network = read_network(subject, files, adapter, departures)
     state = as_balls(network.embedding.read([subject.token_ids[-1]]).ravel(), BITS)
-    image = step(network, state, compute_prefix(network, BITS, Workers()))
+    image = step(network, state, compute_prefix(network, BITS, 120, Workers()))
     return np.array([int(mid) / 2**image.bits for mid in image.mid.ravel()])
 
 

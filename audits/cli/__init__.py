@@ -1,0 +1,149 @@
+"""The `audit` and `basin` commands."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+import audits
+from audits.cli import reports
+from audits.outcomes.failures import Unavailable
+from witnesses.statements.display import printable
+
+PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+memory_option = click.option(
+    "--max-memory",
+    type=click.IntRange(min=1),
+    default=4,
+    show_default=True,
+    metavar="GIB",
+    help="Refuse an archive that may need more than this in one process.",
+)
+hours_option = click.option(
+    "--max-hours",
+    type=click.FloatRange(min=0, min_open=True),
+    default=48.0,
+    show_default=True,
+    help="Refuse an archive that may need more processor time than this.",
+)
+
+
+@contextmanager
+def _without_verdict() -> Iterator[None]:
+    """Whatever ends a command early must not exit with the status of a rejection."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        from witnesses.system.processes import stop_workers
+
+        stop_workers()
+        _print("interrupted", err=True)
+        sys.exit(INTERRUPTED)
+    except Exception as error:
+        cause = str(error) if isinstance(error, Unavailable | OSError) else f"the audit broke down: {error!r}"
+        _print(f"Error: {cause}", err=True)
+        sys.exit(BAD_INPUT)
+
+
+@click.command()
+@click.argument("archives", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--witnesses-only", is_flag=True, help='Use no model. A pass is then only "consistent".')
+@click.option("--model", metavar="M", help="The checkpoint's folder or hub name, if not the archive's own.")
+@click.option("--adapter", metavar="A", help="The adapter's folder or hub name, if not the archive's own.")
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must see the same files."
+)
+@memory_option
+@hours_option
+@json_option
+@_without_verdict()
+def audit(
+    archives: tuple[Path, ...], scheduler: str | None, max_memory: int, as_json: bool, **options: Any
+) -> None:
+    """Recheck archives, or every archive in a folder, down to the weights.
+
+    Exit status: 0 if all pass, 1 if one is rejected, 2 if an archive or a model cannot be had.
+    """
+    from witnesses.system.cluster import cluster
+
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    results, paths = [], [file for archive in archives for file in _files(archive)]
+    with cluster(scheduler) as executor:
+        options |= {"executor": executor, "max_memory": max_memory << 30}
+        for path in paths:
+            with _progress() as progress:
+                results.append(audits.audit(path, progress=progress, **options))
+            for line in [] if as_json else reports.audit_lines(results[-1]):
+                _print(line)
+    if as_json:
+        click.echo(json.dumps(reports.audits_json(results)))
+    sys.exit(FAILED if any(result.verdict == "rejected" for result in results) else PASSED)
+
+
+@click.command()
+@click.argument("archive", type=click.Path(path_type=Path))
+@click.option(
+    "--point",
+    type=click.Path(path_type=Path),
+    help="A .npy or .safetensors file of points, or a text file with one exact point on each line.",
+)
+@memory_option
+@hours_option
+@json_option
+@_without_verdict()
+def basin(archive: Path, point: Path | None, max_memory: int, max_hours: float, as_json: bool) -> None:
+    """Recheck and print the basin balls, and say whether points are proved to lie in one.
+
+    The balls are rechecked from the saved local models alone; `audit` checks those against the model.
+    """
+    result = audits.basin(archive, point, max_memory=max_memory << 30, max_hours=max_hours)
+    for line in [json.dumps(result.json())] if as_json else reports.basin_lines(result):
+        _print(line)
+    sys.exit(PASSED if result.verdict in ("inside", "consistent") else FAILED)
+
+
+def _files(path: Path) -> list[Path]:
+    try:
+        files = [path]
+        if path.is_dir():
+            files = sorted(f for f in path.iterdir() if f.suffix.lower() == ".zip" and not f.is_dir())
+        for file in files:
+            if not file.is_file():
+                raise Unavailable(f"there is no file {file}")
+    except OSError as error:
+        raise Unavailable(f"{path}: {error.strerror}") from error
+    if not files:
+        raise Unavailable(f"{path} holds no archive (*.zip)")
+    return files
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Bars on a terminal, and otherwise one line as each phase begins."""
+    if not sys.stderr.isatty():
+        yield lambda name, done, _: None if done else click.echo(f"checking the {name}", err=True)
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bars:
+        tasks = {}
+
+        def update(name: str, done: int, total: int) -> None:
+            if name not in tasks:
+                tasks[name] = bars.add_task(name)
+            bars.update(tasks[name], completed=done, total=total)
+
+        yield update
+
+
+def _print(line: str, err: bool = False) -> None:
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)

@@ -1,0 +1,1 @@
+"""The first level, "consistent": a claim follows from its saved bounds. One file for each kind of claim."""

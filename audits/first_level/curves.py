@@ -1,0 +1,189 @@
+"""What a claim about an interval rests on: cycles of curve models (Lemma 21), and their cells."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+from gmpy2 import is_prime, mpq
+
+from audits.arithmetic.chebyshev import at_end, difference, restrictor
+from audits.arithmetic.matrices import FINE, Matrix
+from audits.arithmetic.rationals import at_most, entries, exact, less, root, up
+from audits.first_level.evidence import Evidence, matrix, token_ids
+from audits.first_level.frames import least_stretch
+from audits.first_level.subjects import check_ids, check_state
+from audits.outcomes.failures import require, within
+from audits.outcomes.results import OrbitFacts
+from audits.planning.curves import unpacked
+from witnesses.numbers import Array, Dyadic
+from witnesses.records.intervals import MAX_DEGREE, CurveModel, Interval
+from witnesses.records.subjects import LanguageModel
+
+
+class Curved:
+    """A well-formed curve model. Its arrays are unpacked only while they are needed."""
+
+    def __init__(self, saved: CurveModel, dimension: int, bits: int = FINE) -> None:
+        self.saved, self.dimension, self.bits = saved, dimension, bits
+        self.token, self.probe = saved.token, saved.probe
+        self.radius, self.gap = exact(saved.radius), exact(saved.gap)
+        self.jacobian_error, self.growth = exact(saved.jacobian_error), exact(saved.growth)
+        check_curve(saved.center, (dimension,), "center")
+        shape = saved.left.shape
+        require(
+            len(shape) == 2 and shape == saved.right.shape and dimension == shape[0] >= shape[1] >= 1,
+            "the factors do not both have shape (D, rank) with 1 ≤ rank ≤ D",
+        )
+        self.rank = shape[1]
+        check_curve(saved.core, (self.rank, self.rank), "core")
+        less(0, self.radius, "0 < R")
+        at_most(0, min(self.gap, self.jacobian_error, self.growth), "0 ≤ gap, ρ, L")
+        if saved.token:
+            less(0, exact(saved.token.margin), "0 < margin")
+        if saved.probe:
+            at_most(0, exact(saved.probe.error), "0 ≤ ρ′")
+            check_curve(saved.probe.image, (dimension,), "probe's image")
+            if saved.probe.direction:
+                check_curve(saved.probe.direction, (dimension,), "probe's direction")
+
+    def center(self) -> np.ndarray:
+        return entries(self.saved.center)
+
+    def direction(self) -> np.ndarray:
+        """v_0 of Lemma 23."""
+        given = self.probe and self.probe.direction
+        return entries(given) if given else np.zeros((1, self.dimension), object)
+
+    def factors(self) -> tuple[Matrix, Matrix]:
+        """U and V."""
+        return matrix(self.saved.left, self.bits), matrix(self.saved.right, self.bits)
+
+    def core(self) -> Matrix:
+        """The terms of C(s), one in each row."""
+        return rows_of(self.saved.core)
+
+    def terms(self, rows: Matrix | None = None) -> list[Matrix]:
+        """The terms of C(s), or any `rows` made from `core`, as square matrices."""
+        rows = rows or self.core()
+        return [Matrix(row.reshape(self.rank, -1), rows.exponent, rows.radius) for row in rows.mid]
+
+    def deviation(self, r: mpq) -> mpq:
+        """δ(r)."""
+        return self.jacobian_error + self.growth * r
+
+
+class Cell:
+    """A part of [−1, 1], for curves of up to `count` terms."""
+
+    def __init__(self, start: mpq, end: mpq, count: int) -> None:
+        self.restrictor = restrictor(start, end, count).matrix()
+
+    def restricted(self, rows: Matrix) -> Matrix:
+        """The terms of the restriction of the curve whose terms are these rows."""
+        count = rows.shape[0]
+        return self.restrictor[:count, :count] @ rows
+
+
+def check_curve(array: Array, shape: tuple[int, ...], name: str) -> None:
+    require(
+        array.shape[1:] == shape and 1 <= array.shape[0] <= MAX_DEGREE + 1,
+        f"the {name} is not a curve of 1 to {MAX_DEGREE + 1} terms of shape {shape}",
+    )
+
+
+def rows_of(curve: Array) -> Matrix:
+    return Matrix.of_integers(curve.integers().reshape(curve.shape[0], -1), curve.exponent)
+
+
+def tail(rows: Matrix) -> mpq:
+    """At least the sum of the norms of all rows but the first."""
+    return up(sum((rows[j : j + 1].norm for j in range(1, rows.shape[0])), mpq(0)))
+
+
+def stretch(factor: Matrix) -> mpq:
+    """ν(U), which is at least ‖U‖."""
+    return root(1 + (factor.T @ factor - Matrix.identity(factor.shape[1])).norm)
+
+
+def end_of(curve: Array, side: int) -> np.ndarray:
+    return at_end(entries(curve), side)
+
+
+def parameter(low: Dyadic, high: Dyadic) -> np.ndarray:
+    """The terms of the λ(s) that runs linearly from `low` to `high`."""
+    return np.array([exact(high) + exact(low), exact(high) - exact(low)]) / 2
+
+
+def check_interval(claim: Interval, first: CurveModel, evidence: Evidence) -> None:
+    """The fields of all three claims, but for the text. The first model sets D."""
+    less(exact(claim.low), exact(claim.high), "low < high")
+    subject, evidence.dimension = evidence.subject, first.center.shape[-1]
+    if not isinstance(subject, LanguageModel):
+        require(claim.varied is None, "a custom map has no steering vector to vary")
+        return
+    check_state(subject, evidence.dimension)
+    if claim.varied is None:
+        require(subject.temperature_scale == "log10", "log10 T varies, but the temperature's scale is plain")
+    else:
+        require(claim.varied < len(subject.steering), f"there is no steering vector {claim.varied} to vary")
+
+
+def cycle_of(phases: Sequence[CurveModel], evidence: Evidence) -> list[Curved]:
+    cycle = []
+    for t, saved in enumerate(phases):
+        with within(f"phase {t}"):
+            cycle.append(Curved(saved, evidence.dimension, evidence.bits))
+    evidence.reserve(cycle, sum(map(unpacked, phases)))
+    subject, written = evidence.subject, [model.token.id for model in cycle if model.token]
+    if isinstance(subject, LanguageModel) and subject.logit_bias and written:
+        check_ids(written, subject.logit_bias.shape[0])
+    return cycle
+
+
+def cells_of(ends: Sequence[Dyadic], cycle: Sequence[Curved]) -> Iterator[Cell]:
+    """The cells, which must cover [−1, 1]."""
+    points = [mpq(-1), *map(exact, ends)]
+    require(all(a < b for a, b in pairwise(points)) and points[-1] == 1, "the cells do not run from −1 to 1")
+    saved = (model.saved for model in cycle)
+    count = max(x.shape[0] for m in saved for x in (m.center, m.core, m.probe.image if m.probe else m.core))
+    return (Cell(start, end, count) for start, end in pairwise(points))
+
+
+def separations(cycle: Sequence[Curved]) -> dict[int, Matrix]:
+    """The terms of c_0 − c_(p/i), for each prime i that divides p."""
+    period = len(cycle)
+    phases = (period // i for i in range(2, period + 1) if period % i == 0 and is_prime(i))
+    return {t: Matrix.of(difference(cycle[0].center(), cycle[t].center())) for t in phases}
+
+
+def check_primitive(apart: dict[int, Matrix], cell: Cell, offset: mpq) -> None:
+    for t, terms in apart.items():
+        d = cell.restricted(terms)
+        least = least_stretch(d[:1].T) - tail(d)
+        less(2 * offset, least, f"2r₀ < ‖d_0‖ − Σ ‖d_j‖ for d = c_0 − c_{t} (Lemma 25)")
+
+
+def orbit_facts(
+    cycles: Sequence[Sequence[Curved]],
+    text: str | None,
+    stability: str,
+    bound: Fraction,
+    radius: Fraction | None,
+) -> OrbitFacts:
+    """What holds in all these cycles, which have one period and the same tokens."""
+    ids = token_ids(cycles[0])
+    margins = (model.token.margin.fraction for cycle in cycles for model in cycle if model.token)
+    return OrbitFacts(
+        models=[],
+        period=len(cycles[0]),
+        dimension=cycles[0][0].dimension,
+        token_ids=ids,
+        text=text,
+        stability=stability,
+        multiplier_bound=bound,
+        min_margin=min(margins) if ids else None,
+        radius=radius,
+        basin_radii=[],
+        contraction=None,
+    )

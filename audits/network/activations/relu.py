@@ -1,0 +1,38 @@
+"""max(0, g), which is affine on a set on which each gate keeps its sign or does not move."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from audits.arithmetic.balls import Balls
+from audits.network.activations import Activation
+from audits.network.layers import Linear
+from audits.outcomes.failures import Rejected, require
+
+
+class Relu(Activation):
+    def switch(self, g: Balls) -> Balls:
+        """1 or 0, or all of [0, 1] where the ball holds both signs."""
+        on, off = (g.mid >= g.rad).astype(int), (g.mid < -g.rad).astype(int)
+        return Balls((1 + on - off).astype(object), (1 - on - off).astype(object), 1).at(g.bits)
+
+    def first(self, g: Balls, s: Balls) -> Balls:
+        """Where the sign is open, `higher` passes only a gate that does not move, and any number serves."""
+        return s.center
+
+    def higher(self, g: Balls, s: Balls, drifts: Balls, gate: Linear) -> tuple[Balls, Balls]:
+        room = abs(g) - drifts
+        tables = [gate.weight, *([gate.lora.up] if gate.lora else [])]
+        for neuron in np.flatnonzero(room.mid <= room.rad):
+            moves = any(table.read(neuron).any() for table in tables)
+            require(
+                not moves, f"neuron {neuron}: τ_g < |g| fails, so its ReLU may change its sign on the set"
+            )
+        zero = Balls.points(g.mid * 0, g.bits)
+        return zero, zero
+
+    def on_arcs(self, g: Any) -> NoReturn:
+        raise Rejected("a ReLU is not analytic, so it has no curve models")
+
+
+RELU = Relu()

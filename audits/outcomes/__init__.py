@@ -1,0 +1,1 @@
+"""How an audit ends: its failures and its results."""

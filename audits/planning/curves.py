@@ -1,0 +1,172 @@
+"""The plan for windows, flips and folds: ellipses, degrees and precisions, which floats choose."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from gmpy2 import mpq
+
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.matrices import FINE, NORMAL
+from audits.arithmetic.rationals import exact, magnitude, power, power_below, root_below
+from audits.network.map import Network
+from audits.network.tensors import ROWS
+from audits.outcomes.failures import Rejected, require
+from audits.planning import effort, memory
+from witnesses.archive import Archive
+from witnesses.records.claims import Norms
+from witnesses.records.intervals import CurveModel, Hints, Window
+
+ARCS = 48, 96, 192  # of each try at a stage
+REAL_ARCS = 8, 48, 192  # and at the slopes of a moving prefix
+BATCH = 108  # rows of a block's input at a time, or the positions of three nodes
+LOGITS = 2**21  # at a time, or those of three nodes
+LOSS_PER_BLOCK = 11  # bits of a moving prefix: a first guess
+FIXED_GUARD = 32  # bits of a fixed prefix below its accuracy
+PREFIX_GUARD = 48  # bits of a moving prefix's values below their target
+PREFIX_BATCH = 160  # rows of a block's input in one of its tasks, or the positions of one node
+MAX_PREFIX_NODES = 480
+MAX_NODES = 192  # of a matrix curve
+WIDEST = 32  # log₂ of the widest ellipse
+NESTING = 3  # every third node of the values is a node of the Jacobians
+SMALL = 128  # coordinates up to which fine matrices cost little
+PROBE_BITS = 96  # η = 2^-96
+PROBE_ACCURACY = 176  # of the prefix, for a probe
+
+
+class Plan(NamedTuple):
+    ellipse: mpq  # one for all stages
+    nodes: int  # of the Jacobians
+    bits: int  # after the point, of values
+    matrix_bits: int
+
+
+def prefix_accuracy(hints: Hints, probed: bool) -> int:
+    return max(hints.value_bits + 24, PROBE_ACCURACY if probed else 0)
+
+
+def prefix_width(hints: Hints, half: mpq) -> float:
+    """log₂ of the first ellipse to try for a prefix whose parameter moves by `half` each way."""
+    return max(min(_widths(hints)), min(-magnitude(half), WIDEST))
+
+
+def plan(hints: Hints, probed: bool, dimension: int, *, thorough: bool) -> Plan:
+    """Reach the mean τ of the hinted stages on the narrowest ellipse that needs no more nodes.
+
+    A thorough plan is for a second try: it keeps further from the singularities, and is more accurate.
+    """
+    widths, extra = _widths(hints), 8 * thorough
+    values = min(_reached(widths, hints.value_bits), hints.value_bits + 32) + extra
+    jacobians = min(_reached(widths, hints.jacobian_bits), FINE) + extra
+    low, high = 0.0, min(widths) * (0.8 if thorough else 1)
+
+    def nodes(width: float) -> int:
+        return max(nodes_for(width, jacobians), -(-nodes_for(width, values) // NESTING))
+
+    count = nodes(high)
+    require(count <= MAX_NODES, f"the hints ask for more than {MAX_NODES} nodes")
+    for _ in range(12):  # bisections
+        middle = (low + high) / 2
+        low, high = (low, middle) if nodes(middle) <= count else (middle, high)
+    rise = math.ceil(high * NESTING * count)  # bits by which the last term grows on the ellipse
+    bits = max(prefix_accuracy(hints, probed) + 16, rise + 40 + PROBE_BITS * probed)
+    fine = thorough or dimension <= SMALL or hints.jacobian_bits > NORMAL - 3
+    return Plan(ellipse_of(high), count, bits, FINE if fine else NORMAL)
+
+
+def narrowing(width: float) -> Iterator[float]:
+    """The log₂ of ever narrower ellipses, down to the first below 1/4."""
+    yield width
+    while width >= 1 / 4:
+        yield (width := width * 15 / 16)
+
+
+def ball_radius(first: Balls) -> mpq:
+    """r of Lemma 22, from the first term of the residual."""
+    square = mpq((first.mid * first.mid).sum(-1).min(), first.shape[-1]) * power(-2 * first.bits)
+    return power_below(max(root_below(square), power(-40))) * power(-16)
+
+
+def ellipse_of(width: float) -> mpq:
+    """A short number near 2^width, and above 1."""
+    return 1 + max(round((2**width - 1) * 2**16), 1) * power(-16)
+
+
+def nodes_for(width: float, bits: float) -> int:
+    """The least number of nodes with τ ≤ 2^-bits on the ellipse 2^width."""
+    return max(math.ceil((bits + 2 - math.log2(2**width - 1)) / width), 1) + 1
+
+
+def _reached(widths: list[float], bits: int) -> float:
+    """−log₂ of the root mean square of the stages' τ."""
+    logs = [2 - w * (nodes_for(w, bits) - 1) - math.log2(2**w - 1) + bits for w in widths]
+    return bits - math.log2(sum(4**x for x in logs) / len(logs)) / 2
+
+
+def _widths(hints: Hints) -> list[float]:
+    ellipses = [exact(ellipse) for ellipse in hints.ellipses]
+    require(bool(ellipses) and min(ellipses) > 1 + power(-10), "the hinted ellipses are not all above 1")
+    return [math.log2(min(ellipse, power(WIDEST))) for ellipse in ellipses]
+
+
+def first_seconds(archive: Archive) -> float:
+    claim: Any = archive.claim
+    if isinstance(claim, Window):
+        return sum(_cycle(p.phases, 1, len(p.cells), (cell.norms for cell in p.cells)) for p in claim.pieces)
+    return _cycle(claim.phases, len(claim.cells) + 2, len(claim.cells), (end.norms for end in claim.ends))
+
+
+def _cycle(phases: Sequence[CurveModel], passes: int, cells: int, norms: Iterable[Norms]) -> float:
+    size, ranks = phases[0].center.shape[-1], [phase.left.shape[-1] for phase in phases]
+    cores = max(phase.core.shape[0] for phase in phases)
+    terms = max(cores, *(phase.center.shape[0] for phase in phases))
+    steps = sum(effort.step(size, p.left.shape[-1], (p.center, p.left, p.core, p.right)) for p in phases)
+    restrictions = 2e-6 * terms**2 + len(phases) * cores * (1e-4 + 1e-9 * cores * max(ranks) ** 2)
+    return passes * steps + cells * restrictions + sum(effort.sweeps(each, ranks, cores) for each in norms)
+
+
+def second_seconds(archive: Archive, network: Network) -> float:
+    parts: list[Any] = archive.claim.pieces if isinstance(archive.claim, Window) else [archive.claim]
+    return effort.passes(
+        network, sum(4 + phase.center.shape[0] / 2 for part in parts for phase in part.phases)
+    )
+
+
+def unpacked(saved: CurveModel) -> int:
+    """The bytes of a curve model: vectors as rationals, and matrices with the copies of a product."""
+    vectors = [saved.center, *((saved.probe.image, saved.probe.direction) if saved.probe else ())]
+    rationals = sum(math.prod(x.shape) * (1024 + 8 * x.width) for x in vectors if x)
+    matrices = saved.left, saved.right, saved.core
+    return rationals + sum(math.prod(x.shape) * (128 if x.width < 8 else 256 + 4 * x.width) for x in matrices)
+
+
+def task_memory(network: Network, saved: CurveModel) -> int:
+    """For the last try that the hints allow. A node has 7 matrices and 8 vectors."""
+    try:
+        _, count, bits, _ = plan(saved.hints, bool(saved.probe), network.dimension, thorough=True)
+    except Rejected:
+        _, count, bits, _ = plan(saved.hints, bool(saved.probe), network.dimension, thorough=False)
+    window, cached, nodes = network.subject.window, memory.cached(network), NESTING * count
+    positions, batch = len(network.subject.token_ids) + window, max(min(BATCH // window, nodes), NESTING)
+    logits = max(min(LOGITS, nodes * network.vocabulary), NESTING * network.vocabulary)
+    held = 8 * nodes * network.dimension + positions * (sum(cached) + batch * cached[0])
+    on_nodes = memory.task(network, bits, held=held, batch=batch * window, logits=logits, squares=7 * count)
+    # A stage on arcs holds no balls, but 8 words for each arc and each number that it keeps or copies.
+    numbers = 16 * max(memory.widest(network), ROWS) + 4 * positions * cached[0] + 8 * network.dimension
+    on_arcs = (
+        memory.task(network, bits, held=0, batch=0, squares=7 * count) + 8 * memory.WORD * ARCS[-1] * numbers
+    )
+    return max(on_nodes, on_arcs) + 2 * unpacked(saved)
+
+
+def prefix_memory(network: Network, nodes: int, bits: int) -> int:
+    """For one block of a moving prefix: five residuals at each node, and one task."""
+    positions = len(network.subject.token_ids)
+    return memory.task(
+        network, bits, held=5 * nodes * positions * network.hidden, batch=max(PREFIX_BATCH, positions)
+    )
+
+
+def held(prefix: Iterable[Sequence[Balls] | None]) -> int:
+    """The bytes of a prefix."""
+    return sum(part.mid.size * memory.footprint(part.bits) for past in prefix for part in past or ())

@@ -1,0 +1,86 @@
+"""The plan for tipping and reach: which sequences share a task, and at what precision it runs."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from audits.arithmetic.rationals import exact, magnitude
+from audits.network.map import Network
+from audits.outcomes.failures import Imprecise, retried
+from audits.planning import effort, memory, precision
+from witnesses.archive import Archive
+from witnesses.records.forecasts import Reach
+from witnesses.records.subjects import MAX_PREFIX
+
+Item = TypeVar("Item")
+
+ACCURACY = 56  # bits after the point, of every mean and logit
+LOSS_OUTSIDE = 72  # bits: a first guess for the first layer, the head and the means
+LOGITS = 2**20  # the most that are held at a time, unless one row has more
+TASK_ROWS = 256  # a task with this many takes only sequences that it has already run the most of
+
+
+def first_seconds(archive: Archive) -> float:
+    claim = archive.claim
+    if not isinstance(claim, Reach):
+        return 0  # the limits of its format keep it short
+    bits = max(0, *(-array.exponent for array in (claim.floors, claim.misses, claim.lower, claim.upper)))
+    return claim.steps * len(claim.states) ** 2 * (1e-7 + 1e-12 * bits**2)
+
+
+def second_seconds(archive: Archive, network: Network) -> float:
+    claim: Any = archive.claim
+    if isinstance(claim, Reach):
+        return effort.passes(network, 0, [1] * len(claim.states))
+    lengths = [len(phrase.token_ids) for phrase in claim.desirable.phrases + claim.undesirable.phrases]
+    return effort.passes(network, 0, [*lengths, max(len(turn.token_ids) for turn in claim.turns)])
+
+
+def first_bits(network: Network) -> int:
+    return ACCURACY + LOSS_OUTSIDE + precision.LOSS_PER_LAYER * (network.blocks[-1].layer + 1)
+
+
+def refined(attempt: Callable[[int], Item], network: Network, rows: int, limit: int) -> Item:
+    """The result of the attempt at the first precision that suffices."""
+
+    def fitting(bits: int) -> Item:
+        memory.fit(task_memory(network, rows, bits), limit, f"{bits} bits")
+        return attempt(bits)
+
+    return retried(fitting, precision.growing(first_bits(network)), Imprecise)
+
+
+def task_memory(network: Network, rows: int, bits: int) -> int:
+    """A task keeps four residuals and one cache for each row, and the weights of a chunk's heads on it."""
+    subject, heads = network.subject, max(b.attention.heads for b in network.blocks if b.attention)
+    added = [(steering.vector, magnitude(exact(steering.alpha))) for steering in subject.steering]
+    added += [(subject.logit_bias, 0)] if subject.logit_bias else []
+    whole = [8 * array.width + array.exponent + scale for array, scale in added]  # bits before the point
+    bits += max([0, *whole, magnitude(exact(subject.blend.weight)) if subject.blend else 0])
+    held = rows * (4 * network.hidden + max(memory.cached(network)) + precision.CHUNK * heads)
+    return memory.task(
+        network, bits, held=held, batch=precision.CHUNK, logits=LOGITS + 3 * network.vocabulary
+    )
+
+
+def state_cuts(states: int, prefix: int) -> list[int]:
+    """Where an even number of tasks begin. Each runs the prefix too, so a long one gets more states."""
+    count = min(2 * -(-states // (2 * max(TASK_ROWS, prefix))), states)
+    return [states * i // count for i in range(count)]
+
+
+def sequence_cuts(sequences: Sequence[list[int]]) -> Iterator[int]:
+    """Where each task begins. A cut is made where little of a common beginning is lost."""
+    shared = [0, *itertools.starmap(_common, itertools.pairwise(sequences))]
+    added = [len(ids) - common for ids, common in zip(sequences, shared, strict=True)]
+    enough, rows = min(TASK_ROWS, sum(added) / 2), 0
+    for index, (common, new) in enumerate(zip(shared, added, strict=True)):
+        if not index or rows > 2 * MAX_PREFIX or (rows >= enough and new > common):
+            yield index
+            rows = common
+        rows += new
+
+
+def _common(a: list[int], b: list[int]) -> int:
+    """The length of the common beginning."""
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

@@ -1,0 +1,58 @@
+"""Estimates of memory in bytes, so that what might not fit is refused before it starts."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from audits.network.tensors import ROWS
+from audits.outcomes.failures import require
+from witnesses.system.machine import process_memory, total_memory
+
+if TYPE_CHECKING:
+    from audits.network.map import Network
+
+MAX_MEMORY = 4 * 2**30
+WORD = 8  # bytes of an entry of a matrix
+SCRATCH = 32  # square matrices that a product holds in passing, as limbs and partial sums
+
+
+def limit(most: int) -> int:
+    return min(most, total_memory(), process_memory() // 2)
+
+
+def fit(need: int, limit: int, what: str) -> None:
+    require(need <= limit, f"{what} may need {need >> 20} MiB; the limit is {limit >> 20}")
+
+
+def footprint(bits: int) -> int:
+    """Of one ball: two integer objects, and the digits of its midpoint."""
+    return 160 + bits // 7
+
+
+def norms(dimension: int, ranks: Iterable[int]) -> int:
+    """Of the first level, which holds four factors for each phase of a cycle. Frames add up to 8 columns."""
+    return WORD * (SCRATCH * dimension**2 + sum(4 * (dimension + rank + 8) * (rank + 8) for rank in ranks))
+
+
+def widest(network: "Network") -> int:
+    """The most neurons that a position passes through in one block."""
+    inners = (getattr(body, "inner", 0) for block in network.blocks for body, _ in block.branches)
+    return max(network.hidden, *inners)
+
+
+def cached(network: "Network") -> list[int]:
+    """The numbers in each attention's keys and values, for one position."""
+    return [
+        2 * attention.groups * attention.size for block in network.blocks if (attention := block.attention)
+    ]
+
+
+def task(network: "Network", bits: int, *, held: int, batch: int, logits: int = 0, squares: int = 0) -> int:
+    """Of any task of the second level.
+
+    It keeps `held` balls of `bits` bits and `squares` matrices of the size of a Jacobian. Meanwhile it takes
+    `batch` rows through a block, at 12 balls for each neuron, or forms `logits`, at 3 balls each. A matrix of
+    weights is copied 16 times on its way into a product.
+    """
+    neurons, side = widest(network), max(network.hidden, network.width) * network.subject.window
+    words = (squares + SCRATCH) * side**2 * bool(squares) + 16 * max(neurons, ROWS) * network.hidden
+    return WORD * words + footprint(bits) * (held + max(12 * batch * neurons, 3 * logits))

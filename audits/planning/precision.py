@@ -1,0 +1,59 @@
+"""How many bits each part of a pass gets."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.elementary import MAX_BITS
+from audits.arithmetic.matrices import COARSE, FINE, LONG, MEDIUM, NORMAL
+from audits.network.tensors import ROWS
+from audits.outcomes.failures import Imprecise
+from witnesses.archive import Archive
+
+SMALL_STATE = 8  # coordinates, up to which LONG midpoints cost little
+LOSS_PER_LAYER = 29  # bits: a first guess
+GUARD = 16  # bits kept below the largest radius
+CHUNK = 32  # the most rows that pass through a layer at a time
+SPARE_BITS = 5  # of the improbable rows of the vocabulary, whose many roundings add up
+
+
+def first_level(archive: Archive) -> tuple[int, int]:
+    """The bits of the midpoints of matrices, for the first try and the second."""
+    small = bool(archive.models) and archive.models[0].center.shape[0] <= SMALL_STATE
+    return NORMAL, LONG if small else FINE
+
+
+def growing(spent: int, kept: int = 0) -> Iterator[int]:
+    """Precisions with `kept` bits and ever more to be spent: half as many again each time."""
+    yield kept + spent
+    while kept + (spent := spent + spent // 2 + 1) <= MAX_BITS:
+        yield kept + spent
+
+
+def accurate(x: Balls, bits: int) -> Balls:
+    if x.accuracy() < bits:
+        raise Imprecise(f"a value is not known to {bits} bits after the point")
+    return x
+
+
+def trimmed(h: Balls, bits: int) -> Balls:
+    """The balls without the bits that their radii have consumed, but with `bits` at least."""
+    return h.at(min(h.bits, max(h.accuracy() + GUARD, bits)))
+
+
+def chunk_count(rows: int, parallel: bool) -> int:
+    return min(max(1 + parallel, -(-rows // CHUNK)), rows)
+
+
+def batches(peaks: np.ndarray, order: np.ndarray, bits: int) -> Iterator[tuple[int, int]]:
+    """Sizes of growing batches of rows by falling probability, with the bits that each batch needs."""
+    start, runner_up = 0, peaks[order[1]].bit_length()
+    while start < len(order):
+        size = min(7 * start + 1, ROWS, len(order) - start)
+        needed = bits + SPARE_BITS - runner_up + peaks[order[start]].bit_length()
+        yield (
+            size,
+            FINE if size < ROWS // 8 else next((x for x in (COARSE, MEDIUM, NORMAL) if x >= needed), bits),
+        )
+        start += size

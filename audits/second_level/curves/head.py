@@ -1,0 +1,104 @@
+"""The head along a curve: its bounds on an ellipse, and the token's lead."""
+
+from collections.abc import Callable
+
+import numpy as np
+from gmpy2 import mpq
+
+from audits.arithmetic.analytic import exp, normalizer
+from audits.arithmetic.arcs import Arcs, Operator
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.chebyshev import waves
+from audits.arithmetic.matrices import COARSE, FINE, NORMAL, Matrix
+from audits.arithmetic.rationals import entries, power, up
+from audits.arithmetic.weights import as_balls, as_rationals
+from audits.network.layers import Gain
+from audits.network.map import Network
+from audits.network.tensors import Tensor
+from audits.second_level.curves.slopes import Sloped
+from audits.second_level.head import about
+from audits.second_level.matrices import BITS, factors
+
+GRID = 2048  # nodes on which a close lead is bounded
+DIP = mpq(987, 100) / (8 * GRID**2)  # is above π² / (8G²), the factor of item 4 of Lemma 19
+
+# For some rows of the vocabulary: their scores less a common one, and the slopes of their logits likewise.
+Scores = Callable[[slice], tuple[Arcs, Arcs]]
+
+
+def row(table: Tensor, index: int) -> Balls:
+    return as_balls(table.read(index), BITS)
+
+
+def lengths(table: Tensor, rows: slice, center: Balls, gain: Gain | None = None) -> Balls:
+    """At least the distances of some rows from a vector, after a gain."""
+    return Balls.row_norms(about(table, rows, center, COARSE) * factors(gain).at(COARSE), BITS)
+
+
+def biases(network: Network) -> np.ndarray:
+    """All that is added to the logits, as rationals."""
+    own, given = network.output.bias, network.subject.logit_bias
+    return (as_rationals(own.read()) if own else np.zeros(network.vocabulary, object)) + (
+        entries(given) if given else 0
+    )
+
+
+def scores(network: Network, read: Sloped, coldness: Arcs, typical: Balls) -> Scores:
+    """Less their mean by the real weights `typical`."""
+    table, x, bias = network.output.weight, read.value * coldness, Balls.of(biases(network), BITS)
+    mean, top = network.average(table, typical).center, row(table, int(typical.mid.argmax()))
+    biased, bias = bias.mid.any() or bias.rad.any(), bias - (bias * typical[0]).sum().center
+
+    def part(rows: slice) -> tuple[Arcs, Arcs]:
+        plain = Operator(about(table, rows, mean, FINE))(x)
+        return plain + coldness * bias[rows] if biased else plain, abs(
+            Arcs.of(lengths(table, rows, top, read.gain))
+        )
+
+    return part
+
+
+def bounds(network: Network, part: Scores, scale: Arcs, top: int) -> tuple[mpq, mpq]:
+    """M and α by the last row of Lemma 22's table, where `scale` is α_n / T."""
+    sums, center = [], row(network.embedding, top)
+    for rows in network.vocabulary_slices():
+        (shifted, g), d = part(rows), abs(Arcs.of(lengths(network.embedding, rows, center)))
+        powers = exp(shifted)
+        sums.append([x.sum() for x in (powers, powers * d, powers * g, powers * (d * g))])
+    total, *moments = (Arcs.join(parts, 1).sum() for parts in zip(*sums, strict=True))
+    size, by_row, by_both = (moment * normalizer(total) for moment in moments)
+    return size.upper(), ((by_both + size * by_row) * scale).upper()
+
+
+def lead(network: Network, curve: Balls, token: int, wanted: mpq) -> mpq:
+    """At most the token's lead for every s, if the output matrix reads this curve (item 4 of Lemma 19).
+
+    Leads that plainly exceed `wanted` are bounded by their terms alone.
+    """
+    count, least = curve.shape[0], []
+    bias, own = biases(network), row(network.output.weight, token)
+    terms, grid = curve.matrix().T, waves(GRID, count, 96).matrix().T.at(NORMAL)
+    for rows in network.vocabulary_slices():
+        leads = -about(network.output.weight, rows, own, FINE) @ terms
+        if bias.any():
+            leads += Matrix.of(bias[token] - bias[rows]).T @ Matrix.identity(count)[:1]
+        leads, others = leads.at(NORMAL), np.arange(network.vocabulary)[rows] != token
+        mid, unit = leads.mid[others], power(leads.exponent)
+        sizes, error = np.abs(mid), count * leads.radius
+        floors = mid[:, 0] - sizes[:, 1:].sum(1)
+        close = floors.astype(object) * unit - error < wanted
+        if not close.all():
+            least.append(int(floors[~close].min()) * unit - error)
+        if close.any():
+            values = Matrix(mid[close], leads.exponent) @ grid
+            bends = (sizes[close].astype(object) * np.arange(count) ** 2).sum(1) * unit
+            dips = bends * DIP + values.radius + error
+            least.append((values.mid.min(1).astype(object) * power(values.exponent) - dips).min())
+    return -up(-min(least))
+
+
+def steepest(network: Network, token: int, gain: Gain | None) -> mpq:
+    """At least the slope of the token's lead: max ‖Z_j − Z_i‖ with the gain, or under a cap 2 max ‖Z_j‖."""
+    table = network.output.weight
+    center, factor = (row(table, token) * 0, 2) if network.cap else (row(table, token), 1)
+    return factor * max(lengths(table, rows, center, gain).upper() for rows in network.vocabulary_slices())

@@ -1,0 +1,155 @@
+"""A network with one free parameter, at the nodes and on the arcs of a curve λ(s)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from gmpy2 import mpq
+
+from audits.arithmetic import analytic
+from audits.arithmetic.arcs import Arcs
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.chebyshev import at_nodes, combined, difference, polynomials
+from audits.arithmetic.logarithms import log, powers_of_ten
+from audits.arithmetic.rationals import entries
+from audits.network.map import Network
+from audits.network.values import Cache, Paths, Values
+from audits.outcomes.failures import require
+from audits.second_level.matrices import BITS
+
+
+class Moving(NamedTuple):
+    """One block's keys and values as curves over a span of λ. The first term's radii hold the error."""
+
+    keys: Balls
+    values: Balls
+
+
+@dataclass(frozen=True)
+class Varying:
+    """The maps F_λ. The network lacks the steering whose strength varies; without one, λ is log10 T."""
+
+    network: Network
+    varied: int | None
+    steered: int | None  # the block after which λ times `vector` is added
+    prefix: Sequence[Cache | Moving | None] = ()
+    span: tuple[mpq, mpq] = (mpq(0), mpq(1))  # the middle and half the length of a moving prefix's interval
+
+    @staticmethod
+    def of(network: Network, varied: int | None) -> "Varying":
+        blocks, steering = list(network.blocks), network.subject.steering
+        plain = not network.project_in and not any(block.closing for block in blocks)
+        require(plain, "a network with projected embeddings or with norms after its sums has no curve models")
+        if varied is None:
+            return Varying(network, None, None)
+        layer = steering[varied].layer
+        last = max(k for k, block in enumerate(blocks) if block.layer == layer)
+        fixed = [s for index, s in enumerate(steering) if s.layer == layer and index != varied]
+        blocks[last] = replace(blocks[last], steering=fixed)
+        return Varying(replace(network, blocks=blocks), varied, last)
+
+    def vector(self, bits: int) -> Balls:
+        return Balls.of(entries(self.network.subject.steering[self.varied or 0].vector), bits)
+
+    def stretched(self, parameter: np.ndarray, bits: int) -> Balls:
+        """The curve λ(s), in the units in which the span is [−1, 1]."""
+        middle, half = self.span
+        return Balls.of(difference(parameter, np.array([middle])) / half, bits)
+
+    @property
+    def terms(self) -> int:
+        return max((past.keys.shape[0] for past in self.prefix if isinstance(past, Moving)), default=1)
+
+
+def side_by_side(count: int, length: int, before: int = 0, apart: bool = False) -> Paths:
+    """Paths for `count` sequences of `length` rows, after `before` cached places, shared or `apart`."""
+    cached = before * count if apart else before
+    pasts = [range(i * before, (i + 1) * before) if apart else range(before) for i in range(count)]
+    starts = range(cached, cached + count * length, length)
+    return [
+        [*past, *range(start, start + j + 1)]
+        for past, start in zip(pasts, starts, strict=True)
+        for j in range(length)
+    ]
+
+
+class Nodes:
+    """The family at λ(s) + shift, for each of `count` nodes s."""
+
+    def __init__(self, maps: Varying, parameter: np.ndarray, shift: mpq, count: int, bits: int) -> None:
+        self.maps, self.bits = maps, bits
+        self.parameter = difference(parameter, np.array([-shift]))
+        self.values = at_nodes(Balls.of(self.parameter, bits), count)
+
+    @cached_property
+    def polynomials(self) -> Balls:
+        stretched = at_nodes(self.maps.stretched(self.parameter, self.bits + 32), self.values.shape[0])
+        return Balls.join(polynomials(stretched[:, None], self.maps.terms), 1)
+
+    def values_pass(self, block: int, nodes: slice) -> Values:
+        """For the positions of the state at one node after another."""
+        past, count, subject = self.maps.prefix[block], self.values[nodes].shape[0], self.maps.network.subject
+        if isinstance(past, Moving):
+            curves = (combined(self.polynomials[nodes, : x.shape[0]], x.at(self.bits)) for x in past)
+            cache: Cache | None = Cache(*(x.reshape(-1, *x.shape[2:]) for x in curves))
+        else:
+            cache = past and Cache(past.keys.at(self.bits), past.values.at(self.bits))
+        return Values(
+            side_by_side(count, subject.window, len(subject.token_ids), isinstance(past, Moving)), cache
+        )
+
+    def steer(self, block: int, out: Balls) -> Balls:
+        """Complete a block's output at all nodes, of shape (nodes, positions, coordinates)."""
+        if block != self.maps.steered:
+            return out
+        return out + self.values.reshape(-1, 1, 1) * self.maps.vector(self.bits)
+
+    def coldness(self, nodes: slice) -> Balls:
+        """1 / T at each node."""
+        if self.maps.varied is None:
+            return powers_of_ten(-self.values[nodes])
+        return self.maps.network.coldness(self.bits) + self.values[nodes].center * 0
+
+
+@dataclass
+class Rim:
+    """The family at λ(s) + t, for s on the arcs of an ellipse and complex |t| ≤ reach."""
+
+    maps: Varying
+    parameter: np.ndarray
+    reach: mpq
+    ellipse: mpq
+    arcs: int
+
+    def along(self, curve: Balls) -> Arcs:
+        return analytic.evaluated(curve, analytic.basis(self.ellipse, self.arcs, curve.shape[0]))
+
+    @cached_property
+    def values(self) -> Arcs:
+        return self.along(Balls.of(self.parameter[:, None], self._bits)) + analytic.disc(self.reach)
+
+    @cached_property
+    def polynomials(self) -> Arcs:
+        stretched = self.along(self.maps.stretched(self.parameter, self._bits)[:, None])
+        widened = stretched + analytic.disc(self.reach / self.maps.span[1])
+        return Arcs.join(polynomials(widened, self.maps.terms), 1)
+
+    def past(self, block: int) -> list[Arcs]:
+        past = self.maps.prefix[block]
+        if isinstance(past, Moving):
+            return [analytic.evaluated(curve, self.polynomials) for curve in past]
+        return [Arcs.of(part)[None] for part in past or ()]
+
+    def steer(self, block: int, out: Arcs) -> Arcs:
+        return out + self.values * self.maps.vector(BITS) if block == self.maps.steered else out
+
+    def coldness(self) -> Arcs:
+        if self.maps.varied is None:
+            return analytic.exp(self.values * -log(mpq(10), BITS))
+        return Arcs.of(self.maps.network.coldness(4 * BITS))
+
+    @property
+    def _bits(self) -> int:
+        return BITS + len(self.parameter) * int(self.ellipse).bit_length()

@@ -1,0 +1,64 @@
+"""The soft token's Jacobian by what the output matrix reads, and a token's lead."""
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+
+import numpy as np
+from gmpy2 import mpq
+
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.matrices import FINE, Matrix
+from audits.arithmetic.weights import as_matrix
+from audits.network.map import Head, Network
+from audits.network.tensors import Tensor
+from audits.planning.precision import batches
+
+
+class LinearHead:
+    """At some rows of a head. Logit j has the derivative κ_j Z_j, where κ is the slope of any cap, or 1."""
+
+    def __init__(self, network: Network, head: Head, rows: slice, bits: int) -> None:
+        self.network, self.bits, self.p, self.out = network, bits, head.weights[rows], head.out[rows]
+        self.coldness, self.slopes = (
+            head.coldness[rows],
+            network.cap and network.cap.slope(head.unbiased[rows]),
+        )
+        self.pulls = self.p * self.slopes if self.slopes else self.p
+        self.tied = network.output.weight == network.embedding and not network.cap
+        self.mean = self.out if self.tied else network.average(network.output.weight, self.pulls)  # Σ p κ Z
+        self.peaks = self.p.mid.max(0)
+        self.order = np.argsort(-self.peaks, kind="stable")
+
+    def jacobians(
+        self, e: Balls, z: Balls, visit: Callable[[slice, Matrix, Matrix], None] | None = None
+    ) -> list[Matrix]:
+        """Σ p_j κ_j (E_j − e)(Z_j − z)ᵀ − (o − e)(Σ p_j κ_j Z_j − z)ᵀ, over T, at each row.
+
+        Any vectors e and z give the same, but a cap needs z = 0; if the tables are tied, z is taken to be e.
+        `visit` sees each part of `order` with its rows E_j − e and Z_j − z.
+        """
+        network, z = self.network, z * 0 if self.slopes else e if self.tied else z
+        sums = [-(self.out[i] - e).matrix().T @ (self.mean[i] - z).matrix() for i in range(self.p.shape[0])]
+        sizes, precisions = zip(*batches(self.peaks, self.order, self.bits), strict=True)
+        for ends, bits in zip(
+            pairwise([0, *accumulate(sizes[:-1]), len(self.order)]), precisions, strict=True
+        ):
+            rows = self.order[slice(*ends)]
+            outputs = about(network.output.weight, rows, z, bits).filled()
+            values = outputs if self.tied else about(network.embedding, rows, e, bits)
+            for i in range(len(sums)):
+                sums[i] += (outputs.T @ (values * self.pulls[i][rows].matrix().T)).T.at(FINE)
+            if visit:
+                visit(slice(*ends), values, outputs)
+        return [(total * self.coldness[i].matrix()).at(self.bits) for i, total in enumerate(sums)]
+
+
+def about(table: Tensor, rows: slice | np.ndarray, center: Balls, bits: int) -> Matrix:
+    """Some rows of a table, less a vector."""
+    part = as_matrix(table.read(rows))
+    return (part - center.matrix().repeated(part.shape[0])).at(bits)
+
+
+def lead(logits: Balls, token: int) -> mpq:
+    """At most the amount by which a token's logit exceeds every other."""
+    return logits[token : token + 1].lower() - logits[np.arange(logits.shape[0]) != token].upper()

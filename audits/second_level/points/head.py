@@ -1,0 +1,91 @@
+"""The soft token's bend on a set, its response to logit errors, and a token's lead (Lemma 9)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from gmpy2 import mpq
+
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.elementary import exps_above
+from audits.arithmetic.ellipsoids import Ellipsoid, image, segments
+from audits.arithmetic.matrices import FINE, Matrix
+from audits.network.map import Head, Network
+from audits.planning.points import is_light
+from audits.second_level.head import LinearHead, about, lead
+from audits.second_level.matrices import BITS
+from audits.second_level.points.sets import moving_weights
+
+LIKELY = 4096  # tokens whose segments keep their directions; those of the others make one ball
+
+
+class HeadOnSets(LinearHead):
+    """The head at one row, and on sets of what the output matrix reads. Vectors follow `order`."""
+
+    def __init__(self, network: Network, head: Head, sets: Sequence[Matrix], bits: int) -> None:
+        super().__init__(network, head, slice(1), bits)
+        self.logits, self.weights = head.logits[0][self.order].at(BITS), self.p[0][self.order]
+        distances: list[Balls] = []
+        moves: list[list[tuple[Balls, Balls | None]]] = [[] for _ in sets]
+
+        def visit(part: slice, values: Matrix, outputs: Matrix) -> None:
+            distances.append(Balls.row_norms(values, BITS))
+            lengths = None
+            if bits < FINE and not network.cap and is_light(self.weights, part):
+                lengths = distances[-1] if self.tied else Balls.row_norms(outputs, BITS)
+            for found, axes in zip(moves, sets, strict=True):
+                found.append((lengths * axes.norm, None) if lengths else self._moves(part, outputs, axes))
+
+        (self.jacobian,) = self.jacobians(self.out[0], self.mean[0], visit)
+        self.distances, self.readouts = Balls.join(distances), [self._readout(found) for found in moves]
+
+    def _moves(self, part: slice, outputs: Matrix, axes: Matrix) -> tuple[Balls, Balls | None]:
+        """How far the linear part of each centered logit goes on the set, and the bend of any cap."""
+        linear = image(outputs, axes, self.bits)
+        if not (self.network.cap and self.slopes):
+            return Balls.row_norms(linear, BITS), None
+        mean = (self.mean.matrix() @ axes).repeated(linear.shape[0])
+        moves = Balls.row_norms(linear * self.slopes[0][self.order[part]].matrix().T - mean, BITS)
+        return moves, self.network.cap.bend(Balls.row_norms(linear, BITS))
+
+    def _readout(self, parts: Sequence[tuple[Balls, Balls | None]]) -> "Readout":
+        moves, bends = Balls.join([moves for moves, _ in parts]), [bend for _, bend in parts if bend]
+        if not bends:
+            return Readout(self, moves, None)
+        bend = Balls.join(bends)
+        return Readout(self, moves + bend + (self.weights * bend).sum(), bend)
+
+    def segments(self, lengths: Balls) -> Ellipsoid:
+        """Holds every Σ t_j (E_j − o) with |t_j| ≤ `lengths[j]`."""
+        likely = about(self.network.embedding, self.order[:LIKELY], self.out, self.bits)
+        near = segments(likely, lengths[:LIKELY], self.bits)
+        if len(self.order) <= LIKELY:
+            return near
+        radius = (lengths[LIKELY:] * self.distances[LIKELY:]).sum().upper()
+        return Ellipsoid.sum([near, Ellipsoid(Matrix.identity(self.network.width) * radius**2)])
+
+
+@dataclass(frozen=True)
+class Readout:
+    """The head on a set. For each logit, `moves` holds T·τ_j, and `bends` holds T·B_j if there is a cap."""
+
+    head: HeadOnSets
+    moves: Balls
+    bends: Balls | None
+
+    def bend(self) -> Ellipsoid:
+        p, coldness = self.head.weights, self.head.coldness[0]
+        return self.head.segments(
+            moving_weights(p, self.moves * coldness, self.bends and self.bends * coldness)[1]
+        )
+
+    def noise(self, logit_error: mpq) -> Ellipsoid:
+        """Holds what logit errors of that size add to the soft token."""
+        p, coldness = self.head.weights, self.head.coldness[0]
+        growth = exps_above((self.moves + 2 * logit_error) * coldness)
+        return self.head.segments((p * (growth * 2 - 1)).capped(mpq(2)) * (coldness * logit_error))
+
+    def lead(self, token: int) -> mpq:
+        """At most the token's lead on the set."""
+        logits, moves = self.head.logits, self.moves.at(BITS).tops()
+        return lead(Balls(logits.mid, logits.rad + moves.mid, BITS), int(np.argmax(self.head.order == token)))

@@ -1,0 +1,71 @@
+"""What Lemma 7 carries through a stage, and how the weights of a softmax average move on it (Lemma 9).
+
+A vector of upper bounds is held as balls, and only the upper ends of what is made from it are used.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from gmpy2 import mpq
+
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.elementary import exps_above
+from audits.arithmetic.ellipsoids import Ellipsoid, image, joined
+from audits.arithmetic.matrices import ZERO, Matrix
+
+
+@dataclass
+class Spread:
+    """Axes of the `linear` image of a stage's set, and of the bend on the way: share · linear + rest."""
+
+    linear: Matrix
+    share: mpq = ZERO
+    rest: Matrix | None = None
+
+    @staticmethod
+    def of(ellipsoid: Ellipsoid, bits: int) -> "Spread":
+        spread = Spread(ellipsoid.axes(bits))
+        spread.reach = ellipsoid.reach()
+        return spread
+
+    @cached_property
+    def whole(self) -> Matrix:
+        """The sum of the image and the bend, which is the set for the next operation."""
+        return joined(self.linear * (1 + self.share), self.rest) if self.rest else self.linear
+
+    @cached_property
+    def reach(self) -> mpq:
+        return self.whole.sharp_norm(0)
+
+    @property
+    def bend(self) -> Matrix:
+        if self.rest is None:
+            return Matrix.zeros(self.linear.shape[0], 1)
+        return joined(self.linear * self.share, self.rest) if self.share else self.rest
+
+    def mapped(self, matrix: Matrix, bits: int, linear: Matrix | None = None) -> "Spread":
+        """After a linear map, which takes the image to `linear` if that is given."""
+        return Spread(
+            linear or image(matrix, self.linear, bits),
+            self.share,
+            self.rest and image(matrix, self.rest, bits),
+        )
+
+    def plus(self, bend: Ellipsoid, bits: int) -> Ellipsoid:
+        """The sum of this bend and another."""
+        return Ellipsoid.sum([bend, Ellipsoid.of(self.bend, bits)]) if self.rest else bend
+
+
+def centered(rows: Matrix, p: Balls) -> Matrix:
+    """Each row less the average of all with the weights p."""
+    return rows - (p.matrix() @ rows).repeated(rows.shape[0])
+
+
+def moving_weights(p: Balls, drifts: Balls, bends: Balls | None = None) -> tuple[Balls, Balls]:
+    """From p̄, τ and B: bounds p̂_j c_j on each |p_j′|, and the length of the bend along each v̄_j − ō."""
+    most = (p * exps_above(drifts)).capped(mpq(1))
+    moved = most * drifts
+    mean = moved.sum()
+    centered = drifts + ((moved * drifts).sum() + mean * mean)
+    slopes = most * centered
+    return slopes, slopes * centered + p * bends if bends else slopes * centered

@@ -1,0 +1,78 @@
+"""Runs sequences of tokens through the blocks, a chunk of rows at a time."""
+
+from collections.abc import Sequence
+from itertools import groupby, pairwise, product
+
+from audits.arithmetic.balls import Balls
+from audits.network.layers import Block
+from audits.network.map import Network
+from audits.network.values import Cache, Paths, Values, consecutive
+from audits.outcomes.failures import Imprecise, retried
+from audits.planning import precision
+from audits.second_level.workers import Workers
+
+Caches = list[Cache | None]  # one for each block
+
+
+def compute_prefix(network: Network, bits: int, accuracy: int, workers: Workers) -> Caches:
+    """Each block's cache, at `bits` bits or more, and known to `accuracy` bits after the point.
+
+    Early blocks have far more bits. A later position needs them, since it loses bits as the prefix does.
+    """
+    count = attending(network)
+    return run_prefix(network, count, bits, accuracy, workers)[0] + [None] * (len(network.blocks) - count)
+
+
+def attending(network: Network) -> int:
+    """The number of blocks up to the last attention, which are all that the prefix passes through."""
+    return max(k for k, block in enumerate(network.blocks, 1) if block.attention)
+
+
+def run_prefix(
+    network: Network, count: int, bits: int, accuracy: int, workers: Workers
+) -> tuple[Caches, Balls]:
+    """The caches of the first `count` blocks, and the residual after them."""
+    blocks, tokens = network.blocks[:count], network.subject.token_ids
+    paths, loss = consecutive(0, len(tokens)), precision.LOSS_PER_LAYER * (blocks[-1].layer + 1)
+
+    def attempt(start: int) -> tuple[Caches, Balls]:
+        h = network.entered(network.embeddings(tokens, start), paths)
+        return advance(blocks, h, paths, workers, bits, accuracy, keep=True)
+
+    return retried(attempt, precision.growing(loss, bits), Imprecise)
+
+
+def advance(
+    blocks: Sequence[Block], h: Balls, paths: Paths, workers: Workers, bits: int, accuracy: int, *, keep: bool
+) -> tuple[Caches, Balls]:
+    """The caches, if they are to be kept, and the residual after the blocks. Row i has the place i.
+
+    On an executor each chunk follows one layer behind the chunk before it, so that all can run at once.
+    """
+    layers = [list(layer) for _, layer in groupby(blocks, lambda block: block.layer)]
+    count = precision.chunk_count(len(paths), workers.executor is not None)
+    chunks = [slice(*ends) for ends in pairwise(len(paths) * i // count for i in range(count + 1))]
+    residuals = [h[rows] for rows in chunks]
+    caches: list[Caches] = [[None] * len(layer) for layer in layers]
+    waves = [[place] for place in product(range(len(layers)), range(count))]
+    if workers.executor:
+        waves = [
+            [(t - i, i) for i in range(count) if 0 <= t - i < len(layers)]
+            for t in range(len(layers) + count - 1)
+        ]
+    for wave in workers.shown(waves, len(waves), "prefix"):
+        tasks = [(layers[k], residuals[i], paths[chunks[i]], caches[k], bits, accuracy) for k, i in wave]
+        for (k, i), (residual, grown) in zip(wave, workers.run(_layer, tasks), strict=True):
+            residuals[i], caches[k] = residual, grown if keep or i < count - 1 else []
+    return [cache for layer in caches for cache in layer], Balls.join(residuals)
+
+
+def _layer(
+    blocks: Sequence[Block], h: Balls, paths: Paths, caches: Caches, bits: int, accuracy: int
+) -> tuple[Balls, Caches]:
+    passes = [Values(paths, cache) for cache in caches]
+    for block, values in zip(blocks, passes, strict=True):
+        h = precision.trimmed(precision.accurate(values.block(block, h), 0), bits)
+        for part in values.cache or ():
+            precision.accurate(part, accuracy)
+    return h, [values.cache for values in passes]

@@ -1,0 +1,53 @@
+"""The part of the second level that all kinds of claim share: the subject is as stated."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from pathlib import Path
+
+from audits.checkpoint.sources import Departures, judging, locate, pin, pin_checkpoint
+from audits.checkpoint.texts import check_texts
+from audits.families import read_network
+from audits.first_level.evidence import Evidence
+from audits.first_level.subjects import check_vocabulary, has_tokenizer
+from audits.network.map import Network
+from audits.outcomes.failures import Rejected
+from audits.planning import pools
+from audits.second_level.workers import Hire, Progress, Workers
+from witnesses.records.subjects import LanguageModel
+
+Confirmation = Callable[[Evidence, Network, Hire], None]  # raises Rejected unless the evidence holds
+
+
+@judging()
+def verify(
+    evidence: Evidence,
+    confirmations: Iterable[Confirmation],
+    model: str | Path | None = None,
+    adapter: str | Path | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> list[str]:
+    """Raise Rejected unless the subject is as stated, and the confirmations pass on its network.
+
+    Returns what a pass leaves unchecked: where the rules of version 1 departed from transformers.
+    """
+    subject = evidence.subject
+    if not isinstance(subject, LanguageModel):
+        raise Rejected("a custom map has no checkpoint to verify; --witnesses-only checks the rest")
+    departures = Departures(subject.rules)
+    files = pin_checkpoint(subject, locate(subject.checkpoint, model), departures)
+    adapter_files = pin(subject.adapter, locate(subject.adapter, adapter)) if subject.adapter else None
+    network = read_network(subject, files, adapter_files, departures, evidence.length)
+    check_vocabulary(evidence.archive, subject, network.vocabulary)
+    if has_tokenizer(subject):
+        check_texts(subject, files, evidence.texts, evidence.encodings, departures)
+    for check in evidence.checks:
+        check(network)
+    for confirm in confirmations:
+        confirm(
+            evidence,
+            network,
+            lambda need: Workers(pools.choose(executor, network, need, evidence.memory), progress),
+        )
+    unchecked = "That transformers runs and reads the same, as the archive follows format version 1"
+    return [f"{unchecked}: {reason}." for reason in departures.noted]

@@ -1,0 +1,1 @@
+"""From an archive's file to its verdict."""
