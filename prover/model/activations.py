@@ -69,8 +69,10 @@ class Logistic(Activation):
         return linear, linear * ops.number(self.cubic)
 
     def _inner(self, ops: "Values", x: "Tensor") -> "Tensor":
+        if self is SILU:
+            return x
         c1, c3 = self._terms(ops)
-        return x if self == SILU else x * (x * x * c3 + c1)
+        return x * (x * x * c3 + c1)
 
     def on_floats(self, ops: "Values", x: "Tensor") -> "Tensor":
         one = ops.number(1)
@@ -81,14 +83,14 @@ class Logistic(Activation):
 
     def slope(self, ops: "Values", x: "Tensor", y: "Tensor") -> "Tensor":
         c1, c3 = self._terms(ops)
-        return y * (1 - y) if self == SILU else y * (1 - y) * (x * x * (3 * c3) + c1)
+        return y * (1 - y) if self is SILU else y * (1 - y) * (x * x * (3 * c3) + c1)
 
     def slope_on_arcs(self, ops: "Values", x: Arcs, y: Arcs) -> np.ndarray:
         c1, c3 = self._terms(ops)
         return up(y.size * (1 - y).size * up(bound(c1) + bound(3 * c3) * x.size * x.size))
 
     def second(self, ops: "Values", x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        if self == SILU:
+        if self is SILU:
             return y * (1 - y) * (2 + x * (1 - 2 * y))
         c1, c3 = self._terms(ops)
         steep = x * x * (3 * c3) + c1
