@@ -42,7 +42,7 @@ def joined(first: Matrix, second: Matrix) -> Matrix:
     weights = [part.norm + LEAST for part in parts]
     factors = (_brief(root(sum(weights) / weight)) for weight in weights)
     both = Matrix.blocks([[part.center * factor for part, factor in zip(parts, factors, strict=True)]])
-    return Matrix(both.mid, both.exponent, up(both.radius + parts[0].radius + parts[1].radius))
+    return both.widened(parts[0].radius + parts[1].radius)
 
 
 def _brief(x: mpq) -> mpq:

@@ -94,6 +94,11 @@ class Matrix:
         return width(self.mid)
 
     @property
+    def largest(self) -> mpq:
+        """The size of the midpoint's largest entry."""
+        return int(np.abs(self.mid).max(initial=0)) * power(self.exponent)
+
+    @property
     def center(self) -> "Matrix":
         return self._around(self.mid, ZERO)
 
@@ -107,6 +112,9 @@ class Matrix:
 
     def __neg__(self) -> "Matrix":
         return self._around(-self.mid, self.radius)
+
+    def widened(self, radius: mpq) -> "Matrix":
+        return self._around(self.mid, up(self.radius + radius))
 
     def split(self, count: int) -> list["Matrix"]:
         """The rows, in `count` equal parts."""
@@ -142,7 +150,7 @@ class Matrix:
         other = factor if isinstance(factor, Matrix) else Matrix.of(factor, self.bits)
         if other.shape not in ((1, 1), (self.shape[0], 1), (1, self.shape[1])):
             raise ValueError(f"cannot scale shape {self.shape} by shape {other.shape}")
-        radius = self.radius * int(np.abs(other.mid).max(initial=0)) * power(other.exponent)
+        radius = self.radius * other.largest
         radius += other.radius * self.norm if other.radius else ZERO
         return self._product(other, np.multiply, entrywise_terms, radius)
 

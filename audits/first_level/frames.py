@@ -20,7 +20,7 @@ def inverse(square: Matrix) -> Matrix:
     rough = rough_inverse(square).center
     residual = (Matrix.identity(square.shape[0]) - square @ rough).norm
     less(residual, 1, "the residual of an inverse < 1")
-    return Matrix(rough.mid, rough.exponent, up(rough.norm * residual / (1 - residual)), rough.bits)
+    return rough.widened(rough.norm * residual / (1 - residual))
 
 
 def least_eigenvalue(square: Matrix) -> mpq:

@@ -101,7 +101,7 @@ def test_weights_overwritten_during_a_proof_do_not_enter_it_or_the_cache(tmp_pat
 
     monkeypatch.setattr(chain, "local_model", overwriting)
     assert departures(certify_orbit(problem).archive, tmp_path / "untouched") == []
-    monkeypatch.setattr(chain, "local_model", None)  # the next proof comes from the cache
+    monkeypatch.setattr(chain, "local_model", pytest.fail)  # the next proof comes from the cache
     later = certify_orbit(problem.replace(model=str(tmp_path / "untouched")))
     assert audited(later.archive, tmp_path).verdict == "verified"
 

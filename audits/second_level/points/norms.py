@@ -1,5 +1,6 @@
 """The Jacobian of a norm, and its bend (Lemma 8)."""
 
+import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
@@ -45,20 +46,25 @@ class LinearNorm:
     """A norm at some rows of its trace, which has a part for each run of each position."""
 
     def __init__(self, norm: Norm, traces: Traces, rows: slice) -> None:
-        (sigma, unit), gain = (x[rows].at(BITS) for x in traces[norm]), factors(norm.gain)
+        sigma, unit = (x[rows].at(BITS) for x in traces[norm])
+        gain = factors(norm.gain)
         sigma, unit = sigma.reshape(-1, 1), unit.reshape(-1, 1, norm.size)
         self.parts = [Part(norm, gain, sigma[i], unit[i]) for i in range(sigma.shape[0])]
+        # Since I − UUᵀ/d has a norm of at most 1, this bounds the norm of the Jacobian.
+        self.stretch = (gain.largest + gain.radius) * sigma.reciprocal().upper()
 
     def _paired(self, matrix: Matrix) -> list[tuple[Part, Matrix]]:
         return list(zip(self.parts, matrix.split(len(self.parts)), strict=True))
 
     def pull(self, matrix: Matrix) -> Matrix:
         """matrix · Jacobian."""
-        return Matrix.blocks([[part.pull(own.T) for part, own in self._paired(matrix.T)]])
+        parts = [part.pull(own.T) for part, own in self._paired(matrix.center.T)]
+        return Matrix.blocks([parts]).widened(matrix.radius * self.stretch)
 
     def push(self, matrix: Matrix) -> Matrix:
         """Jacobian · matrix."""
-        return Matrix.stacked(part.push(own) for part, own in self._paired(matrix))
+        parts = [part.push(own) for part, own in self._paired(matrix.center)]
+        return Matrix.stacked(parts).widened(matrix.radius * self.stretch)
 
     def on(self, before: Spread, bits: int) -> Spread:
         """The chain rule. Over several parts, the norm's own bend is the product of theirs."""
