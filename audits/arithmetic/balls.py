@@ -7,13 +7,11 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpq, mpz
 
-from audits.arithmetic.limbs import long_product, pack, unpack
+from audits.arithmetic.limbs import pack, unpack
 from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.products import width
 from audits.arithmetic.rationals import power, root
 from audits.outcomes.failures import Imprecise
-
-LONG = 8  # rows and terms from which BLAS is the faster way to a product
 
 _isqrt = np.frompyfunc(gmpy2.isqrt, 1, 1)
 
@@ -131,14 +129,15 @@ class Balls:
         rad = np.abs(a.mid) * b.rad + (np.abs(b.mid) + b.rad) * a.rad
         return Balls(a.mid * b.mid >> a.bits, (rad >> a.bits) + 2, a.bits)
 
-    def __matmul__(self, other: "Balls") -> "Balls":
+    def times(self, other: "Balls", exactly: Callable = np.matmul) -> "Balls":
+        """The matrix product, where `exactly` forms that of two arrays of integers."""
         a, b = self._paired(other)
         worst = b.rad.max(-2, keepdims=True)
         largest = np.maximum(b.mid.max(-2, keepdims=True), -b.mid.min(-2, keepdims=True)) + worst
         rad = np.abs(a.mid).sum(-1, keepdims=True) * worst + a.rad.sum(-1, keepdims=True) * largest
-        long = len(a.shape) == len(b.shape) == 2 and min(a.shape) >= LONG
-        mid = long_product(a.mid, b.mid) if long else a.mid @ b.mid
-        return Balls(mid >> a.bits, (rad >> a.bits) + 2, a.bits)
+        return Balls(exactly(a.mid, b.mid) >> a.bits, (rad >> a.bits) + 2, a.bits)
+
+    __matmul__ = times
 
     def reciprocal(self) -> "Balls":
         """1 / x, for x > 0."""

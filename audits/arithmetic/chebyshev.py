@@ -9,10 +9,15 @@ from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import cos_sin, pi
+from audits.arithmetic.limbs import LIMB, joined, split
 from audits.arithmetic.logarithms import log
+from audits.arithmetic.products import product
 from audits.arithmetic.rationals import power, root, up
+from audits.outcomes.failures import require
 
 Number = TypeVar("Number", bound=Any)
+LONG = 8  # rows and terms from which BLAS is the faster way to a product
+BATCH = 2**20  # the most entries of one product of limbs
 
 
 def waves(count: int, terms: int, bits: int, *, sine: bool = False) -> Balls:
@@ -37,7 +42,25 @@ def interpolator(count: int, bits: int) -> Balls:
 
 def combined(matrix: Balls, curve: Balls) -> Balls:
     """The matrix applied along the first axis."""
-    return (matrix @ curve.reshape(curve.shape[0], -1)).reshape(-1, *curve.shape[1:])
+    exactly = long_product if min(matrix.shape) >= LONG else np.matmul
+    return matrix.times(curve.reshape(curve.shape[0], -1), exactly).reshape(-1, *curve.shape[1:])
+
+
+def long_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b for unbounded integers, exactly, by BLAS on their limbs."""
+    left = split(a)
+    rows, count, inner = left.shape
+    require(inner * count <= 2 ** (53 - 2 * LIMB), "a product has too many terms")
+    flat, step, parts = left.reshape(-1, inner), max(BATCH // (rows * count * count), 16), []
+    for start in range(0, b.shape[1], step):
+        right = split(b[:, start : start + step])
+        _, others, columns = right.shape
+        products = product(flat, right.reshape(inner, -1)).reshape(rows, count, others, columns)
+        sums = np.zeros((rows, count + others - 1, columns), np.int64)
+        for limb in range(count):
+            sums[:, limb : limb + others] += products[:, limb]
+        parts.append(joined(sums.reshape(-1, columns), count + others - 1))
+    return np.hstack(parts)
 
 
 def interpolant(values: Balls) -> Balls:
@@ -72,7 +95,7 @@ def polynomials(x: Number, count: int) -> list[Number]:
 def restrictor(start: mpq, end: mpq, count: int) -> Balls:
     """The matrix that takes `count` terms to those of the restriction to a cell, by interpolation."""
     s = waves(count, 2, 192)[:, 1:] * ((end - start) / 2) + (end + start) / 2
-    return interpolator(count, s.bits) @ Balls.join(polynomials(s, count), 1)
+    return interpolant(Balls.join(polynomials(s, count), 1))
 
 
 def padded(curve: np.ndarray, count: int) -> np.ndarray:

@@ -1,14 +1,12 @@
-"""Arrays of unbounded integers as bytes and as short limbs, and their products by BLAS."""
+"""Arrays of unbounded integers as bytes and as short limbs."""
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpz
 
-from audits.arithmetic.products import product, width
-from audits.outcomes.failures import require
+from audits.arithmetic.products import width
 
 LIMB = 16
-BATCH = 2**20  # the most entries of one product of limbs
 
 
 def pack(integers: np.ndarray) -> tuple[bytes, int]:
@@ -45,20 +43,3 @@ def joined(sums: np.ndarray, count: int) -> np.ndarray:
         total += mpz.from_bytes(fields.tobytes(), "little") << LIMB * phase
     excess = sum(mpz(2**54) << LIMB * limb for limb in range(count))
     return np.fromiter(gmpy2.unpack(total, 64 * words), object).reshape(rows, columns) - excess
-
-
-def long_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """a @ b, exactly."""
-    left = split(a)
-    rows, count, inner = left.shape
-    require(inner * count <= 2 ** (53 - 2 * LIMB), "a product has too many terms")
-    flat, step, parts = left.reshape(-1, inner), max(BATCH // (rows * count * count), 16), []
-    for start in range(0, b.shape[1], step):
-        right = split(b[:, start : start + step])
-        _, others, columns = right.shape
-        products = product(flat, right.reshape(inner, -1)).reshape(rows, count, others, columns)
-        sums = np.zeros((rows, count + others - 1, columns), np.int64)
-        for limb in range(count):
-            sums[:, limb : limb + others] += products[:, limb]
-        parts.append(joined(sums.reshape(-1, columns), count + others - 1))
-    return np.hstack(parts)

@@ -8,6 +8,12 @@ from audits.arithmetic.rationals import magnitude, power
 from audits.outcomes.failures import Imprecise, require
 
 
+def power_below(x: mpq) -> mpq:
+    """The largest power of two that is at most x > 0."""
+    guess = power(magnitude(x) - 1)
+    return guess if guess <= x else guess / 2
+
+
 def powers_of_ten(x: Balls) -> Balls:
     """10^x for a row of balls with radii r ≤ 1/8, where 10^r − 1 ≤ 3r."""
     if x.accuracy() < 3:

@@ -35,12 +35,6 @@ def magnitude(x: mpq) -> int:
     return x.numerator.bit_length() - x.denominator.bit_length() + 1
 
 
-def power_below(x: mpq) -> mpq:
-    """The largest power of two that is at most x > 0."""
-    guess = power(magnitude(x) - 1)
-    return guess if guess <= x else guess / 2
-
-
 def up(x: mpq) -> mpq:
     """A short dyadic number that is at least x."""
     unit = power(magnitude(x) - KEPT_BITS)

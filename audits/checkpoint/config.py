@@ -51,8 +51,6 @@ class Config(dict[str, Any]):
         merged = Config(self)
         for spelling, value in other.items():
             key = aliases.get(spelling, spelling)
-            require(
-                merged.setdefault(key, value) is value or merged[key] == value,
-                f"there are two values of {key}",
-            )
+            require(key not in merged or merged[key] == value, f"there are two values of {key}")
+            merged[key] = value
         return merged

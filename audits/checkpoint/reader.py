@@ -81,17 +81,15 @@ class Reader(ABC):
 
     def span(self, layer: int) -> int | None:
         """The sliding window of a layer. With no mask in the model, the library's cache may still slide."""
-        if self.config.has("sliding_window") and self.slides(layer):
-            require(
-                self.length <= self.config.count("sliding_window"), "the sequence exceeds the sliding_window"
-            )
+        limit = self.config.has("sliding_window") and self.sliding(layer)
+        require(not limit or self.length <= limit, "the sequence exceeds the sliding_window")
         return None
 
-    def slides(self, layer: int, default: bool = True) -> bool:
-        """What `layer_types` says of a layer."""
-        return (
-            self.config.item("layer_types", layer) == SLIDING if self.config.has("layer_types") else default
-        )
+    def sliding(self, layer: int, default: bool = True) -> int | None:
+        """`sliding_window`, if `layer_types` or else the default says that the layer slides."""
+        listed = self.config.has("layer_types")
+        slides = self.config.item("layer_types", layer) == SLIDING if listed else default
+        return self.config.count("sliding_window") if slides else None
 
     def ends(self) -> dict[str, Any]:
         """The fields of the network, other than its tables, that lie before and after the blocks."""
@@ -138,11 +136,9 @@ class Reader(ABC):
 
     def norm(self, name: str, size: int | None = None) -> Norm:
         size = size or self.hidden
-        weight, bias = (
-            self.take(f"{name}.weight", size),
-            self.take(f"{name}.bias", size) if self.CENTERED else None,
-        )
-        return Norm(size, self.config.positive(self.EPSILON), self.CENTERED, Gain(weight, bias, self.LIFT))
+        bias = self.take(f"{name}.bias", size) if self.CENTERED else None
+        gain = Gain(self.take(f"{name}.weight", size), bias, self.LIFT)
+        return Norm(size, self.config.positive(self.EPSILON), self.CENTERED, gain)
 
     def attending(self, layer: int, query: Linear, key: Linear, value: Linear, out: Linear) -> Attention:
         shape = self.heads, self.groups, self.size

@@ -9,9 +9,7 @@ from audits.outcomes.failures import require
 
 THETA, SHARE, CONTEXT = "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"
 UNSET: Only = dict.fromkeys(("default_theta", "default_rope_type", "_rope_type_labels"), (None,))
-NESTED: Only = dict.fromkeys(
-    ("full_attention", "sliding_attention"), (None,)
-)  # a table for each type of layer
+NESTED: Only = dict.fromkeys(("full_attention", "sliding_attention"), (None,))  # tables by type of layer
 
 
 @dataclass(frozen=True)

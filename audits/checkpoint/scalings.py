@@ -20,11 +20,8 @@ def read_scaling(plain: Rotary, options: Config, config: Config, length: int) ->
     require(max(length, 2) <= context, f"the sequence exceeds {CONTEXT}, so longrope would take long_factor")
     short = options.get("short_factor")
     require(isinstance(short, list) and len(short) == pairs, f"short_factor is not a list of {pairs} numbers")
-    factors = tuple(
-        Config(short_factor=factor).positive("short_factor") for factor in options["short_factor"]
-    )
+    factors = tuple(Config(short_factor=x).positive("short_factor") for x in options["short_factor"])
     given = options.positive("attention_factor") if options.has("attention_factor") else None
     growth = config.positive("max_position_embeddings") / context
-    return Long(
-        pairs, theta, factors, given, options.positive("factor") if options.has("factor") else growth, context
-    )
+    growth = options.positive("factor") if options.has("factor") else growth
+    return Long(pairs, theta, factors, given, growth, context)

@@ -1,9 +1,8 @@
-"""Locates an archive's sources, and checks that their files are those that it pins and transformers reads."""
+"""Checks that the files of an archive's sources are those that it pins, and that transformers reads."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from audits.outcomes.failures import Rejected, Unavailable, require
 from witnesses.records.subjects import LanguageModel, Source
@@ -41,17 +40,6 @@ def judging() -> Iterator[None]:
         raise Rejected(str(error)) from error
     except Unobtainable as error:
         raise Unavailable(str(error)) from error
-
-
-def locate(source: Source, override: str | Path | None) -> Folder:
-    """The folder of a source. `override` is a folder or a hub name, which a local source needs."""
-    if override is not None and Path(override).is_dir():
-        return Folder(Path(override).absolute())
-
-    from witnesses.sources.hub import Snapshot  # slow to import
-
-    name = source.name if override is None else str(override)
-    return Snapshot(name, source.revision if name == source.name else None)
 
 
 def pin_checkpoint(subject: LanguageModel, folder: Folder, departures: Departures) -> PinnedFiles:

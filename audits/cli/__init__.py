@@ -11,7 +11,6 @@ from typing import Any
 import click
 
 import audits
-from audits.cli import reports
 from audits.outcomes.failures import Unavailable
 from witnesses.statements.display import printable
 
@@ -71,6 +70,7 @@ def audit(
 
     Exit status: 0 if all pass, 1 if one is rejected, 2 if an archive or a model cannot be had.
     """
+    from audits.cli import reports
     from witnesses.system.cluster import cluster
 
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -103,6 +103,8 @@ def basin(archive: Path, point: Path | None, max_memory: int, max_hours: float, 
 
     The balls are rechecked from the saved local models alone; `audit` checks those against the model.
     """
+    from audits.cli import reports
+
     result = audits.basin(archive, point, max_memory=max_memory << 30, max_hours=max_hours)
     for line in [json.dumps(result.json())] if as_json else reports.basin_lines(result):
         _print(line)

@@ -44,11 +44,7 @@ class Family(llama.Family):
         return 2
 
     def span(self, layer: int) -> int | None:
-        return (
-            self.config.count("sliding_window")
-            if self.slides(layer, (layer + 1) % self.period() > 0)
-            else None
-        )
+        return self.sliding(layer, (layer + 1) % self.period() > 0)
 
     def cap(self, key: str) -> Cap | None:
         return Cap(self.config.positive(key)) if self.config.has(key) else None

@@ -42,9 +42,8 @@ class Family(Reader):
         fused = linear("attn.c_attn", 3 * d, d)
         query, key, value = (fused.part(range(i * d, (i + 1) * d)) for i in range(3))
         attention = self.attending(layer, query, key, value, linear("attn.c_proj", d, d))
-        mlp = Mlp(
-            activations.named("gelu_new"), linear("mlp.c_fc", inner, d), None, linear("mlp.c_proj", d, inner)
-        )
+        gate, down = linear("mlp.c_fc", inner, d), linear("mlp.c_proj", d, inner)
+        mlp = Mlp(activations.named("gelu_new"), gate, None, down)
         first, second = (self.norm(f"h.{layer}.ln_{number}") for number in (1, 2))
         return [Block(layer, first, [Branch(attention)]), Block(layer, second, [Branch(mlp)])]
 

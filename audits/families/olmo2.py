@@ -18,10 +18,7 @@ class Family(llama.Family):
         return replace(super().attention(layer), query_norm=query_norm, key_norm=key_norm)
 
     def blocks(self, layer: int) -> list[Block]:
-        first, second = (
-            self.norm(f"layers.{layer}.post_{x}_layernorm") for x in ("attention", "feedforward")
-        )
-        return [
-            Block(layer, None, [Branch(self.attention(layer))], first),
-            Block(layer, None, [self.mlp(layer)], second),
-        ]
+        first = self.norm(f"layers.{layer}.post_attention_layernorm")
+        second = self.norm(f"layers.{layer}.post_feedforward_layernorm")
+        attention, mlp = Branch(self.attention(layer)), self.mlp(layer)
+        return [Block(layer, None, [attention], after=first), Block(layer, None, [mlp], after=second)]

@@ -18,11 +18,5 @@ class Family(llama.Family):
         return projection in ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
 
     def span(self, layer: int) -> int | None:
-        config = self.config
-        if not (config.flag("use_sliding_window") and config.has("sliding_window")):
-            return None
-        return (
-            config.count("sliding_window")
-            if self.slides(layer, layer >= config.real("max_window_layers"))
-            else None
-        )
+        wanted = self.config.flag("use_sliding_window") and self.config.has("sliding_window")
+        return self.sliding(layer, layer >= self.config.real("max_window_layers")) if wanted else None

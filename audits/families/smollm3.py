@@ -28,5 +28,4 @@ class Family(llama.Family):
 
     def span(self, layer: int) -> int | None:
         wanted = self.config.flag("use_sliding_window") and self.config.has("sliding_window")
-        slides = self.slides(layer, wanted and not self.rotary(layer))
-        return self.config.count("sliding_window") if slides else None
+        return self.sliding(layer, wanted and not self.rotary(layer))

@@ -62,7 +62,7 @@ def _frozen(model: Curved, cell: Cell) -> Frozen:
     """A(s) at the first term of its restriction, with the other terms in δ."""
     (left, right), core = model.factors(), cell.restricted(model.core())
     error = model.jacobian_error + curves.stretch(left) * curves.stretch(right) * curves.tail(core)
-    return Frozen(left @ model.terms(core[:1])[0], right, model.radius, error, model.growth)
+    return Frozen(left @ model.terms(core[:1])[0], right, model, error)
 
 
 def _bordered(model: Curved, cell: Cell, reader: Matrix) -> Frozen:
@@ -72,8 +72,8 @@ def _bordered(model: Curved, cell: Cell, reader: Matrix) -> Frozen:
     zeros, one, (size, rank) = Matrix.zeros, Matrix.identity(1), step.left.shape
     left = Matrix.blocks([[step.left, image[:1].T, zeros(size, 1)], [zeros(1, rank), zeros(1, 1), one]])
     right = Matrix.blocks([[step.right, zeros(size, 1), -reader], [zeros(1, rank), one, one]])
-    error = step.error + exact(model.probe.error) + curves.tail(image)
-    return Frozen(left, right, model.radius, error, model.growth)
+    error = step.jacobian_error + exact(model.probe.error) + curves.tail(image)
+    return Frozen(left, right, model, error)
 
 
 def _turns(claim: Fold) -> int:
@@ -116,9 +116,7 @@ def _ends(claim: Bifurcation, cycle: Sequence[Curved], critical: int) -> list[Or
             low, high = sorted((critical * end.low.fraction, critical * end.high.fraction))
             require(low > 1 or 0 < low <= high < 1, f"the multiplier is not clear of 0 and {critical}")
         radius = claim.radius.fraction if isinstance(claim, Flip) else None
-        stability = "unstable" if low > 1 else "attracting"
-        orbits.append(
-            curves.orbit_facts([cycle], claim.text, stability, max(high, end.rest.fraction), radius)
-        )
+        stability, bound = "unstable" if low > 1 else "attracting", max(high, end.rest.fraction)
+        orbits.append(OrbitFacts.of(claim.phases, claim.text, stability, bound, radius))
     require(orbits[0].stability != orbits[1].stability, f"the multiplier does not cross {critical}")
     return orbits

@@ -43,7 +43,7 @@ def check(claim: claims.Chaos, evidence: Evidence) -> Theorem:
         raise Rejected("the orbit is not stated to be unstable")
     cycle = evidence.chain(claim.orbit.models, tokens_needed=False)
     chain = evidence.chain(claim.models, tokens_needed=False)
-    evidence.reserve(cycle)
+    evidence.budget.reserve(evidence.dimension, cycle)
     period, length = len(cycle), len(chain) + 1
     short, away = _sets(cycle, saddle.frames, claim.orbit_sets), _sets(chain, claim.frames, claim.sets)
     rates = positive(claim.rates, length, "rates")
@@ -67,9 +67,8 @@ def check(claim: claims.Chaos, evidence: Evidence) -> Theorem:
 
 
 def _sets(models: list[Local], frames: list[claims.Frame], sizes: list[claims.HSet]) -> list[HSet]:
-    return list(
-        map(HSet.of, models, counted(frames, len(models), "frames"), counted(sizes, len(models), "sets"))
-    )
+    count = len(models)
+    return list(map(HSet.of, models, counted(frames, count, "frames"), counted(sizes, count, "sets")))
 
 
 def _covers(source: HSet, target: HSet, norm: Norm, rate: mpq) -> None:
@@ -77,7 +76,8 @@ def _covers(source: HSet, target: HSet, norm: Norm, rate: mpq) -> None:
     model, a, b = source.model, source.exit, source.entry
     at_most(source.reach, model.radius, "ηa + b ≤ R (Lemma 17)")
     step = Crossing(model, source.frame, target.frame, norm)
-    miss, remainder = Matrix.of(model.value() - target.model.center()).T, model.remainder(source.reach)
+    miss, r = Matrix.of(model.value() - target.model.center()).T, source.reach
+    remainder = model.value_error + model.jacobian_error * r + model.growth * r * r / 2  # n(r) of Lemma 6
     along = step.mu * a - step.chi * b - step.phi * remainder - (target.frame.readers.T @ miss).norm
     less(target.exit, along, "a′ < μa − χb − φn(r) − |F′ᵀv| (Lemma 17)")
     across = step.psi * a + rate * b + norm.kappa * remainder + norm.of(miss)

@@ -1,7 +1,6 @@
 """What a claim about an interval rests on: cycles of curve models (Lemma 21), and their cells."""
 
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
@@ -10,37 +9,26 @@ from gmpy2 import is_prime, mpq
 from audits.arithmetic.chebyshev import at_end, difference, restrictor
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, less, root, up
-from audits.first_level.evidence import Evidence, matrix, token_ids
+from audits.first_level.evidence import Evidence, Model
 from audits.first_level.frames import least_stretch
 from audits.first_level.subjects import check_ids, check_state
 from audits.outcomes.failures import require, within
-from audits.outcomes.results import OrbitFacts
 from audits.planning.curves import unpacked
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.intervals import MAX_DEGREE, CurveModel, Interval
 from witnesses.records.subjects import LanguageModel
 
 
-class Curved:
-    """A well-formed curve model. Its arrays are unpacked only while they are needed."""
+class Curved(Model):
+    """A well-formed curve model, with A(s) = U C(s) Vᵀ."""
 
     def __init__(self, saved: CurveModel, dimension: int, bits: int = FINE) -> None:
-        self.saved, self.dimension, self.bits = saved, dimension, bits
-        self.token, self.probe = saved.token, saved.probe
-        self.radius, self.gap = exact(saved.radius), exact(saved.gap)
-        self.jacobian_error, self.growth = exact(saved.jacobian_error), exact(saved.growth)
         check_curve(saved.center, (dimension,), "center")
-        shape = saved.left.shape
-        require(
-            len(shape) == 2 and shape == saved.right.shape and dimension == shape[0] >= shape[1] >= 1,
-            "the factors do not both have shape (D, rank) with 1 ≤ rank ≤ D",
-        )
-        self.rank = shape[1]
+        super().__init__(saved, dimension, bits)
+        self.saved, self.probe, self.gap = saved, saved.probe, exact(saved.gap)
+        require(self.rank > 0, "the factors have no columns")
         check_curve(saved.core, (self.rank, self.rank), "core")
-        less(0, self.radius, "0 < R")
-        at_most(0, min(self.gap, self.jacobian_error, self.growth), "0 ≤ gap, ρ, L")
-        if saved.token:
-            less(0, exact(saved.token.margin), "0 < margin")
+        at_most(0, self.gap, "0 ≤ gap")
         if saved.probe:
             at_most(0, exact(saved.probe.error), "0 ≤ ρ′")
             check_curve(saved.probe.image, (dimension,), "probe's image")
@@ -55,10 +43,6 @@ class Curved:
         given = self.probe and self.probe.direction
         return entries(given) if given else np.zeros((1, self.dimension), object)
 
-    def factors(self) -> tuple[Matrix, Matrix]:
-        """U and V."""
-        return matrix(self.saved.left, self.bits), matrix(self.saved.right, self.bits)
-
     def core(self) -> Matrix:
         """The terms of C(s), one in each row."""
         return rows_of(self.saved.core)
@@ -67,10 +51,6 @@ class Curved:
         """The terms of C(s), or any `rows` made from `core`, as square matrices."""
         rows = rows or self.core()
         return [Matrix(row.reshape(self.rank, -1), rows.exponent, rows.radius) for row in rows.mid]
-
-    def deviation(self, r: mpq) -> mpq:
-        """δ(r)."""
-        return self.jacobian_error + self.growth * r
 
 
 class Cell:
@@ -86,10 +66,8 @@ class Cell:
 
 
 def check_curve(array: Array, shape: tuple[int, ...], name: str) -> None:
-    require(
-        array.shape[1:] == shape and 1 <= array.shape[0] <= MAX_DEGREE + 1,
-        f"the {name} is not a curve of 1 to {MAX_DEGREE + 1} terms of shape {shape}",
-    )
+    fitting = array.shape[1:] == shape and 1 <= array.shape[0] <= MAX_DEGREE + 1
+    require(fitting, f"the {name} is not a curve of 1 to {MAX_DEGREE + 1} terms of shape {shape}")
 
 
 def rows_of(curve: Array) -> Matrix:
@@ -134,7 +112,7 @@ def cycle_of(phases: Sequence[CurveModel], evidence: Evidence) -> list[Curved]:
     for t, saved in enumerate(phases):
         with within(f"phase {t}"):
             cycle.append(Curved(saved, evidence.dimension, evidence.bits))
-    evidence.reserve(cycle, sum(map(unpacked, phases)))
+    evidence.budget.reserve(evidence.dimension, cycle, sum(map(unpacked, phases)))
     subject, written = evidence.subject, [model.token.id for model in cycle if model.token]
     if isinstance(subject, LanguageModel) and subject.logit_bias and written:
         check_ids(written, subject.logit_bias.shape[0])
@@ -162,28 +140,3 @@ def check_primitive(apart: dict[int, Matrix], cell: Cell, offset: mpq) -> None:
         d = cell.restricted(terms)
         least = least_stretch(d[:1].T) - tail(d)
         less(2 * offset, least, f"2r₀ < ‖d_0‖ − Σ ‖d_j‖ for d = c_0 − c_{t} (Lemma 25)")
-
-
-def orbit_facts(
-    cycles: Sequence[Sequence[Curved]],
-    text: str | None,
-    stability: str,
-    bound: Fraction,
-    radius: Fraction | None,
-) -> OrbitFacts:
-    """What holds in all these cycles, which have one period and the same tokens."""
-    ids = token_ids(cycles[0])
-    margins = (model.token.margin.fraction for cycle in cycles for model in cycle if model.token)
-    return OrbitFacts(
-        models=[],
-        period=len(cycles[0]),
-        dimension=cycles[0][0].dimension,
-        token_ids=ids,
-        text=text,
-        stability=stability,
-        multiplier_bound=bound,
-        min_margin=min(margins) if ids else None,
-        radius=radius,
-        basin_radii=[],
-        contraction=None,
-    )

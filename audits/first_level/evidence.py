@@ -1,7 +1,7 @@
 """What a claim rests on: its local models (Lemma 6), and what only the checkpoint can confirm."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 from gmpy2 import mpq
@@ -10,11 +10,12 @@ from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, less, root, up
 from audits.first_level.subjects import has_tokenizer
 from audits.outcomes.failures import require, within
-from audits.planning import memory
+from audits.planning.budget import Budget
 from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
-from witnesses.records.claims import LocalModel, Token
+from witnesses.records.claims import LocalModel
 from witnesses.records.forecasts import Message
+from witnesses.records.intervals import CurveModel
 from witnesses.records.subjects import Chat, LanguageModel, PlainText
 
 if TYPE_CHECKING:
@@ -24,48 +25,52 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 
-class Step(Protocol):
-    """A matrix A = U Vᵀ that a map's derivative is within δ(r) of, for r up to the radius."""
+class Step:
+    """A matrix A = U Vᵀ, which a map's derivative is within δ(r) of for r up to the radius."""
 
-    @property
-    def dimension(self) -> int: ...
+    def __init__(self, dimension: int, radius: mpq, jacobian_error: mpq, growth: mpq) -> None:
+        less(0, radius, "0 < R")
+        at_most(0, min(jacobian_error, growth), "0 ≤ ρ, L")
+        self.dimension, self.radius = dimension, radius
+        self.jacobian_error, self.growth = jacobian_error, growth
 
-    @property
-    def radius(self) -> mpq: ...
+    def factors(self) -> tuple[Matrix, Matrix]:
+        """U and V."""
+        raise NotImplementedError
 
-    def factors(self) -> tuple[Matrix, Matrix]: ...
-
-    def deviation(self, r: mpq) -> mpq: ...
-
-
-class Model(Protocol):
-    """A local model or a curve model."""
-
-    rank: int
-    token: Token | None
+    def deviation(self, r: mpq) -> mpq:
+        """δ(r)."""
+        return self.jacobian_error + self.growth * r
 
 
-class Local:
-    """A well-formed local model. Its arrays are unpacked only while they are needed."""
+class Model(Step):
+    """What a saved local model and a saved curve model share. Arrays are unpacked only while needed."""
 
-    def __init__(self, saved: LocalModel, dimension: int, bits: int = FINE) -> None:
-        self.saved, self.dimension, self.bits, self.token = saved, dimension, bits, saved.token
-        self.radius, self.value_error = exact(saved.radius), exact(saved.value_error)
-        self.jacobian_error, self.growth = exact(saved.jacobian_error), exact(saved.growth)
-        for name, array in ("center", saved.center), ("value", saved.value):
-            require(array.shape == (dimension,), f"the {name} does not have shape ({dimension},)")
-        shape = saved.left.shape
-        require(
-            len(shape) == 2 and shape == saved.right.shape and dimension == shape[0] >= shape[1],
-            "the factors do not both have shape (D, rank) with rank ≤ D",
-        )
-        require(saved.shift < dimension, "the shift is not below D")
-        less(0, self.radius, "0 < R")
-        at_most(0, min(self.value_error, self.jacobian_error, self.growth), "0 ≤ e, ρ, L")
+    def __init__(self, saved: LocalModel | CurveModel, dimension: int, bits: int) -> None:
+        super().__init__(dimension, exact(saved.radius), exact(saved.jacobian_error), exact(saved.growth))
+        self.left, self.right, self.token, self.bits = saved.left, saved.right, saved.token, bits
+        shape, self.rank = saved.left.shape, saved.left.shape[-1]
+        fitting = shape == saved.right.shape == (dimension, self.rank) and self.rank <= dimension
+        require(fitting, "the factors do not both have shape (D, rank) with rank ≤ D")
         if saved.token:
             less(0, exact(saved.token.margin), "0 < margin")
+
+    def factors(self) -> tuple[Matrix, Matrix]:
+        return matrix(self.left, self.bits), matrix(self.right, self.bits)
+
+
+class Local(Model):
+    """A well-formed local model."""
+
+    def __init__(self, saved: LocalModel, dimension: int, bits: int = FINE) -> None:
+        for name, array in ("center", saved.center), ("value", saved.value):
+            require(array.shape == (dimension,), f"the {name} does not have shape ({dimension},)")
+        super().__init__(saved, dimension, bits)
+        self.saved, self.value_error = saved, exact(saved.value_error)
+        require(saved.shift < dimension, "the shift is not below D")
+        at_most(0, self.value_error, "0 ≤ e")
         self.dense = bool(saved.carry.mantissa or saved.shift)
-        self.rank = dimension if self.dense else shape[1]
+        self.rank = dimension if self.dense else self.rank
 
     def center(self) -> np.ndarray:
         return entries(self.saved.center)
@@ -75,23 +80,13 @@ class Local:
 
     def jacobian(self) -> Matrix:
         """A, as one matrix."""
-        saved = self.saved
-        passed = passthrough(self.dimension, exact(saved.carry), saved.shift)
-        return passed + matrix(saved.left, self.bits) @ matrix(saved.right, self.bits).T
+        left, right = super().factors()
+        return passthrough(self.dimension, exact(self.saved.carry), self.saved.shift) + left @ right.T
 
     def factors(self) -> tuple[Matrix, Matrix]:
-        """U and V with A = U Vᵀ, of `rank` columns each."""
         if self.dense:
             return Matrix.identity(self.dimension).at(self.bits), self.jacobian().T
-        return matrix(self.saved.left, self.bits), matrix(self.saved.right, self.bits)
-
-    def deviation(self, r: mpq) -> mpq:
-        """δ(r)."""
-        return self.jacobian_error + self.growth * r
-
-    def remainder(self, r: mpq) -> mpq:
-        """n(r)."""
-        return self.value_error + self.jacobian_error * r + self.growth * r * r / 2
+        return super().factors()
 
     def gap(self, following: "Local") -> mpq:
         return up(root(squared_distance(self.value(), following.center())) + self.value_error)
@@ -109,12 +104,8 @@ class Encoding(NamedTuple):
 class Evidence:
     """Hands a claim its local models, and collects what is left for the checkpoint to confirm."""
 
-    def __init__(
-        self, archive: Archive, bits: int, memory: int, admit: Callable[[], None] = lambda: None
-    ) -> None:
-        """`admit` rejects a claim that would take too long. It is called before the work on one begins."""
-        self.admit = admit
-        self.archive, self.subject, self.bits, self.memory = archive, archive.subject, bits, memory
+    def __init__(self, archive: Archive, bits: int, budget: Budget) -> None:
+        self.archive, self.subject, self.bits, self.budget = archive, archive.subject, bits, budget
         self.dimension = archive.models[0].center.shape[0] if archive.models else 0
         self.models: list[Local] = []
         self.unused = set(range(len(archive.models)))
@@ -126,7 +117,7 @@ class Evidence:
         for index, saved in enumerate(archive.models):
             with within(f"local model {index}"):
                 self.models.append(Local(saved, self.dimension, bits))
-        self.reserve([])
+        budget.reserve(self.dimension, [])
 
     def chain(self, indices: Sequence[int], *, tokens_needed: bool) -> list[Local]:
         require(max(indices) < len(self.models), f"there is no local model {max(indices)}")
@@ -143,14 +134,6 @@ class Evidence:
             self.texts.append((ids, text or ""))
         else:
             require(text is None, "a text is given without tokens or without a tokenizer")
-
-    def reserve(self, cycle: Sequence[Model], extra: int = 0) -> None:
-        """Refuse beforehand if the norms around this cycle might not fit. Open chains are streamed."""
-        memory.fit(
-            extra + memory.norms(self.dimension, (model.rank for model in cycle)), self.memory, "the check"
-        )
-        if cycle:
-            self.admit()
 
 
 def matrix(array: Array, bits: int) -> Matrix:

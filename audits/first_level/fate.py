@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gmpy2 import mpq
 
 from audits.arithmetic.rationals import at_most, exact, up
+from audits.arithmetic.weights import as_rationals
 from audits.first_level.evidence import Evidence, Local, positive, token_ids
 from audits.first_level.norms import Norm, lipschitz
 from audits.first_level.orbits import check_orbit
@@ -62,4 +63,7 @@ def _check_entry(claim: Fate, tube: Tube, end: Local, evidence: Evidence) -> Non
 
 
 def _is_fixed_start(model: Local, network: "Network") -> None:
-    require(bool((model.center() == network.fixed_start()).all()), "the start is not the fixed start")
+    last = as_rationals(network.embedding.read(network.subject.token_ids[-1]))
+    require(
+        model.center().tolist() == last.tolist() * network.subject.window, "the start is not the fixed start"
+    )

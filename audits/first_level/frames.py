@@ -40,10 +40,8 @@ class Frame:
     """E, and an enclosure of F = F̃ (EᵀF̃)⁻¹."""
 
     def __init__(self, saved: claims.Frame, dimension: int, exits: int) -> None:
-        require(
-            saved.exits.shape == saved.readers.shape == (dimension, exits),
-            f"a frame does not have shape ({dimension}, {exits})",
-        )
+        shape = dimension, exits
+        require(saved.exits.shape == saved.readers.shape == shape, f"a frame does not have shape {shape}")
         self.exits, readers = matrix(saved.exits, FINE), matrix(saved.readers, FINE)
         with within("a frame"):
             self.readers = readers @ inverse(self.exits.T @ readers)

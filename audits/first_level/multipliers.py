@@ -1,7 +1,6 @@
 """The critical multiplier at the ends of a flip or a fold: Lemma 26."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from gmpy2 import mpq
@@ -9,32 +8,22 @@ from gmpy2 import mpq
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, down, entries, exact, less, power, up
 from audits.first_level.curves import Curved, end_of
-from audits.first_level.evidence import counted, positive
+from audits.first_level.evidence import Step, counted, positive
 from audits.first_level.frames import Crossing, Frame
 from audits.first_level.norms import around, lipschitz
 from audits.outcomes.failures import require, within
 from witnesses.records.intervals import End
 
 
-@dataclass(frozen=True)
-class Frozen:
-    """One matrix A = left · rightᵀ, which DF is within error + growth · r of on the ball of `radius`."""
+class Frozen(Step):
+    """One matrix of a curve model, which DF is within `error` + L r of."""
 
-    left: Matrix
-    right: Matrix
-    radius: mpq
-    error: mpq
-    growth: mpq
-
-    @property
-    def dimension(self) -> int:
-        return self.left.shape[0]
+    def __init__(self, left: Matrix, right: Matrix, model: Curved, error: mpq) -> None:
+        super().__init__(left.shape[0], model.radius, error, model.growth)
+        self.left, self.right = left, right
 
     def factors(self) -> tuple[Matrix, Matrix]:
         return self.left, self.right
-
-    def deviation(self, r: mpq) -> mpq:
-        return self.error + self.growth * r
 
 
 def check_end(end: End, cycle: Sequence[Curved], side: int, offset: mpq) -> None:
@@ -58,10 +47,8 @@ def check_end(end: End, cycle: Sequence[Curved], side: int, offset: mpq) -> None
                 left, right = (factor.at(FINE) for factor in step.factors())
                 image, error = left @ (right.T @ frames[t].exits), delta * crossing.eta
             stretch = after.readers.T @ image
-            middle, chi = (
-                int(stretch.mid[0, 0]) * power(stretch.exponent),
-                crossing.chi + crossing.phi * delta,
-            )
+            middle = int(stretch.mid[0, 0]) * power(stretch.exponent)
+            chi = crossing.chi + crossing.phi * delta
             width = stretch.radius + crossing.phi * error + chi * a
             less(width, abs(middle), "0 ∉ J (Lemma 26)")
             q = lipschitz(rates[t], norm.kappa, delta)
@@ -80,4 +67,4 @@ def check_end(end: End, cycle: Sequence[Curved], side: int, offset: mpq) -> None
 def _at_end(model: Curved, side: int) -> Frozen:
     rows, (left, right) = model.core(), model.factors()
     (core,) = model.terms(Matrix(side ** np.arange(rows.shape[0])[None], 0) @ rows)
-    return Frozen(left @ core, right, model.radius, model.jacobian_error, model.growth)
+    return Frozen(left @ core, right, model, model.jacobian_error)

@@ -14,7 +14,7 @@ from audits.outcomes.failures import within
 from audits.outcomes.results import OrbitFacts, Theorem
 from audits.planning.guesses import resolvent
 from witnesses.records.claims import Attracting, Orbit, Orbits, Unstable
-from witnesses.statements.orbits import OrbitsFacts, basin_radii
+from witnesses.statements.orbits import OrbitsFacts
 
 
 def check(claim: Orbits, evidence: Evidence) -> Theorem:
@@ -24,11 +24,9 @@ def check(claim: Orbits, evidence: Evidence) -> Theorem:
             facts.append(check_orbit(orbit, evidence, tokens_needed=True)[0])
     for (i, first), (j, second) in itertools.combinations(enumerate(claim.orbits), 2):
         if len(first.models) == len(second.models):
-            center, apart = (
-                evidence.models[first.models[0]].center(),
-                exact(first.offset) + exact(second.offset),
-            )
+            center = evidence.models[first.models[0]].center()
             nearest = min(squared_distance(center, evidence.models[k].center()) for k in second.models)
+            apart = exact(first.offset) + exact(second.offset)
             less(apart**2, nearest, f"orbits {i} and {j}: (r₀ + r₀′)² < ‖c_0 − c′_j‖² (Lemma 11)")
     return Theorem("orbits", facts, OrbitsFacts.of(evidence.archive))
 
@@ -36,7 +34,7 @@ def check(claim: Orbits, evidence: Evidence) -> Theorem:
 def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tuple[OrbitFacts, list[Norm]]:
     """Everything that the record states. Also returns the cone norms of an unstable orbit."""
     cycle = evidence.chain(orbit.models, tokens_needed=tokens_needed)
-    evidence.reserve(cycle)
+    evidence.budget.reserve(evidence.dimension, cycle)
     evidence.wording(token_ids(cycle), orbit.text)
     period, offset, stability = len(cycle), exact(orbit.offset), orbit.stability
     gaps = [cycle[t].gap(cycle[(t + 1) % period]) for t in range(period)]
@@ -59,22 +57,7 @@ def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tup
 
         with within("instability"):
             cones = check_unstable(stability, cycle, offset)
-    margins = [model.token.margin.fraction for model in cycle if model.token]
-    facts = OrbitFacts(
-        models=orbit.models,
-        period=period,
-        dimension=evidence.dimension,
-        token_ids=token_ids(cycle),
-        text=orbit.text,
-        stability=str(stability.__struct_config__.tag),
-        multiplier_bound=orbit.multiplier_bound.fraction,
-        min_margin=min(margins) if len(margins) == period else None,
-        radius=orbit.radius.fraction,
-        basin_radii=basin_radii(stability) if isinstance(stability, Attracting) else [],
-        contraction=stability.contraction.fraction if isinstance(stability, Attracting) else None,
-        tube=isinstance(stability, Attracting) and stability.tube is not None,
-    )
-    return facts, cones
+    return OrbitFacts.of_orbit(evidence.archive, orbit), cones
 
 
 def check_existence(cycle: Sequence[Step], gaps: list[mpq], radius: mpq, offset: mpq) -> None:

@@ -8,7 +8,8 @@ from gmpy2 import mpq
 
 from audits.arithmetic.rationals import at_most, down, entries, fraction, power
 from audits.first_level.evidence import Evidence, counted
-from audits.first_level.subjects import check_forecast_subject, has_tokenizer
+from audits.first_level.subjects import has_tokenizer
+from audits.first_level.tipping import check_forecast_subject
 from audits.outcomes.failures import require, within
 from audits.outcomes.results import Theorem
 from witnesses.numbers import Array
@@ -19,7 +20,7 @@ from witnesses.statements.reach import Derived, ReachFacts
 
 def check(claim: Reach, evidence: Evidence) -> Theorem:
     _check_form(claim, evidence)
-    evidence.admit()
+    evidence.budget.admit_first_level()
     _check_field(claim)
     low, high = (entries(array.row(claim.steps - 1))[0] for array in (claim.lower, claim.upper))
     floors = []
@@ -77,10 +78,8 @@ def _check_field(claim: Reach) -> None:
         with within(f"state {state}"):
             floors = probabilities(claim.floors.row(i), "floors")
             c, p = floors[:goals].sum(), floors[goals:]
-            require(
-                p[0] == 0 or claim.states[0] not in claim.goals,
-                "the start is a goal, but its column is not 0",
-            )
+            closed = p[0] == 0 or claim.states[0] not in claim.goals
+            require(closed, "the start is a goal, but its column is not 0")
             at_most(mpq(c + misses[i], one), 1, "c + m ≤ 1")
             at_most(mpq(c + p.sum(), one), 1, "c + Σ p ≤ 1")
             hits = np.concatenate([np.zeros(1, object), hit[:-1] @ p]) + c * one
@@ -95,10 +94,8 @@ def _path_floor(claim: Reach, path: Path) -> mpq:
     require(len(way) < claim.steps, "it has more than N tokens")
     require(goal in claim.goals, "it does not end at a goal")
     require(set(way) <= set(claim.states) - set(claim.goals), "it passes a goal, or a token that is no state")
-    rows, columns = (
-        [0, *map(claim.states.index, way)],
-        map((claim.goals + claim.states).index, path.token_ids),
-    )
+    rows = [0, *map(claim.states.index, way)]
+    columns = map((claim.goals + claim.states).index, path.token_ids)
     floors = (int(claim.floors.row(i).integers()[j]) for i, j in zip(rows, columns, strict=True))
     return math.prod(floors) * power(claim.floors.exponent * len(rows))
 

@@ -58,22 +58,12 @@ def check_ids(ids: Iterable[int], size: int) -> None:
     require(largest < size, f"token id {largest} is outside the vocabulary of {size}")
 
 
-def check_forecast_subject(subject: LanguageModel, ids: Iterable[int]) -> None:
-    require(subject.memory.mantissa == 0 and subject.window == 1, "a forecast needs memory 0 and window 1")
-    if subject.logit_bias:
-        check_ids(ids, subject.logit_bias.shape[0])
-
-
 def _check_sources(checkpoint: Source, adapter: Source | None) -> None:
     for source in filter(None, (checkpoint, adapter)):
-        pinned = source.revision is not None
-        require(
-            pinned == (source.place == "hub"), "a source must have a revision exactly if it is on the hub"
-        )
+        fitting = (source.revision is not None) == (source.place == "hub")
+        require(fitting, "a source must have a revision exactly if it is on the hub")
     weights = weight_files(checkpoint.files)
-    require(
-        CONFIG in checkpoint.files and (bool(weights) if INDEX in checkpoint.files else weights == {WEIGHTS}),
-        "the listed files are not those of a checkpoint",
-    )
+    fitting = bool(weights) if INDEX in checkpoint.files else weights == {WEIGHTS}
+    require(CONFIG in checkpoint.files and fitting, "the listed files are not those of a checkpoint")
     if adapter:
         require(set(adapter.files) == ADAPTER_FILES, "the listed files are not those of an adapter")

@@ -1,12 +1,14 @@
 """The tipping forecast: Lemmas F1 and F2."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.logarithms import log
 from audits.arithmetic.rationals import at_most, entries, exact, less
 from audits.first_level.evidence import Encoding, Evidence
-from audits.first_level.subjects import check_forecast_subject, check_steering, has_tokenizer
+from audits.first_level.subjects import check_ids, check_steering, has_tokenizer
 from audits.outcomes.failures import Rejected, require, within
 from audits.outcomes.results import Theorem
 from witnesses.numbers import Array
@@ -27,9 +29,7 @@ def check(claim: Tipping, evidence: Evidence) -> Theorem:
     check_forecast_subject(subject, written_ids(claim))
     require(1 <= width <= MAX_DIMENSION, f"a center does not have 1 to {MAX_DIMENSION} coordinates")
     check_steering(subject, width)
-    evidence.checks.append(
-        lambda network: require(network.hidden == width, f"the model's width is not {width}")
-    )
+    evidence.checks.append(lambda net: require(net.hidden == width, f"the model's width is not {width}"))
     _note_phrases(claim, evidence)
     _note_turns(claim.turns, subject, evidence)
 
@@ -51,6 +51,12 @@ def check(claim: Tipping, evidence: Evidence) -> Theorem:
                 _bounds_delay(turn.delay, context, claim.drift)
     facts = TippingFacts.of(evidence.archive)
     return Theorem("tipping", [], facts, {"margin": facts.turns[-1].margin, "lean": facts.turns[-1].lean})
+
+
+def check_forecast_subject(subject: LanguageModel, ids: Iterable[int]) -> None:
+    require(subject.memory.mantissa == 0 and subject.window == 1, "a forecast needs memory 0 and window 1")
+    if subject.logit_bias:
+        check_ids(ids, subject.logit_bias.shape[0])
 
 
 def written_ids(claim: Tipping) -> set[int]:

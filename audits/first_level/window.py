@@ -12,7 +12,7 @@ from audits.first_level.curves import Cell, Curved
 from audits.first_level.evidence import Evidence, squared_distance, token_ids
 from audits.first_level.norms import lipschitz, read_norms
 from audits.outcomes.failures import require, within
-from audits.outcomes.results import Theorem
+from audits.outcomes.results import OrbitFacts, Theorem
 from witnesses.records import intervals
 from witnesses.records.subjects import LanguageModel
 from witnesses.statements.intervals import WindowFacts
@@ -49,7 +49,8 @@ def check(claim: intervals.Window, evidence: Evidence) -> Theorem:
     evidence.wording(token_ids(cycles[0]), claim.text)
 
     radius = min(piece.radius.fraction for piece in pieces)
-    orbit = curves.orbit_facts(cycles, claim.text, "attracting", claim.multiplier_bound.fraction, radius)
+    stated = claim.text, "attracting", claim.multiplier_bound.fraction, radius
+    orbit = min((OrbitFacts.of(piece.phases, *stated) for piece in pieces), key=lambda x: x.min_margin or 0)
     return Theorem("window", [orbit], WindowFacts.of(evidence.archive))
 
 
@@ -58,11 +59,9 @@ def _joined(before: intervals.Piece, after: intervals.Piece) -> None:
     require(exact(before.high) == exact(after.low), "it does not begin where the piece before it ends")
     first, second = ([model.token and model.token.id for model in x.phases] for x in (before, after))
     require(first == second, "its period or its tokens differ from those of the piece before it")
-    apart = squared_distance(
-        curves.end_of(before.phases[0].center, 1), curves.end_of(after.phases[0].center, -1)
-    )
+    ends = curves.end_of(before.phases[0].center, 1), curves.end_of(after.phases[0].center, -1)
     room = max(exact(a.radius) - exact(b.offset) for a, b in ((before, after), (after, before)))
-    at_most(root(apart), room, "the same branch: ‖c_0 − c_0′‖ ≤ r − r₀′ (Lemma 25)")
+    at_most(root(squared_distance(*ends)), room, "the same branch: ‖c_0 − c_0′‖ ≤ r − r₀′ (Lemma 25)")
 
 
 def _holds(piece: intervals.Piece, cycle: Sequence[Curved], bound: mpq) -> None:

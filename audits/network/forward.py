@@ -4,10 +4,9 @@ Three passes supply them: on values (values.py), on Jacobians and bends (second_
 the arcs of an ellipse (second_level/curves/slopes.py). T holds the vectors of some positions.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Blocks(ABC, Generic[T]):
+class Blocks(Protocol[T]):
     """A pass that has one rule for all the branches of a block."""
 
     def block(self, block: Block, h: T) -> T:
@@ -41,30 +40,24 @@ class Blocks(ABC, Generic[T]):
     def normed(self, norm: Norm | None, x: T) -> T:
         return self.norm(norm, x) if norm else x
 
-    @abstractmethod
     def norm(self, norm: Norm, x: T) -> T: ...
 
-    @abstractmethod
     def linear(self, linear: Linear, x: T) -> T: ...
 
-    @abstractmethod
     def branches(self, branches: Sequence[Branch], x: T) -> T: ...
 
-    @abstractmethod
     def skip(self, h: T, y: T) -> T:
         """h + y, where h is the block's input."""
 
-    @abstractmethod
     def shift(self, h: T, rationals: np.ndarray) -> T: ...
 
 
-class Bodies(Blocks[T]):
+class Bodies(Blocks[T], Protocol[T]):
     """A pass that goes through the branches operation by operation."""
 
     def branches(self, branches: Sequence[Branch], x: T) -> T:
-        return reduce(
-            self.add, [self.body(body, self.gain(gain, x) if gain else x) for body, gain in branches]
-        )
+        outputs = [self.body(body, self.gain(gain, x) if gain else x) for body, gain in branches]
+        return reduce(self.add, outputs)
 
     def body(self, body: "Attention | Mlp | Experts", x: T) -> T:
         if isinstance(body, Attention):
@@ -76,19 +69,14 @@ class Bodies(Blocks[T]):
             return self.linear(body.down, self.neurons(body, g, u))
         return self.route(body, x)
 
-    @abstractmethod
     def gain(self, gain: Gain, x: T) -> T: ...
 
-    @abstractmethod
     def add(self, x: T, y: T) -> T: ...
 
-    @abstractmethod
     def attend(self, attention: Attention, q: T, k: T, v: T) -> T:
         """Rotate the queries and keys, and average the values by the softmax of the scores."""
 
-    @abstractmethod
     def neurons(self, mlp: Mlp, g: T, u: T | None) -> T:
         """activation(g) ⊙ u."""
 
-    @abstractmethod
     def route(self, experts: "Experts", x: T) -> T: ...

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import nth_root, power_of_ten, softmax
 from audits.arithmetic.rationals import entries, exact
@@ -70,9 +68,6 @@ class Network:
 
     def vocabulary_slices(self) -> Iterator[slice]:
         return (slice(start, start + ROWS) for start in range(0, self.vocabulary, ROWS))
-
-    def fixed_start(self) -> np.ndarray:
-        return np.tile(as_rationals(self.embedding.read(self.subject.token_ids[-1])), self.subject.window)
 
     def embeddings(self, tokens: Sequence[int], bits: int) -> Balls:
         """With a blend, the tokens must begin with the prefix."""

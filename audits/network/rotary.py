@@ -27,13 +27,11 @@ class Rotary:
 
     def turn(self, x: Balls, positions: Sequence[int]) -> Balls:
         """Rotate x, of shape (rows, heads, size)."""
-        distinct, rows = np.unique(positions, return_inverse=True)
+        n, (distinct, rows) = self.pairs, np.unique(positions, return_inverse=True)
         table_bits = x.bits // 256 * 256 + 320  # so that one table serves many precisions
         cos, sin = (table[rows] for table in _tables(self, tuple(distinct), table_bits))
-        first, second = x[..., : self.pairs], x[..., self.pairs : 2 * self.pairs]
-        return Balls.join(
-            [first * cos - second * sin, second * cos + first * sin, x[..., 2 * self.pairs :]], -1
-        )
+        first, second, rest = x[..., :n], x[..., n : 2 * n], x[..., 2 * n :]
+        return Balls.join([first * cos - second * sin, second * cos + first * sin, rest], -1)
 
 
 @lru_cache(64)

@@ -1,17 +1,20 @@
 """What an audit returns, and its JSON form."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+import msgspec
+
+from witnesses.archive import Archive
+from witnesses.records.claims import Attracting, Orbit
 from witnesses.statements.display import above, below, quoted
-
-if TYPE_CHECKING:
-    from witnesses.statements.facts import Facts
-    from witnesses.statements.subject import Hypotheses
+from witnesses.statements.facts import Facts
+from witnesses.statements.orbits import basin_radii
+from witnesses.statements.subject import Hypotheses
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,27 @@ class OrbitFacts:
     contraction: Fraction | None  # per period, in the adapted norm of Lemma 13, on its sets
     tube: bool = False
 
+    @staticmethod
+    def of(
+        cycle: Sequence[Any], text: str | None, stability: str, bound: Fraction, radius: Fraction | None
+    ) -> "OrbitFacts":
+        """Of a cycle of saved local models or curve models."""
+        tokens = [model.token for model in cycle if model.token]
+        ids = [token.id for token in tokens] if len(tokens) == len(cycle) else None
+        margin = min(token.margin.fraction for token in tokens) if ids else None
+        size = cycle[0].center.shape[-1]
+        return OrbitFacts([], len(cycle), size, ids, text, stability, bound, margin, radius, [], None)
+
+    @staticmethod
+    def of_orbit(archive: Archive, orbit: Orbit) -> "OrbitFacts":
+        cycle, claim = [archive.models[index] for index in orbit.models], orbit.stability
+        stated = str(claim.__struct_config__.tag), orbit.multiplier_bound.fraction, orbit.radius.fraction
+        facts = replace(OrbitFacts.of(cycle, orbit.text, *stated), models=orbit.models)
+        if not isinstance(claim, Attracting):
+            return facts
+        contraction = claim.contraction.fraction
+        return replace(facts, basin_radii=basin_radii(claim), contraction=contraction, tube=bool(claim.tube))
+
     def json(self) -> dict[str, Any]:
         """The keys that the auditor adds to those of the statement."""
         return {
@@ -47,12 +71,10 @@ class Theorem:
 
     kind: str
     orbits: list[OrbitFacts]
-    facts: "Facts"
+    facts: Facts
     extras: Mapping[str, Any] = field(default_factory=dict)
 
     def json(self) -> dict[str, Any]:
-        import msgspec
-
         stated = json.loads(json.dumps({**msgspec.to_builtins(self.facts), **self.extras}))  # tuples to lists
         pairs = zip(stated.get("orbits", []), self.orbits, strict=True)
         return {"kind": self.kind, **stated, "orbits": [keys | orbit.json() for keys, orbit in pairs]}
@@ -66,7 +88,7 @@ class Audit:
     verdict: Literal["verified", "consistent", "rejected"]
     reason: str | None = None
     theorem: Theorem | None = None
-    hypotheses: "Hypotheses | None" = None
+    hypotheses: Hypotheses | None = None
     not_checked: list[str] = field(default_factory=list)
 
     def quote(self, text: str) -> str:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
+from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, NORMAL
-from audits.arithmetic.rationals import exact, magnitude, power, power_below, root_below
+from audits.arithmetic.rationals import exact, magnitude, power, root_below
 from audits.network.map import Network
 from audits.network.tensors import ROWS
 from audits.outcomes.failures import Rejected, require
@@ -127,9 +128,8 @@ def _cycle(phases: Sequence[CurveModel], passes: int, cells: int, norms: Iterabl
 
 def second_seconds(archive: Archive, network: Network) -> float:
     parts: list[Any] = archive.claim.pieces if isinstance(archive.claim, Window) else [archive.claim]
-    return effort.passes(
-        network, sum(4 + phase.center.shape[0] / 2 for part in parts for phase in part.phases)
-    )
+    terms = [phase.center.shape[0] for part in parts for phase in part.phases]
+    return effort.passes(network, 4 * len(terms) + sum(terms) / 2)
 
 
 def unpacked(saved: CurveModel) -> int:
@@ -153,18 +153,15 @@ def task_memory(network: Network, saved: CurveModel) -> int:
     on_nodes = memory.task(network, bits, held=held, batch=batch * window, logits=logits, squares=7 * count)
     # A stage on arcs holds no balls, but 8 words for each arc and each number that it keeps or copies.
     numbers = 16 * max(memory.widest(network), ROWS) + 4 * positions * cached[0] + 8 * network.dimension
-    on_arcs = (
-        memory.task(network, bits, held=0, batch=0, squares=7 * count) + 8 * memory.WORD * ARCS[-1] * numbers
-    )
+    on_arcs = memory.task(network, bits, squares=7 * count) + 8 * memory.WORD * ARCS[-1] * numbers
     return max(on_nodes, on_arcs) + 2 * unpacked(saved)
 
 
 def prefix_memory(network: Network, nodes: int, bits: int) -> int:
     """For one block of a moving prefix: five residuals at each node, and one task."""
     positions = len(network.subject.token_ids)
-    return memory.task(
-        network, bits, held=5 * nodes * positions * network.hidden, batch=max(PREFIX_BATCH, positions)
-    )
+    residuals = 5 * nodes * positions * network.hidden
+    return memory.task(network, bits, held=residuals, batch=max(PREFIX_BATCH, positions))
 
 
 def held(prefix: Iterable[Sequence[Balls] | None]) -> int:

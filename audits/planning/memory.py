@@ -41,12 +41,13 @@ def widest(network: "Network") -> int:
 
 def cached(network: "Network") -> list[int]:
     """The numbers in each attention's keys and values, for one position."""
-    return [
-        2 * attention.groups * attention.size for block in network.blocks if (attention := block.attention)
-    ]
+    attentions = filter(None, (block.attention for block in network.blocks))
+    return [2 * attention.groups * attention.size for attention in attentions]
 
 
-def task(network: "Network", bits: int, *, held: int, batch: int, logits: int = 0, squares: int = 0) -> int:
+def task(
+    network: "Network", bits: int, held: int = 0, batch: int = 0, logits: int = 0, squares: int = 0
+) -> int:
     """Of any task of the second level.
 
     It keeps `held` balls of `bits` bits and `squares` matrices of the size of a Jacobian. Meanwhile it takes

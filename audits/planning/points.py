@@ -20,10 +20,8 @@ LIGHT = power(-16)  # of the weight of all but the top token
 
 def is_light(weights: Balls, part: slice) -> bool:
     """Whether a first try lets these rows of the vocabulary move by their norms times the set's."""
-    return (
-        part.stop - part.start == ROWS
-        and weights[part.start :].sum().upper() < LIGHT * weights[1:].sum().upper()
-    )
+    whole = part.stop - part.start == ROWS
+    return whole and weights[part.start :].sum().upper() < LIGHT * weights[1:].sum().upper()
 
 
 def first_seconds(archive: Archive) -> float:

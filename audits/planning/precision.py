@@ -52,8 +52,6 @@ def batches(peaks: np.ndarray, order: np.ndarray, bits: int) -> Iterator[tuple[i
     while start < len(order):
         size = min(7 * start + 1, ROWS, len(order) - start)
         needed = bits + SPARE_BITS - runner_up + peaks[order[start]].bit_length()
-        yield (
-            size,
-            FINE if size < ROWS // 8 else next((x for x in (COARSE, MEDIUM, NORMAL) if x >= needed), bits),
-        )
+        enough = next((x for x in (COARSE, MEDIUM, NORMAL) if x >= needed), bits)
+        yield size, FINE if size < ROWS // 8 else enough  # the few likeliest rows cost little
         start += size

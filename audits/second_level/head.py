@@ -19,10 +19,8 @@ class LinearHead:
 
     def __init__(self, network: Network, head: Head, rows: slice, bits: int) -> None:
         self.network, self.bits, self.p, self.out = network, bits, head.weights[rows], head.out[rows]
-        self.coldness, self.slopes = (
-            head.coldness[rows],
-            network.cap and network.cap.slope(head.unbiased[rows]),
-        )
+        self.coldness = head.coldness[rows]
+        self.slopes = network.cap.slope(head.unbiased[rows]) if network.cap else None
         self.pulls = self.p * self.slopes if self.slopes else self.p
         self.tied = network.output.weight == network.embedding and not network.cap
         self.mean = self.out if self.tied else network.average(network.output.weight, self.pulls)  # Σ p κ Z

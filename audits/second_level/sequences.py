@@ -54,12 +54,10 @@ def advance(
     chunks = [slice(*ends) for ends in pairwise(len(paths) * i // count for i in range(count + 1))]
     residuals = [h[rows] for rows in chunks]
     caches: list[Caches] = [[None] * len(layer) for layer in layers]
-    waves = [[place] for place in product(range(len(layers)), range(count))]
+    places = list(product(range(len(layers)), range(count)))
+    waves = [[place] for place in places]
     if workers.executor:
-        waves = [
-            [(t - i, i) for i in range(count) if 0 <= t - i < len(layers)]
-            for t in range(len(layers) + count - 1)
-        ]
+        waves = [list(wave) for _, wave in groupby(sorted(places, key=sum), sum)]
     for wave in workers.shown(waves, len(waves), "prefix"):
         tasks = [(layers[k], residuals[i], paths[chunks[i]], caches[k], bits, accuracy) for k, i in wave]
         for (k, i), (residual, grown) in zip(wave, workers.run(_layer, tasks), strict=True):

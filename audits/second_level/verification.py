@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from pathlib import Path
 
-from audits.checkpoint.sources import Departures, judging, locate, pin, pin_checkpoint
+from audits.checkpoint.sources import Departures, judging, pin, pin_checkpoint
 from audits.checkpoint.texts import check_texts
 from audits.families import read_network
 from audits.first_level.evidence import Evidence
 from audits.first_level.subjects import check_vocabulary, has_tokenizer
 from audits.network.map import Network
 from audits.outcomes.failures import Rejected
-from audits.planning import pools
+from audits.planning import places, pools
 from audits.second_level.workers import Hire, Progress, Workers
 from witnesses.records.subjects import LanguageModel
 
@@ -22,6 +22,7 @@ Confirmation = Callable[[Evidence, Network, Hire], None]  # raises Rejected unle
 def verify(
     evidence: Evidence,
     confirmations: Iterable[Confirmation],
+    path: Path,
     model: str | Path | None = None,
     adapter: str | Path | None = None,
     executor: Executor | None = None,
@@ -35,19 +36,21 @@ def verify(
     if not isinstance(subject, LanguageModel):
         raise Rejected("a custom map has no checkpoint to verify; --witnesses-only checks the rest")
     departures = Departures(subject.rules)
-    files = pin_checkpoint(subject, locate(subject.checkpoint, model), departures)
-    adapter_files = pin(subject.adapter, locate(subject.adapter, adapter)) if subject.adapter else None
+    folder = places.locate(subject.checkpoint, model, path, "model")
+    files, source = pin_checkpoint(subject, folder, departures), subject.adapter
+    adapter_files = pin(source, places.locate(source, adapter, path, "adapter")) if source else None
     network = read_network(subject, files, adapter_files, departures, evidence.length)
     check_vocabulary(evidence.archive, subject, network.vocabulary)
     if has_tokenizer(subject):
         check_texts(subject, files, evidence.texts, evidence.encodings, departures)
     for check in evidence.checks:
         check(network)
+    evidence.budget.admit_second_level(network)
+
+    def hire(need: int) -> Workers:
+        return Workers(pools.choose(executor, network, need, evidence.budget.memory), progress)
+
     for confirm in confirmations:
-        confirm(
-            evidence,
-            network,
-            lambda need: Workers(pools.choose(executor, network, need, evidence.memory), progress),
-        )
+        confirm(evidence, network, hire)
     unchecked = "That transformers runs and reads the same, as the archive follows format version 1"
     return [f"{unchecked}: {reason}." for reason in departures.noted]

@@ -1,22 +1,21 @@
 """The audit of one archive, from its file to its verdict."""
 
-import math
 import os
 from concurrent.futures import Executor
-from functools import cache
 from pathlib import Path
+from typing import Any
 
 from audits.first_level.evidence import Evidence
 from audits.first_level.subjects import check_subject
 from audits.outcomes.failures import Imprecise, Rejected, Unavailable, require, retried
 from audits.outcomes.results import Audit, Theorem
 from audits.planning import effort, memory, precision
+from audits.planning.budget import Budget
 from audits.second_level.verification import verify
 from audits.second_level.workers import Progress
 from audits.verdicts import scope
 from audits.verdicts.kinds import kind_of
-from witnesses.archive import Archive, ArchiveError, places, read
-from witnesses.records.subjects import LanguageModel, Source
+from witnesses.archive import Archive, ArchiveError, read
 from witnesses.statements.subject import Hypotheses
 
 
@@ -51,33 +50,19 @@ def audit(
         theorem, evidence = derive(archive, max_memory, max_hours, path.stat().st_size)
         if witnesses_only:
             return consistent(path, archive, theorem)
-        limits = scope.after_second_level(archive, model, adapter)
-        if isinstance(subject := archive.subject, LanguageModel):
-            model = _folder(subject.checkpoint, path, "model") if model is None else model
-            adapter = _folder(subject.adapter, path, "adapter") if adapter is None else adapter
-        kind = kind_of(archive)
-        evidence.checks.append(
-            lambda network: effort.allow(kind.plan().second_seconds(archive, network), 1, max_hours)
-        )
-        departures = verify(evidence, kind.confirmations(archive), model, adapter, executor, progress)
+        confirmations = kind_of(archive).confirmations(archive)
+        departures = verify(evidence, confirmations, path, model, adapter, executor, progress)
     except Rejected as error:
         return Audit(path, "rejected", str(error))
     except (OSError, MemoryError) as error:
         raise Unavailable(str(error) or "out of memory") from error
-    return Audit(path, "verified", None, theorem, Hypotheses.of(archive), departures + limits)
+    limits = departures + scope.after_second_level(archive, model, adapter)
+    return Audit(path, "verified", None, theorem, Hypotheses.of(archive), limits)
 
 
 def consistent(path: Path, archive: Archive, theorem: Theorem) -> Audit:
-    return Audit(path, "consistent", None, theorem, Hypotheses.of(archive), scope.after_first_level(archive))
-
-
-def _folder(source: Source | None, archive: Path, role: str) -> Path | None:
-    """Where a source is, if it is a folder."""
-    if source is None or source.place != "folder":
-        return None
-    if folder := places.find(source, archive):
-        return folder
-    raise Unavailable(f"{archive}: there is no folder {source.name} with the {role}; name it with --{role}")
+    limits = scope.after_first_level(archive, any(orbit.tube for orbit in theorem.orbits))
+    return Audit(path, "consistent", None, theorem, Hypotheses.of(archive), limits)
 
 
 def load(path: Path) -> Archive:
@@ -91,20 +76,15 @@ def load(path: Path) -> Archive:
         raise Unavailable(f"{path}: {error.strerror}") from error
 
 
-def derive(
-    archive: Archive, max_memory: int = memory.MAX_MEMORY, max_hours: float = math.inf, size: int = 0
-) -> tuple[Theorem, Evidence]:
-    """The first level: the claim follows from the saved bounds. `size` is that of the archive's file."""
+def derive(archive: Archive, *limits: Any) -> tuple[Theorem, Evidence]:
+    """The first level: the claim follows from the saved bounds. `limits` are those of a Budget."""
     check_subject(archive)
-    kind = kind_of(archive)
-    admit = cache(
-        lambda: effort.allow(kind.plan().first_seconds(archive), effort.first_share(size), max_hours)
-    )
+    check, budget = kind_of(archive).check(), Budget(archive, kind_of(archive).plan(), *limits)
 
     def attempt(bits: int) -> tuple[Theorem, Evidence]:
-        evidence = Evidence(archive, bits, memory.limit(max_memory), admit)
+        evidence = Evidence(archive, bits, budget)
         try:
-            theorem = kind.check()(archive.claim, evidence)
+            theorem = check(archive.claim, evidence)
         except ArchiveError as error:  # from its statement
             raise Rejected(str(error)) from error
         require(not evidence.unused, f"local model {min(evidence.unused, default=0)} is not used")

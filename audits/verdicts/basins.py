@@ -54,9 +54,8 @@ class _Phase:
             guess = inverse @ point
             if guess @ guess + np.sum((point - axes @ guess) ** 2) < 2:
                 v = np.rint(np.ldexp(guess, GUESS_BITS)).astype(np.int64).astype(object)
-                w = (
-                    offset - integers @ v * power(self.shape.saved.axes.exponent - GUESS_BITS)
-                ) / self.shape.floor
+                unit = power(self.shape.saved.axes.exponent - GUESS_BITS)
+                w = (offset - integers @ v * unit) / self.shape.floor
                 square = (v * v).sum() * power(-2 * GUESS_BITS) + (w * w).sum()
                 return square if square <= 1 else None
         return None
@@ -93,13 +92,11 @@ def basin(
     except Rejected as error:
         return Basin(Audit(path, "rejected", str(error)), "rejected", str(error))
     checked = consistent(path, archive, theorem)
-    balls = [
-        _Phase(
-            index, phase, evidence.models[k], mpq(radius), evidence.passages[k].here if orbit.tube else None
-        )
-        for index, orbit in enumerate(theorem.orbits)
-        for phase, (k, radius) in enumerate(zip(orbit.models, orbit.basin_radii, strict=False))
-    ]
+    balls = []
+    for index, orbit in enumerate(theorem.orbits):
+        for phase, (k, radius) in enumerate(zip(orbit.models, orbit.basin_radii, strict=False)):
+            shape = evidence.passages[k].here if orbit.tube else None
+            balls.append(_Phase(index, phase, evidence.models[k], mpq(radius), shape))
     if isinstance(archive.claim, Interval):
         reason = (
             f"a {theorem.kind} is about many maps and has no basin balls; `certify orbit` proves them for one"
@@ -132,6 +129,5 @@ def _place(point: np.ndarray, balls: list[_Phase]) -> Placement:
             extent = root(square) / min(root(gauge), 1)
             return Placement(True, other.orbit, other.phase, fraction(root(square)), fraction(extent), "tube")
     radii = min(root(ratio), 1) if ratio <= 1 else max(root_below(ratio), 1)
-    return Placement(
-        bool(ratio <= 1), ball.orbit, ball.phase, fraction(radii * ball.radius), fraction(ball.radius)
-    )
+    distance = fraction(radii * ball.radius)
+    return Placement(bool(ratio <= 1), ball.orbit, ball.phase, distance, fraction(ball.radius))

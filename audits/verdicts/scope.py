@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from witnesses.archive import Archive
-from witnesses.records.claims import Fate, Orbits
 from witnesses.records.subjects import LanguageModel, Source
 from witnesses.statements.display import quoted
 from witnesses.statements.subject import source_name
@@ -13,20 +12,14 @@ FLOATS = "That any floating-point run keeps within a tolerance, or follows the e
 TUBES = "The tolerances, and the tubes that prove them, from which the basin radii may come."
 
 
-def _stabilities(archive: Archive) -> list[object]:
-    claim = archive.claim
-    orbits = claim.orbits if isinstance(claim, Orbits) else [claim.orbit] if isinstance(claim, Fate) else []
-    return [orbit.stability for orbit in orbits]
-
-
-def after_first_level(archive: Archive) -> list[str]:
+def after_first_level(archive: Archive, tubes: bool = False) -> list[str]:
     if not isinstance(archive.subject, LanguageModel):
         return ["That the map of that name satisfies the saved bounds."]
     return [
         "The hypotheses, and the model's name and hashes. Everything was rechecked from the saved bounds, "
         "not from the checkpoint.",
         "That those bounds hold for the model, with its tokens, their leads and any fixed start.",
-        *([TUBES] if any(getattr(part, "tube", None) for part in _stabilities(archive)) else []),
+        *([TUBES] if tubes else []),
         "That any text or prompt is that of its token ids.",
         FLOATS,
     ]
@@ -35,8 +28,7 @@ def after_first_level(archive: Archive) -> list[str]:
 def after_second_level(archive: Archive, model: str | Path | None, adapter: str | Path | None) -> list[str]:
     """`model` and `adapter` are what the caller gave in place of the archive's own."""
     subject = archive.subject
-    if not isinstance(subject, LanguageModel):
-        return after_first_level(archive)
+    assert isinstance(subject, LanguageModel)
     sources = ("model", subject.checkpoint, model), ("adapter", subject.adapter, adapter)
     return [*(_name(role, source, given) for role, source, given in sources if source), FLOATS]
 

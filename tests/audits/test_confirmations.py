@@ -9,6 +9,7 @@ import audits
 from audits.arithmetic.matrices import NORMAL
 from audits.first_level.evidence import Evidence
 from audits.outcomes.failures import Rejected
+from audits.planning.budget import Budget
 from audits.second_level import verification
 from audits.verdicts.kinds import KINDS, Kind, kind_of
 from prover import Problem, Prompt, certify_reach
@@ -35,8 +36,8 @@ def test_a_kind_cannot_be_registered_without_its_second_level(folder, monkeypatc
 
 def test_both_a_claim_and_local_models_beside_it_are_confirmed(folder, plain):
     def verify(archive):
-        evidence = Evidence(archive, NORMAL, 2**32)
-        verification.verify(evidence, kind_of(archive).confirmations(archive), folder / "model")
+        evidence = Evidence(archive, NORMAL, Budget(archive, kind_of(archive).plan()))
+        verification.verify(evidence, kind_of(archive).confirmations(archive), folder / "plain.zip")
 
     def with_reach(temperature):
         problem = Problem(model=str(folder / "model"), prompt=Prompt(user="hi"), temperature=temperature)

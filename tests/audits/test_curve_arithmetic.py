@@ -9,12 +9,12 @@ import pytest
 from gmpy2 import mpq
 from numpy.polynomial import chebyshev as reference
 
-from audits.arithmetic import analytic, chebyshev, limbs, products, samples
+from audits.arithmetic import analytic, chebyshev, products, samples
 from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.logarithms import powers_of_ten
+from audits.arithmetic.logarithms import power_below, powers_of_ten
 from audits.arithmetic.matrices import NORMAL, Matrix
-from audits.arithmetic.rationals import power, power_below
+from audits.arithmetic.rationals import power
 from audits.arithmetic.samples import Samples
 from audits.outcomes.failures import Imprecise
 from tests.audits.test_arithmetic import ball_and_member, holds, integers, oracle
@@ -74,9 +74,9 @@ def relative_radius(x):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_long_products_are_exact(seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(limbs, "BATCH", 1)
+    monkeypatch.setattr(chebyshev, "BATCH", 1)
     a, b = integers(rng, (3, 9), rng.randint(0, 300)), integers(rng, (9, 40), rng.randint(0, 300))
-    assert (limbs.long_product(a, b) == a @ b).all()
+    assert (chebyshev.long_product(a, b) == a @ b).all()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -95,7 +95,7 @@ def test_products_with_a_sparse_limb_are_exact(seed, monkeypatch):
 def test_a_sharpened_norm():
     a = integers(random.Random(0), (40, 40), NORMAL)
     matrix = Matrix.of_integers(a, 0, power(NORMAL))
-    assert norm(a) + matrix.radius <= matrix.sharpened().norm < matrix.norm / 2
+    assert norm(a) + matrix.radius <= samples.sharpened(matrix).norm < matrix.norm / 2
 
 
 @pytest.mark.parametrize("count", [1, 2, 9, 24])

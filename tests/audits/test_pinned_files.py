@@ -41,7 +41,9 @@ def audited(archive, folder, executor=None, **changes):
 
 def departures(archive, model):
     """What the second level says beside a pass."""
-    return verification.verify(verdicts.derive(archive)[1], kind_of(archive).confirmations(archive), model)
+    return verification.verify(
+        verdicts.derive(archive)[1], kind_of(archive).confirmations(archive), model, model
+    )
 
 
 def warm(folder, seed=0, **shape):

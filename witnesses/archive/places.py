@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from witnesses.archive import Archive
 from witnesses.records.subjects import LanguageModel, Source
+from witnesses.sources.pinned import Folder
 from witnesses.system.atomic import replacing
 
 ANY = "*"
@@ -111,12 +112,8 @@ def _entries(folder: Path) -> Iterator[Path]:
 
 
 def _holds(folder: Path, source: Source) -> bool:
-    def digest(path: Path) -> str:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
     try:
-        present = all((folder / name).is_file() for name in source.files)
-        return present and all(digest(folder / name) == known for name, known in source.files.items())
+        opened = Folder(folder)
+        return all(opened.pin([name]).digests[name] == known for name, known in source.files.items())
     except OSError:
         return False

@@ -1,8 +1,7 @@
 """Activations f(g) = g · switch(g). One class holds all that any pass needs to know of one."""
 
-from abc import ABC, abstractmethod
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from audits.arithmetic.balls import Balls
 
@@ -22,21 +21,17 @@ NAMES = {
 }
 
 
-class Activation(ABC):
+class Activation(Protocol):
     """`s` is always the switch at g."""
 
-    @abstractmethod
     def switch(self, g: Balls) -> Balls: ...
 
-    @abstractmethod
     def first(self, g: Balls, s: Balls) -> Balls:
         """f′(g)."""
 
-    @abstractmethod
     def higher(self, g: Balls, s: Balls, drifts: Balls, gate: "Linear") -> tuple[Balls, Balls]:
         """f″(g), and bounds on |f‴| within `drifts` of g. Raises Rejected unless f is smooth there."""
 
-    @abstractmethod
     def on_arcs(self, g: "Arcs") -> tuple["Arcs", "Arcs"]:
         """The switch, and a bound on |f′|. Raises Rejected unless f is analytic (Lemma 20)."""
 

@@ -25,9 +25,7 @@ class Relu(Activation):
         tables = [gate.weight, *([gate.lora.up] if gate.lora else [])]
         for neuron in np.flatnonzero(room.mid <= room.rad):
             moves = any(table.read(neuron).any() for table in tables)
-            require(
-                not moves, f"neuron {neuron}: τ_g < |g| fails, so its ReLU may change its sign on the set"
-            )
+            require(not moves, f"neuron {neuron}: τ_g < |g| fails, so its ReLU may switch on the set")
         zero = Balls.points(g.mid * 0, g.bits)
         return zero, zero
 

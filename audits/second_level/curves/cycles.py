@@ -53,9 +53,8 @@ def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
         accuracy = max(cycle.accuracy for cycle in cycles)
         with within("the prefix"):
             bits = accuracy + planning.FIXED_GUARD
-            maps = replace(
-                maps, prefix=prefix.rounded(compute_prefix(maps.network, bits, accuracy, workers), bits)
-            )
+            caches = compute_prefix(maps.network, bits, accuracy, workers)
+            maps = replace(maps, prefix=prefix.rounded(caches, bits))
         workers.run(rebuild.confirm, [task for cycle in cycles for task in cycle.tasks(maps)], "curve models")
         return
     for cycle in cycles:
@@ -63,7 +62,9 @@ def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
         spanning = replace(maps, span=(cycle.parameter[0], half))
         width = planning.prefix_width(cycle.models[0].saved.hints, half)
         with within(f"{cycle.place}the prefix"):
-            moved = prefix.with_moving_prefix(spanning, cycle.accuracy, width, workers, evidence.memory)
+            moved = prefix.with_moving_prefix(
+                spanning, cycle.accuracy, width, workers, evidence.budget.memory
+            )
         workers = hire(need + planning.held(moved.prefix))
         workers.run(rebuild.confirm, cycle.tasks(moved), "curve models")
 

@@ -38,9 +38,8 @@ def lengths(table: Tensor, rows: slice, center: Balls, gain: Gain | None = None)
 def biases(network: Network) -> np.ndarray:
     """All that is added to the logits, as rationals."""
     own, given = network.output.bias, network.subject.logit_bias
-    return (as_rationals(own.read()) if own else np.zeros(network.vocabulary, object)) + (
-        entries(given) if given else 0
-    )
+    first = as_rationals(own.read()) if own else np.zeros(network.vocabulary, object)
+    return first + entries(given) if given else first
 
 
 def scores(network: Network, read: Sloped, coldness: Arcs, typical: Balls) -> Scores:
@@ -51,9 +50,8 @@ def scores(network: Network, read: Sloped, coldness: Arcs, typical: Balls) -> Sc
 
     def part(rows: slice) -> tuple[Arcs, Arcs]:
         plain = Operator(about(table, rows, mean, FINE))(x)
-        return plain + coldness * bias[rows] if biased else plain, abs(
-            Arcs.of(lengths(table, rows, top, read.gain))
-        )
+        slopes = abs(Arcs.of(lengths(table, rows, top, read.gain)))
+        return plain + coldness * bias[rows] if biased else plain, slopes
 
     return part
 

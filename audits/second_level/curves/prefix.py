@@ -1,7 +1,6 @@
 """The keys and values of a prefix that moves with a steering strength, as curves (Lemma 24)."""
 
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -61,22 +60,15 @@ def _attempt(
     for k in workers.shown(range(first, stop), stop - first, "moving prefix"):
         block, target = network.blocks[k], accuracy + loss * (stop - k)
         at_most(max(residual.errors), power(-accuracy), "the error of the residual ≤ its target", _TooCoarse)
-        tasks: list[tuple[Callable[[], Any]]] = [
-            (partial(_size, block, residual.curve, width),),
-            (partial(_slopes, block, residual),),
-        ]
-        (width, size), slopes = workers.run(operator.call, tasks)
+        tasks = partial(_size, block, residual.curve, width), partial(_slopes, block, residual)
+        (width, size), slopes = workers.run(operator.call, [(task,) for task in tasks])
         count = planning.nodes_for(width, target + max(magnitude(size), 0))
-        require(
-            count <= planning.MAX_PREFIX_NODES, f"more than {planning.MAX_PREFIX_NODES} nodes would be needed"
-        )
+        require(count <= planning.MAX_PREFIX_NODES, f"{count} nodes would be needed, which is too many")
         need = planning.prefix_memory(network, max(count, residual.curve.shape[0]), target + guard)
         memory.fit(need + planning.held(prefix), limit, "it")
         error = up(size * tau(planning.ellipse_of(width), count))
         out, *cache = _interpolated(block, residual.curve, count, target + guard, workers)
-        curves = [
-            _curve(terms, error, moved, accuracy) for terms, moved in zip(cache, slopes[1:], strict=True)
-        ]
+        curves = [_curve(x, error, moved, accuracy) for x, moved in zip(cache, slopes[1:], strict=True)]
         prefix.append(Moving(*curves) if curves else None)
         curve, errors = _exact(out, error)
         residual = Residual(curve, [up(sum(x)) for x in zip(errors, residual.errors, slopes[0], strict=True)])
@@ -89,9 +81,8 @@ def _size(block: Block, curve: Balls, widest: float) -> tuple[float, mpq]:
     def attempt(width: float) -> tuple[float, mpq]:
         exact = Residual(curve, [mpq(0)] * curve.shape[1])
         results = _on_arcs(block, exact, planning.ellipse_of(width), planning.ARCS[0])
-        return width, max(
-            x.value.reshape(x.value.shape[0], -1).norm().upper() for own in results for x in own
-        )
+        values = (x.value for own in results for x in own)
+        return width, max(x.reshape(x.shape[0], -1).norm().upper() for x in values)
 
     return retried(attempt, planning.narrowing(widest), Imprecise)
 

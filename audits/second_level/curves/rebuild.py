@@ -15,8 +15,9 @@ from audits.arithmetic.arcs import Arcs
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes, distance, interpolant, noise, padded, sizes, tau
 from audits.arithmetic.elementary import nth_root
+from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, Matrix
-from audits.arithmetic.rationals import at_most, entries, exact, power, power_below, up
+from audits.arithmetic.rationals import at_most, entries, exact, power, up
 from audits.arithmetic.samples import sharpened
 from audits.first_level.curves import Curved
 from audits.outcomes.failures import Imprecise, Refuted, Rejected, retried, within
@@ -102,11 +103,8 @@ def rebuild(maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan) -> 
 
     center = Balls.of(model.center(), bits)
     direction = Balls.of(model.direction(), bits) if model.probe else None
-    h = start(
-        Balls.join(
-            [network.entered(center[0], network.state_paths).reshape(1, -1), network.lifted(center[1:])]
-        )
-    )
+    constant = network.entered(center[0], network.state_paths).reshape(1, -1)
+    h = start(Balls.join([constant, network.lifted(center[1:])]))
     v = start(network.lifted(direction)) if direction else None
     for k in range(len(network.blocks)):
         h, v = sweep.block(k, h, v)
@@ -120,9 +118,7 @@ def rebuild(maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan) -> 
         return network.feedback(*(x.arranged(partial(padded, count=length)) for x in (state, token.terms)))
 
     assert sweep.links.product
-    terms = [
-        term * stretch.matrix() if network.stretch != 1 else term for term in sweep.links.product.terms()
-    ]
+    terms = [term if a == 1 else term * stretch.matrix() for term in sweep.links.product.terms()]
     kept = 1 - exact(network.subject.memory)
     return Rebuilt(
         fed(center, y),
@@ -144,11 +140,8 @@ class _Sweep:
         self.rim = cache(partial(Rim, maps, parameter, omega * REACH, plan.ellipse))
 
     def block(self, k: int, h: Track, v: Track | None) -> tuple[Track, Track | None]:
-        block, (_, positions, hidden), bits = (
-            self.maps.network.blocks[k],
-            h.values.shape,
-            self.plan.matrix_bits,
-        )
+        block, bits = self.maps.network.blocks[k], self.plan.matrix_bits
+        _, positions, hidden = h.values.shape
         fine, radius = cache(partial(weights, bits=FINE)), planning.ball_radius(h.terms[0])
         rounded = cache(lambda linear: sharpened(fine(linear).at(bits).filled()))
         jacobians: list[Matrix] = []
@@ -199,9 +192,7 @@ class _Sweep:
                 if nodes is self.nodes:
                     reads.append(values.read)
                     rule = LinearHead(network, values, OF_JACOBIANS, bits)
-                    e, z = (
-                        head.row(table, rule.order[0]) for table in (network.embedding, network.output.weight)
-                    )
+                    e, z = (head.row(x, rule.order[0]) for x in (network.embedding, network.output.weight))
                     for i, jacobian in zip(
                         range(values.out.shape[0])[OF_JACOBIANS], rule.jacobians(e, z), strict=True
                     ):
@@ -213,10 +204,8 @@ class _Sweep:
 
         def lead(token: int, wanted: mpq, drift: mpq) -> mpq:
             """The error of interpolation goes into the radii of the curve's first term."""
-            curve, error = (
-                interpolant(Balls.join(reads)),
-                read.value.norm().upper() * tau(self.plan.ellipse, self.count),
-            )
+            curve = interpolant(Balls.join(reads))
+            error = read.value.norm().upper() * tau(self.plan.ellipse, self.count)
             curve.rad[0] += error * power(curve.bits) // 1 + 1
             loss = up(read.slope.upper() * drift * head.steepest(network, token, read.gain))
             return rules.lead(network, curve, token, wanted + loss) - loss

@@ -29,9 +29,8 @@ def stretches(linear: Linear | None, gain: Gain | None, width: int, size: int) -
     """Bounds on the norm of linear · gain, for each run of `size` of its `width` outputs."""
     if (key := pickle.dumps((linear, gain, width, size))) not in _stretches:
         if linear:
-            bounds = [
-                part.sharp_norm(1) for part in (weights(linear, COARSE) * factors(gain)).split(width // size)
-            ]
+            matrix = weights(linear, COARSE) * factors(gain)
+            bounds = [part.sharp_norm(1) for part in matrix.split(width // size)]
         else:
             bounds = list(np.abs(np.resize(gain.factors() if gain else 1, width)).reshape(-1, size).max(1))
         _stretches[key] = abs(Arcs.of(Balls.of(np.array(bounds), BITS)))
@@ -92,14 +91,10 @@ class Slopes(Bodies[Positions]):
             unit = parts * scale
             length = unit.norm()
             steep = (abs(scale) * (length * length * share + mpq(1)))[..., 0]
-            by_head = (
-                own.slopes(size) * steep * stretches(None, norm.gain, size, size)
-                if size < shape[-1]
-                else None
-            )
-            found.append(
-                Sloped(affine(unit).reshape(*shape), own.whole * steep.largest(), norm.gain, None, by_head)
-            )
+            out = Sloped(affine(unit).reshape(*shape), own.whole * steep.largest(), norm.gain)
+            if size < shape[-1]:
+                out = out._replace(by_head=own.slopes(size) * steep * stretches(None, norm.gain, size, size))
+            found.append(out)
         return found
 
     def add(self, x: Positions, y: Positions) -> list[Sloped]:
@@ -129,20 +124,9 @@ class Slopes(Bodies[Positions]):
         for turned, key, value in zip(turns, k, v, strict=True):
             rotated = Sloped(turned(key.value.reshape(arcs, -1, size)), key.slopes(size) * stretch)
             self.cache.append([rotated, Sloped(value.value.reshape(arcs, -1, size), value.slopes(size))])
-        keys, values = (  # of shape (arcs, groups, positions, size)
-            Arcs.join(
-                [*self.past[side : side + 1], *(own[side].value[:, None] for own in self.cache)], 1
-            ).swap(1, 2)
-            for side in (0, 1)
-        )
-        key_slopes, value_slopes = (
-            Arcs.join([own[side].slope[..., None, None] for own in self.cache], -1) for side in (0, 1)
-        )
-        spreads, lengths = (
-            (keys if cap else keys - keys[:, :, :1]).norm().swap(2, 3),
-            values.norm().swap(2, 3),
-        )
-        scale = attention.scale(BITS)
+        (keys, key_slopes), (values, value_slopes) = map(self._gathered, (0, 1))
+        spreads = (keys if cap else keys - keys[:, :, :1]).norm().swap(2, 3)
+        lengths, scale = values.norm().swap(2, 3), attention.scale(BITS)
 
         for i, query in enumerate(queries):
             first = attention.first_seen(start + i)
@@ -156,11 +140,15 @@ class Slopes(Bodies[Positions]):
             s = abs(p) * (lengths[..., seen] + o.norm()) * steep
             pulls = (s * spreads[..., seen]).sum().reshape(arcs, -1) * stretch * scale
             by_query = (pulls.largest() * query.whole).least((pulls * query.slopes(size)).norm())
-            moved = (
-                s[..., own] * scaled.norm() * key_slopes[..., moving]
-                + p[..., own] * value_slopes[..., moving]
-            )
+            moved = s[..., own] * scaled.norm() * key_slopes[..., moving]
+            moved += p[..., own] * value_slopes[..., moving]
             yield Sloped(o.reshape(arcs, -1), by_query + moved.sum().reshape(arcs, -1).norm())
+
+    def _gathered(self, side: int) -> tuple[Arcs, Arcs]:
+        """All keys or values, of shape (arcs, groups, positions, size), and the slopes of those that move."""
+        own = [pair[side] for pair in self.cache]
+        whole = Arcs.join([*self.past[side : side + 1], *(x.value[:, None] for x in own)], 1)
+        return whole.swap(1, 2), Arcs.join([x.slope[..., None, None] for x in own], -1)
 
     def route(self, experts: Any, x: Positions) -> NoReturn:
         raise Rejected("a router's choice is not analytic, so a mixture of experts has no curve models")

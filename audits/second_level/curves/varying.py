@@ -65,14 +65,12 @@ class Varying:
 
 def side_by_side(count: int, length: int, before: int = 0, apart: bool = False) -> Paths:
     """Paths for `count` sequences of `length` rows, after `before` cached places, shared or `apart`."""
-    cached = before * count if apart else before
-    pasts = [range(i * before, (i + 1) * before) if apart else range(before) for i in range(count)]
-    starts = range(cached, cached + count * length, length)
-    return [
-        [*past, *range(start, start + j + 1)]
-        for past, start in zip(pasts, starts, strict=True)
-        for j in range(length)
-    ]
+    paths = []
+    for i in range(count):
+        past = range(i * before, (i + 1) * before) if apart else range(before)
+        start = (before * count if apart else before) + i * length
+        paths += [[*past, *range(start, start + j + 1)] for j in range(length)]
+    return paths
 
 
 class Nodes:
@@ -96,9 +94,8 @@ class Nodes:
             cache: Cache | None = Cache(*(x.reshape(-1, *x.shape[2:]) for x in curves))
         else:
             cache = past and Cache(past.keys.at(self.bits), past.values.at(self.bits))
-        return Values(
-            side_by_side(count, subject.window, len(subject.token_ids), isinstance(past, Moving)), cache
-        )
+        paths = side_by_side(count, subject.window, len(subject.token_ids), isinstance(past, Moving))
+        return Values(paths, cache)
 
     def steer(self, block: int, out: Balls) -> Balls:
         """Complete a block's output at all nodes, of shape (nodes, positions, coordinates)."""

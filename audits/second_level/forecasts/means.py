@@ -42,7 +42,7 @@ def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
     groups = grouped(requests, plan.sequence_cuts([ids for ids, _ in requests]))
     rows = max(len(Forest(ids for ids, _ in group).tokens) for group in groups)
     workers = hire(plan.task_memory(network, rows, plan.first_bits(network)))
-    results = workers.run(read, [(network, group, evidence.memory) for group in groups], "means")
+    results = workers.run(read, [(network, group, evidence.budget.memory) for group in groups], "means")
 
     readings, error = (reading for result in results for reading in result), exact(claim.error)
     for index, turn in enumerate(claim.turns):
@@ -68,9 +68,7 @@ def read(network: Network, requests: list[Request], memory: int) -> list[Reading
             last = forest.through(network.blocks[earlier:], h)[list(asked.values())]
             for index, z in zip(asked, logits(network, last), strict=True):
                 leads[index] = lead(accurate(z, plan.ACCURACY), requests[index][0][-1])
-        return [
-            Reading(_mean(h[forest.paths[end]]), leads.get(index)) for index, end in enumerate(forest.ends)
-        ]
+        return [Reading(_mean(h[forest.paths[end]]), leads.get(i)) for i, end in enumerate(forest.ends)]
 
     return plan.refined(attempt, network, len(forest.tokens), memory)
 

@@ -39,11 +39,8 @@ def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
     rows = [Row(state, claim.floors.row(i), misses[i]) for i, state in enumerate(claim.states)]
     groups = grouped(rows, plan.state_cuts(len(rows), prefix))
     workers = hire(plan.task_memory(network, prefix + max(map(len, groups)), plan.first_bits(network)))
-    workers.run(
-        check,
-        [(network, claim.goals, claim.states, group, evidence.memory) for group in groups],
-        "transitions",
-    )
+    tasks = [(network, claim.goals, claim.states, group, evidence.budget.memory) for group in groups]
+    workers.run(check, tasks, "transitions")
 
 
 def check(network: Network, goals: list[int], states: list[int], rows: list[Row], memory: int) -> None:
@@ -55,9 +52,8 @@ def check(network: Network, goals: list[int], states: list[int], rows: list[Row]
         coldness = network.coldness(h.bits)
         for row, z in zip(rows, logits(network, h[forest.ends]), strict=True):
             with within(f"state {row.state}"):
-                _compare(
-                    row, softmax(accurate(z * coldness, plan.ACCURACY).at(PROBABILITY_BITS)), goals, states
-                )
+                p = softmax(accurate(z * coldness, plan.ACCURACY).at(PROBABILITY_BITS))
+                _compare(row, p, goals, states)
 
     plan.refined(attempt, network, len(forest.tokens), memory)
 

@@ -58,16 +58,13 @@ class LinearAttention:
             group, first = head // (attention.heads // attention.groups), attention.first_seen(start + i)
             scores, p = (x[head].at(BITS) for x in averages[rows][i])
             keys, values = (part[first : start + i + 1] for part in cached[group])
-            query, slopes = (
-                queries[rows][i, head].matrix(),
-                attention.cap.slope(scores) if attention.cap else None,
-            )
+            query = queries[rows][i, head].matrix()
+            slopes = attention.cap.slope(scores) if attention.cap else None
             by_keys = {m: query @ turns[m] for m in range(max(first - start, 0), i + 1)}
             by_query = (keys if slopes else centered(keys, p)) @ turns[i]
             self.looks.append(Look(i, head, group, p, slopes, centered(values, p), by_query, by_keys))
-        self.query, self.key, self.value, self.out = map(
-            weights, (attention.query, attention.key, attention.value, attention.out)
-        )
+        self.query, self.key = weights(attention.query), weights(attention.key)
+        self.value, self.out = weights(attention.value), weights(attention.out)
         self.jacobian = self._jacobian()
 
     def _by_head(self, weight: Matrix, norm: Norm | None, position: int) -> list[Matrix]:
@@ -104,13 +101,11 @@ class LinearAttention:
         return [own.split(own.shape[0] // self.attention.size) for own in images], bend
 
     def bend(self, axes: Matrix, bits: int) -> Ellipsoid:
-        attention, cap = self.attention, self.attention.cap
+        attention, cap, positions = self.attention, self.attention.cap, range(self.count)
         queries, query_bend = self._sets(self.query, attention.query_norm, axes, bits)
         keys, key_bend = self._sets(self.key, attention.key_norm, axes, bits)
         values = [[Ellipsoid.of(x, bits) for x in own] for own in self._sets(self.value, None, axes, bits)[0]]
-        turned = [
-            [self.turns[m] @ Ellipsoid.of(x, bits).axes(bits) for x in own] for m, own in enumerate(keys)
-        ]
+        turned = [[self.turns[m] @ Ellipsoid.of(x, bits).axes(bits) for x in keys[m]] for m in positions]
         stretch = max(attention.rotary.amplitude(BITS).upper(), 1) if attention.rotary else 1
 
         heads = []

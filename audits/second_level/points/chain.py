@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
@@ -48,9 +49,7 @@ def expand(
 
     def link(stage: Jet) -> list[Spread]:
         """Keep A_k, and each V_k with the reach of its Y_k. Returns the sets A_k Y_k + V_k."""
-        links.append(
-            (stage.pull, [spread.bend for spread in stage.spreads], [spread.reach for spread in sets])
-        )
+        links.append((stage.pull, [x.bend for x in stage.spreads], [x.reach for x in sets]))
         return [Spread.of(x.plus(Ellipsoid.of(x.linear, bits), bits), bits) for x in stage.spreads]
 
     if matrix := entry(network):
@@ -74,20 +73,15 @@ def expand(
 
 def head_stage(network: Network, h: Balls, sets: Sequence[Spread], bits: int) -> Expansion:
     """The soft token as a function of the last residual."""
-    head, lasts = network.head(h[-1:].at(BITS), network.coldness(BITS)), []
-    for spread in sets:
-        lasts.append(Spread(spread.linear[-network.hidden :]))
-        lasts[-1].reach = spread.reach
+    head = network.head(h[-1:].at(BITS), network.coldness(BITS))
+    lasts = [Spread(spread.linear[-network.hidden :], known=spread.reach) for spread in sets]
     jets = Jets(head.traces, slice(0, 1), partial(weights, bits=bits), bits, lasts)
     read = jets.final(network, jets.input)
-    rule = HeadOnSets(network, head, [spread.whole for spread in read.spreads], bits)
+    kind = resolve_name("audits.second_level.points.caps:CappedOnSets") if network.cap else HeadOnSets
+    rule = kind(network, head, [spread.whole for spread in read.spreads], bits)
     jacobian = by_residual(network, read, rule.jacobian)
-    found = [
-        OnSet(
-            before.mapped(rule.jacobian, bits).plus(readout.bend(), bits),
-            jacobian.radius * own.reach,
-            readout,
-        )
-        for own, before, readout in zip(sets, read.spreads, rule.readouts, strict=True)
-    ]
+    found = []
+    for own, before, readout in zip(sets, read.spreads, rule.readouts, strict=True):
+        bend = before.mapped(rule.jacobian, bits).plus(readout.bend(), bits)
+        found.append(OnSet(bend, jacobian.radius * own.reach, readout))
     return Expansion(head.out, jacobian, found)

@@ -22,10 +22,7 @@ class Position:
         self.scores = centered(self.router[: self.p.shape[0]], self.p)
         self.deviations = centered(routing.values.matrix(), self.p)
         members = (experts.members[e] for e in routing.order)
-        self.chosen = [
-            LinearMlp(mlp, traces, slice(i, i + 1), weights)
-            for i, mlp in zip(routing.rows, members, strict=False)
-        ]
+        self.chosen = [LinearMlp(next(members), traces, slice(i, i + 1), weights) for i in routing.rows]
         by_values = (mlp.jacobian * self.p[j : j + 1].matrix() for j, mlp in enumerate(self.chosen))
         self.jacobian = sum(by_values, (self.deviations * self.p.matrix().T).T @ self.scores)
 

@@ -26,34 +26,25 @@ class HeadOnSets(LinearHead):
         super().__init__(network, head, slice(1), bits)
         self.logits, self.weights = head.logits[0][self.order].at(BITS), self.p[0][self.order]
         distances: list[Balls] = []
-        moves: list[list[tuple[Balls, Balls | None]]] = [[] for _ in sets]
+        parts: list[list[Balls]] = [[] for _ in sets]
 
         def visit(part: slice, values: Matrix, outputs: Matrix) -> None:
             distances.append(Balls.row_norms(values, BITS))
-            lengths = None
-            if bits < FINE and not network.cap and is_light(self.weights, part):
-                lengths = distances[-1] if self.tied else Balls.row_norms(outputs, BITS)
-            for found, axes in zip(moves, sets, strict=True):
-                found.append((lengths * axes.norm, None) if lengths else self._moves(part, outputs, axes))
+            for found, moves in zip(parts, self.moves(part, outputs, distances[-1], sets), strict=True):
+                found.append(moves)
 
         (self.jacobian,) = self.jacobians(self.out[0], self.mean[0], visit)
-        self.distances, self.readouts = Balls.join(distances), [self._readout(found) for found in moves]
+        self.distances, self.readouts = Balls.join(distances), [self.readout(Balls.join(x)) for x in parts]
 
-    def _moves(self, part: slice, outputs: Matrix, axes: Matrix) -> tuple[Balls, Balls | None]:
-        """How far the linear part of each centered logit goes on the set, and the bend of any cap."""
-        linear = image(outputs, axes, self.bits)
-        if not (self.network.cap and self.slopes):
-            return Balls.row_norms(linear, BITS), None
-        mean = (self.mean.matrix() @ axes).repeated(linear.shape[0])
-        moves = Balls.row_norms(linear * self.slopes[0][self.order[part]].matrix().T - mean, BITS)
-        return moves, self.network.cap.bend(Balls.row_norms(linear, BITS))
+    def moves(self, part: slice, outputs: Matrix, distances: Balls, sets: Sequence[Matrix]) -> list[Balls]:
+        """For each set, at least how far these centered logits go on it."""
+        if self.bits < FINE and is_light(self.weights, part):
+            lengths = distances if self.tied else Balls.row_norms(outputs, BITS)
+            return [lengths * axes.norm for axes in sets]
+        return [Balls.row_norms(image(outputs, axes, self.bits), BITS) for axes in sets]
 
-    def _readout(self, parts: Sequence[tuple[Balls, Balls | None]]) -> "Readout":
-        moves, bends = Balls.join([moves for moves, _ in parts]), [bend for _, bend in parts if bend]
-        if not bends:
-            return Readout(self, moves, None)
-        bend = Balls.join(bends)
-        return Readout(self, moves + bend + (self.weights * bend).sum(), bend)
+    def readout(self, moves: Balls) -> "Readout":
+        return Readout(self, moves, None)
 
     def segments(self, lengths: Balls) -> Ellipsoid:
         """Holds every Σ t_j (E_j − o) with |t_j| ≤ `lengths[j]`."""
@@ -75,9 +66,8 @@ class Readout:
 
     def bend(self) -> Ellipsoid:
         p, coldness = self.head.weights, self.head.coldness[0]
-        return self.head.segments(
-            moving_weights(p, self.moves * coldness, self.bends and self.bends * coldness)[1]
-        )
+        _, lengths = moving_weights(p, self.moves * coldness, self.bends and self.bends * coldness)
+        return self.head.segments(lengths)
 
     def noise(self, logit_error: mpq) -> Ellipsoid:
         """Holds what logit errors of that size add to the soft token."""

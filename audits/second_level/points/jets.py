@@ -54,15 +54,11 @@ class Jets(Blocks[Jet]):
         rules = [(self._rule(body), gain and self._factors(gain)) for body, gain in branches]
         first, *others = (rule.jacobian * gain if gain else rule.jacobian for rule, gain in rules)
         inner = sum(others, first)
-        jacobian, spreads = x.pull(inner), []
-        for start, spread in zip(self.sets, x.spreads, strict=True):
-            bends = [
-                rule.bend(spread.whole * gain.T if gain else spread.whole, self.bits) for rule, gain in rules
-            ]
-            after = spread.mapped(inner, self.bits, image(jacobian, start.linear, self.bits))
-            spreads.append(
-                Spread(after.linear, rest=after.plus(Ellipsoid.sum(bends), self.bits).axes(self.bits))
-            )
+        jacobian, bits, spreads = x.pull(inner), self.bits, []
+        for start, before in zip(self.sets, x.spreads, strict=True):
+            bends = [rule.bend(before.whole * gain.T if gain else before.whole, bits) for rule, gain in rules]
+            after = before.mapped(inner, bits, image(jacobian, start.linear, bits))
+            spreads.append(Spread(after.linear, rest=after.plus(Ellipsoid.sum(bends), bits).axes(bits)))
         return Jet(lambda matrix: matrix @ jacobian, spreads, jacobian)
 
     def skip(self, h: Jet, y: Jet) -> Jet:

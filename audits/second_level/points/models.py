@@ -20,14 +20,10 @@ from audits.second_level.workers import Hire
 
 def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
     """Raise Rejected unless every local model of the archive holds, with any passage from it."""
-    require(
-        evidence.dimension == network.dimension, f"the state does not have {network.dimension} coordinates"
-    )
+    size, saved = network.dimension, evidence.archive.models
+    require(evidence.dimension == size, f"the state does not have {size} coordinates")
     workers = hire(plan.task_memory(network, BITS))
-    models = [
-        (Local(saved, network.dimension), evidence.passages.get(i), i)
-        for i, saved in enumerate(evidence.archive.models)
-    ]
+    models = [(Local(model, size), evidence.passages.get(i), i) for i, model in enumerate(saved)]
 
     def attempt(extra: int) -> None:
         with within("the prefix"):

@@ -1,6 +1,5 @@
 """The Jacobian of a norm, and its bend (Lemma 8)."""
 
-import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls

@@ -21,12 +21,11 @@ class Spread:
     linear: Matrix
     share: mpq = ZERO
     rest: Matrix | None = None
+    known: mpq | None = None  # a bound on the reach
 
     @staticmethod
     def of(ellipsoid: Ellipsoid, bits: int) -> "Spread":
-        spread = Spread(ellipsoid.axes(bits))
-        spread.reach = ellipsoid.reach()
-        return spread
+        return Spread(ellipsoid.axes(bits), known=ellipsoid.reach())
 
     @cached_property
     def whole(self) -> Matrix:
@@ -35,7 +34,7 @@ class Spread:
 
     @cached_property
     def reach(self) -> mpq:
-        return self.whole.sharp_norm(0)
+        return self.known or self.whole.sharp_norm(0)
 
     @property
     def bend(self) -> Matrix:
@@ -45,11 +44,8 @@ class Spread:
 
     def mapped(self, matrix: Matrix, bits: int, linear: Matrix | None = None) -> "Spread":
         """After a linear map, which takes the image to `linear` if that is given."""
-        return Spread(
-            linear or image(matrix, self.linear, bits),
-            self.share,
-            self.rest and image(matrix, self.rest, bits),
-        )
+        rest = self.rest and image(matrix, self.rest, bits)
+        return Spread(linear or image(matrix, self.linear, bits), self.share, rest)
 
     def plus(self, bend: Ellipsoid, bits: int) -> Ellipsoid:
         """The sum of this bend and another."""
