@@ -32,6 +32,7 @@ from witnesses.numbers import Array, Dyadic
 
 PROBE_ACCURACY = 168
 ARCS, REAL_ARCS = 16, 4
+NEAR = 2.0**-16  # of Lemma 22's r, the share that errors may use; a wide box grows at every norm in a block
 
 
 def accuracy_for(value_bits: int, probed: bool) -> int:
@@ -58,7 +59,7 @@ def past_over(setting: Setting, varied: int | None, path: Path) -> Past:
 
 def _continued(along: Along, index: int, node: np.ndarray, seeds: np.ndarray, ellipse: float) -> Continued:
     arcs = ARCS if ellipse > 1 else REAL_ARCS
-    h = around(node, ellipse, arcs).widened(0 if ellipse > 1 else reach_of(node))
+    h = around(node, ellipse, arcs).widened(0 if ellipse > 1 else NEAR * reach_of(node))
     return along.block(along.on_arcs(index, ellipse, arcs, 0), index, h, seeds)
 
 
@@ -113,7 +114,9 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
 
     for index, loss in enumerate(losses, first):
         floats = midpoints(node)
-        require(error * peak(seeds) < reach_of(floats), "the prefix's error leaves the domain of a stage")
+        require(
+            error * peak(seeds) < NEAR * reach_of(floats), "the prefix's error leaves the domain of a stage"
+        )
         real = _continued(along, index, floats, seeds, 1.0)
         ellipse, wide = along.ellipses.widest(floats, partial(_continued, along, index, floats, seeds))
         size = peak((wide.output - floats[0]).lengths)
