@@ -1,5 +1,5 @@
-"""Choices and estimates. A fault here can make an audit slow, or make it reject, but cannot make it pass.
+"""Choices and estimates. A poor one makes an audit slow or makes it reject, but cannot make it pass.
 
-The checks hold for every precision, order and guess that they get from here. `points`, `curves` and
-`forecasts` each plan one group of claims.
+The checks hold for every precision, batch, guess, ellipse and radius that the lemmas allow.
+`points`, `curves` and `forecasts` each plan one group of claims.
 """

@@ -1,18 +1,15 @@
 """The plan for tipping and reach: which sequences share a task, and at what precision it runs."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from audits.arithmetic.rationals import exact, magnitude
 from audits.network.map import Network
-from audits.outcomes.failures import Imprecise, retried
 from audits.planning import effort, memory, precision
 from witnesses.archive import Archive
 from witnesses.records.forecasts import Reach
 from witnesses.records.subjects import MAX_PREFIX
-
-Item = TypeVar("Item")
 
 ACCURACY = 56  # bits after the point, of every mean and logit
 LOSS_OUTSIDE = 72  # bits: a first guess for the first layer, the head and the means
@@ -38,16 +35,6 @@ def second_seconds(archive: Archive, network: Network) -> float:
 
 def first_bits(network: Network) -> int:
     return ACCURACY + LOSS_OUTSIDE + precision.LOSS_PER_LAYER * (network.blocks[-1].layer + 1)
-
-
-def refined(attempt: Callable[[int], Item], network: Network, rows: int, limit: int) -> Item:
-    """The result of the attempt at the first precision that suffices."""
-
-    def fitting(bits: int) -> Item:
-        memory.fit(task_memory(network, rows, bits), limit, f"{bits} bits")
-        return attempt(bits)
-
-    return retried(fitting, precision.growing(first_bits(network)), Imprecise)
 
 
 def task_memory(network: Network, rows: int, bits: int) -> int:

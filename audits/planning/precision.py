@@ -31,27 +31,29 @@ def growing(spent: int, kept: int = 0) -> Iterator[int]:
         yield kept + spent
 
 
-def accurate(x: Balls, bits: int) -> Balls:
-    if x.accuracy() < bits:
-        raise Imprecise(f"a value is not known to {bits} bits after the point")
-    return x
+def insist(accuracy: int, *values: Balls) -> None:
+    """Give up on a try as soon as it cannot end with enough bits."""
+    if any(x.accuracy() < accuracy for x in values):
+        raise Imprecise(f"a value is not known to {accuracy} bits after the point")
 
 
-def trimmed(h: Balls, bits: int) -> Balls:
-    """The balls without the bits that their radii have consumed, but with `bits` at least."""
-    return h.at(min(h.bits, max(h.accuracy() + GUARD, bits)))
+def kept_bits(h: Balls, least: int, accuracy: int) -> int:
+    """A residual's bits less those that its radii have consumed, but `least` at least."""
+    insist(accuracy, h)
+    return min(h.bits, max(h.accuracy() + GUARD, least))
 
 
 def chunk_count(rows: int, parallel: bool) -> int:
     return min(max(1 + parallel, -(-rows // CHUNK)), rows)
 
 
-def batches(peaks: np.ndarray, order: np.ndarray, bits: int) -> Iterator[tuple[int, int]]:
-    """Sizes of growing batches of rows by falling probability, with the bits that each batch needs."""
-    start, runner_up = 0, peaks[order[1]].bit_length()
+def batches(peaks: np.ndarray, order: np.ndarray, bits: int) -> dict[int, int]:
+    """Where growing batches of rows begin, by falling probability, and the bits that each batch needs."""
+    found, start, runner_up = {}, 0, peaks[order[1]].bit_length()
     while start < len(order):
         size = min(7 * start + 1, ROWS, len(order) - start)
         needed = bits + SPARE_BITS - runner_up + peaks[order[start]].bit_length()
         enough = next((x for x in (COARSE, MEDIUM, NORMAL) if x >= needed), bits)
-        yield size, FINE if size < ROWS // 8 else enough  # the few likeliest rows cost little
+        found[start] = FINE if size < ROWS // 8 else enough  # the few likeliest rows cost little
         start += size
+    return found

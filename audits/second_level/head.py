@@ -1,7 +1,7 @@
 """The soft token's Jacobian by what the output matrix reads, and a token's lead."""
 
 from collections.abc import Callable
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 from gmpy2 import mpq
@@ -37,11 +37,9 @@ class LinearHead:
         """
         network, z = self.network, z * 0 if self.slopes else e if self.tied else z
         sums = [-(self.out[i] - e).matrix().T @ (self.mean[i] - z).matrix() for i in range(self.p.shape[0])]
-        sizes, precisions = zip(*batches(self.peaks, self.order, self.bits), strict=True)
-        for ends, bits in zip(
-            pairwise([0, *accumulate(sizes[:-1]), len(self.order)]), precisions, strict=True
-        ):
-            rows = self.order[slice(*ends)]
+        precisions = batches(self.peaks, self.order, self.bits)
+        for ends in pairwise(sorted({0, *precisions, len(self.order)})):
+            rows, bits = self.order[slice(*ends)], precisions[ends[0]]
             outputs = about(network.output.weight, rows, z, bits).filled()
             values = outputs if self.tied else about(network.embedding, rows, e, bits)
             for i in range(len(sums)):

@@ -70,7 +70,7 @@ def _layer(
 ) -> tuple[Balls, Caches]:
     passes = [Values(paths, cache) for cache in caches]
     for block, values in zip(blocks, passes, strict=True):
-        h = precision.trimmed(precision.accurate(values.block(block, h), 0), bits)
-        for part in values.cache or ():
-            precision.accurate(part, accuracy)
+        h = values.block(block, h)
+        h = h.at(precision.kept_bits(h, bits, 0))
+        precision.insist(accuracy, *values.cache or ())
     return h, [values.cache for values in passes]

@@ -1,6 +1,6 @@
 """Many sequences of tokens at once. A common beginning is run only once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -8,7 +8,9 @@ from audits.arithmetic.balls import Balls
 from audits.network.layers import Block
 from audits.network.map import Network
 from audits.network.values import Values
+from audits.outcomes.failures import Imprecise, retried
 from audits.planning import forecasts as plan
+from audits.planning import memory, precision
 from audits.second_level.sequences import advance
 from audits.second_level.workers import Workers
 
@@ -44,6 +46,21 @@ def logits(network: Network, h: Balls) -> Iterator[Balls]:
     for start in range(0, h.shape[0], count):
         _, z = network.logits(Values().final(network, h[start : start + count]))
         yield from (z[row] for row in range(z.shape[0]))
+
+
+def refined(attempt: Callable[[int], Item], network: Network, forest: Forest, limit: int) -> Item:
+    """The result of the attempt at the first precision that suffices."""
+
+    def fitting(bits: int) -> Item:
+        memory.fit(plan.task_memory(network, len(forest.tokens), bits), limit, f"{bits} bits")
+        return attempt(bits)
+
+    return retried(fitting, precision.growing(plan.first_bits(network)), Imprecise)
+
+
+def accurate(x: Balls) -> Balls:
+    precision.insist(plan.ACCURACY, x)
+    return x
 
 
 def grouped(items: list[Item], cuts: Iterable[int]) -> list[list[Item]]:

@@ -12,8 +12,7 @@ from audits.first_level.tipping import SIDES, written_ids
 from audits.network.map import Network
 from audits.outcomes.failures import within
 from audits.planning import forecasts as plan
-from audits.planning.precision import accurate
-from audits.second_level.forecasts.forests import Forest, grouped, logits
+from audits.second_level.forecasts.forests import Forest, accurate, grouped, logits, refined
 from audits.second_level.head import lead
 from audits.second_level.workers import Hire
 from witnesses.numbers import Array
@@ -67,14 +66,14 @@ def read(network: Network, requests: list[Request], memory: int) -> list[Reading
         if asked:
             last = forest.through(network.blocks[earlier:], h)[list(asked.values())]
             for index, z in zip(asked, logits(network, last), strict=True):
-                leads[index] = lead(accurate(z, plan.ACCURACY), requests[index][0][-1])
+                leads[index] = lead(accurate(z), requests[index][0][-1])
         return [Reading(_mean(h[forest.paths[end]]), leads.get(i)) for i, end in enumerate(forest.ends)]
 
-    return plan.refined(attempt, network, len(forest.tokens), memory)
+    return refined(attempt, network, forest, memory)
 
 
 def _mean(rows: Balls) -> Balls:
-    return accurate((rows.swap(0, 1).sum() * mpq(1, rows.shape[0])).reshape(-1).at(MEAN_BITS), plan.ACCURACY)
+    return accurate((rows.swap(0, 1).sum() * mpq(1, rows.shape[0])).reshape(-1).at(MEAN_BITS))
 
 
 def _miss(readings: list[Reading], center: Array) -> mpq:

@@ -13,8 +13,7 @@ from audits.first_level.subjects import check_ids
 from audits.network.map import Network
 from audits.outcomes.failures import within
 from audits.planning import forecasts as plan
-from audits.planning.precision import accurate
-from audits.second_level.forecasts.forests import Forest, grouped, logits
+from audits.second_level.forecasts.forests import Forest, accurate, grouped, logits, refined
 from audits.second_level.workers import Hire
 from witnesses.numbers import Array
 from witnesses.records.forecasts import Reach
@@ -52,10 +51,10 @@ def check(network: Network, goals: list[int], states: list[int], rows: list[Row]
         coldness = network.coldness(h.bits)
         for row, z in zip(rows, logits(network, h[forest.ends]), strict=True):
             with within(f"state {row.state}"):
-                p = softmax(accurate(z * coldness, plan.ACCURACY).at(PROBABILITY_BITS))
+                p = softmax(accurate(z * coldness).at(PROBABILITY_BITS))
                 _compare(row, p, goals, states)
 
-    plan.refined(attempt, network, len(forest.tokens), memory)
+    refined(attempt, network, forest, memory)
 
 
 def _compare(row: Row, p: Balls, goals: list[int], states: list[int]) -> None:

@@ -16,7 +16,7 @@ from audits.network.map import Network
 from audits.network.values import Values
 from audits.outcomes.failures import within
 from audits.planning.points import LEAST_ACCURACY
-from audits.planning.precision import accurate, trimmed
+from audits.planning.precision import kept_bits
 from audits.second_level.matrices import BITS, entry, weights
 from audits.second_level.points.head import HeadOnSets, Readout
 from audits.second_level.points.jets import Jet, Jets, by_residual, mapped
@@ -56,7 +56,8 @@ def expand(
         sets = link(mapped(matrix.at(bits), Jet(lambda left: left, sets), bits))
     for block, cache in zip(network.blocks, prefix, strict=True):
         values = Values(paths, cache)
-        h = accurate(trimmed(values.block(block, h), BITS), LEAST_ACCURACY)
+        h = values.block(block, h)
+        h = h.at(kept_bits(h, BITS, LEAST_ACCURACY))
         jets = Jets(values.traces, slice(0, len(paths)), partial(weights, bits=bits), bits, sets)
         sets = link(jets.block(block, jets.input))
     with within("the head"):
