@@ -10,7 +10,7 @@ from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.rationals import at_most, exact, less
 from audits.first_level.evidence import Evidence, Local, counted, positive, squared_distance, token_ids
 from audits.first_level.frames import Crossing, Frame
-from audits.first_level.norms import Norm
+from audits.first_level.norms import Adapted
 from audits.first_level.orbits import check_orbit
 from audits.outcomes.failures import Rejected, require, within
 from audits.outcomes.results import Theorem
@@ -71,7 +71,7 @@ def _sets(models: list[Local], frames: list[claims.Frame], sizes: list[claims.HS
     return list(map(HSet.of, models, counted(frames, count, "frames"), counted(sizes, count, "sets")))
 
 
-def _covers(source: HSet, target: HSet, norm: Norm, rate: mpq) -> None:
+def _covers(source: HSet, target: HSet, norm: Adapted, rate: mpq) -> None:
     """Lemma 17, where `norm` measures the target."""
     model, a, b = source.model, source.exit, source.entry
     at_most(source.reach, model.radius, "ηa + b ≤ R (Lemma 17)")

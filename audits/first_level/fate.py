@@ -8,7 +8,7 @@ from gmpy2 import mpq
 from audits.arithmetic.rationals import at_most, exact, up
 from audits.arithmetic.weights import as_rationals
 from audits.first_level.evidence import Evidence, Local, positive, token_ids
-from audits.first_level.norms import Norm, lipschitz
+from audits.first_level.norms import Adapted, lipschitz
 from audits.first_level.orbits import check_orbit
 from audits.first_level.tubes import check_tube
 from audits.outcomes.failures import Rejected, require, within
@@ -35,7 +35,7 @@ def check(claim: Fate, evidence: Evidence) -> Theorem:
         require(isinstance(evidence.subject, LanguageModel), "only a language model has a fixed start")
         evidence.checks.append(partial(_is_fixed_start, chain[0]))
 
-    norm = Norm.euclidean(mpq(1), evidence.dimension)
+    norm = Adapted.euclidean(mpq(1), evidence.dimension)
     kappas = [norm.kappa]  # κ_1, …, κ_n
     for model, rate in zip(chain[:0:-1], rates[:0:-1], strict=True):
         norm = norm.before(model, rate)

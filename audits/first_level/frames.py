@@ -8,7 +8,7 @@ from gmpy2 import mpq
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, down, exact, less, power, root_below, up
 from audits.first_level.evidence import Local, Step, counted, matrix, positive
-from audits.first_level.norms import Norm, around
+from audits.first_level.norms import Adapted, around
 from audits.outcomes.failures import require, within
 from audits.planning.guesses import rough_inverse
 from witnesses.records import claims
@@ -58,7 +58,7 @@ class Frame:
 class Crossing:
     """μ, χ, ψ, φ and η of Lemma 14, for one step into the frame `after` with its norm."""
 
-    def __init__(self, model: Step, before: Frame, after: Frame, norm: Norm) -> None:
+    def __init__(self, model: Step, before: Frame, after: Frame, norm: Adapted) -> None:
         left, right = (factor.at(max(factor.bits, FINE)) for factor in model.factors())
         image = left @ (right.T @ before.exits)
         self.mu = least_stretch(after.readers.T @ image)
@@ -67,7 +67,7 @@ class Crossing:
         self.phi, self.eta = after.readers.norm, before.exits.norm
 
 
-def check_unstable(claim: Unstable, cycle: Sequence[Local], offset: mpq) -> list[Norm]:
+def check_unstable(claim: Unstable, cycle: Sequence[Local], offset: mpq) -> list[Adapted]:
     """Lemma 15: some multiplier is at least the stated floor, which exceeds 1. Returns the cone norms."""
     period, exits = len(cycle), claim.frames[0].exits.shape[-1]
     require(1 <= exits <= MAX_EXITS, f"a frame does not have 1 to {MAX_EXITS} exits")

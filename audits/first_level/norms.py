@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Norm:
+class Adapted:
     """An upper bound X = scale · ΠᵀΠ + W G Wᵀ on some Q, with W = `outer` and G = `inner`."""
 
     scale: mpq
@@ -28,8 +28,8 @@ class Norm:
     inner: Matrix
 
     @staticmethod
-    def euclidean(scale: mpq, dimension: int) -> "Norm":
-        return Norm(scale, None, Matrix.zeros(dimension, 0), Matrix.zeros(0, 0))
+    def euclidean(scale: mpq, dimension: int) -> "Adapted":
+        return Adapted(scale, None, Matrix.zeros(dimension, 0), Matrix.zeros(0, 0))
 
     @cached_property
     def kappa(self) -> mpq:
@@ -49,11 +49,11 @@ class Norm:
         """At least ‖x‖_Q."""
         return root(self.gram(self.parts(x)).norm)
 
-    def before(self, model: Step, rate: mpq, frame: "Frame | None" = None) -> "Norm":
+    def before(self, model: Step, rate: mpq, frame: "Frame | None" = None) -> "Adapted":
         """One step of a sweep: a bound on Πᵀ (I + AᵀQA / θ²) Π."""
         left, right = model.factors()
         outer = frame.project_back(right) if frame else right
-        return Norm(mpq(1), frame, outer, self.pulled(self.parts(left), rate))
+        return Adapted(mpq(1), frame, outer, self.pulled(self.parts(left), rate))
 
     def pulled(self, parts: tuple[Matrix, Matrix], rate: mpq) -> Matrix:
         """The G of the preceding norm, given the parts of the preceding left factor."""
@@ -75,11 +75,11 @@ def read_norms(saved: claims.Norms, period: int) -> tuple[list[mpq], mpq]:
 
 def around(
     saved: claims.Norms, cycle: Sequence[Step], frames: "Sequence[Frame] | None" = None
-) -> tuple[list[mpq], list[Norm]]:
+) -> tuple[list[mpq], list[Adapted]]:
     """The rates, and bounds on the periodic Q_0, …, Q_p = Q_0 of Lemma 5."""
     period = len(cycle)
     rates, ceiling = read_norms(saved, period)
-    norms = [Norm.euclidean(ceiling**2, cycle[0].dimension)]
+    norms = [Adapted.euclidean(ceiling**2, cycle[0].dimension)]
     for t in reversed(range(period)):
         norms.insert(0, norms[0].before(cycle[t], rates[t], frames[t] if frames else None))
     norms[period] = norms[0]

@@ -8,7 +8,7 @@ from gmpy2 import is_prime, mpq
 from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.rationals import at_most, exact, less, up
 from audits.first_level.evidence import Evidence, Local, Step, positive, squared_distance, token_ids
-from audits.first_level.norms import Norm, around, lipschitz
+from audits.first_level.norms import Adapted, around, lipschitz
 from audits.first_level.tubes import check_tube
 from audits.outcomes.failures import within
 from audits.outcomes.results import OrbitFacts, Theorem
@@ -31,7 +31,7 @@ def check(claim: Orbits, evidence: Evidence) -> Theorem:
     return Theorem("orbits", facts, OrbitsFacts.of(evidence.archive))
 
 
-def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tuple[OrbitFacts, list[Norm]]:
+def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tuple[OrbitFacts, list[Adapted]]:
     """Everything that the record states. Also returns the cone norms of an unstable orbit."""
     cycle = evidence.chain(orbit.models, tokens_needed=tokens_needed)
     evidence.budget.reserve(evidence.dimension, cycle)
@@ -65,7 +65,7 @@ def check_existence(cycle: Sequence[Step], gaps: list[mpq], radius: mpq, offset:
     at_most(0, offset, "0 ≤ r₀")
     at_most(offset, radius, "r₀ ≤ r (Lemma 10)")
     at_most(radius, min(model.radius for model in cycle), "r ≤ R (Lemma 10)")
-    norm = Norm.euclidean(mpq(0), cycle[0].dimension)
+    norm = Adapted.euclidean(mpq(0), cycle[0].dimension)
     kappas = []  # κ_p, …, κ_1
     for model in reversed(cycle):
         kappas.append(norm.kappa)

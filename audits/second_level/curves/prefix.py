@@ -41,7 +41,7 @@ def rounded(caches: Caches, bits: int) -> Caches:
 
 
 def with_moving_prefix(maps: Varying, accuracy: int, width: float, workers: Workers, limit: int) -> Varying:
-    """The family for λ in its span. The ellipse 2^width is tried first."""
+    """The maps for λ in their span. The ellipse 2^width is tried first."""
     attempt = partial(_attempt, maps, accuracy, width, workers, limit)
     return replace(maps, prefix=retried(attempt, precision.growing(planning.LOSS_PER_BLOCK), _TooCoarse))
 

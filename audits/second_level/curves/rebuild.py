@@ -57,7 +57,7 @@ class Rebuilt(NamedTuple):
 
 
 def confirm(maps: Varying, parameter: np.ndarray, model: Curved, following: Curved, place: str) -> None:
-    """Raise Rejected unless the saved model holds for the family."""
+    """Raise Rejected unless the saved model holds for the maps."""
 
     def attempt(thorough: bool) -> None:
         plan = planning.plan(model.saved.hints, bool(model.probe), model.dimension, thorough=thorough)
@@ -158,9 +158,8 @@ class _Sweep:
             for part in self._parts(planning.BATCH // positions):
                 values = nodes.values_pass(k, part)
                 outputs.append(values.block(block, inputs[part].reshape(-1, hidden)))
-                for first in (
-                    range(0, outputs[-1].shape[0], positions)[OF_JACOBIANS] if nodes is self.nodes else ()
-                ):
+                firsts = range(0, outputs[-1].shape[0], positions)  # each node's first row
+                for first in firsts[OF_JACOBIANS] if nodes is self.nodes else ():
                     jets = Jets(values.traces, slice(first, first + positions), rounded, bits, [])
                     jacobian = jets.block(block, jets.input).jacobian
                     assert jacobian
@@ -193,9 +192,8 @@ class _Sweep:
                     reads.append(values.read)
                     rule = LinearHead(network, values, OF_JACOBIANS, bits)
                     e, z = (head.row(x, rule.order[0]) for x in (network.embedding, network.output.weight))
-                    for i, jacobian in zip(
-                        range(values.out.shape[0])[OF_JACOBIANS], rule.jacobians(e, z), strict=True
-                    ):
+                    rows = range(values.out.shape[0])[OF_JACOBIANS]
+                    for i, jacobian in zip(rows, rule.jacobians(e, z), strict=True):
                         jets = Jets(values.traces, slice(i, i + 1), fine, bits, [])
                         jacobians.append(by_residual(network, jets.final(network, jets.input), jacobian))
             return Balls.join(outputs)

@@ -74,7 +74,7 @@ def side_by_side(count: int, length: int, before: int = 0, apart: bool = False) 
 
 
 class Nodes:
-    """The family at λ(s) + shift, for each of `count` nodes s."""
+    """The maps at λ(s) + shift, for each of `count` nodes s."""
 
     def __init__(self, maps: Varying, parameter: np.ndarray, shift: mpq, count: int, bits: int) -> None:
         self.maps, self.bits = maps, bits
@@ -112,7 +112,7 @@ class Nodes:
 
 @dataclass
 class Rim:
-    """The family at λ(s) + t, for s on the arcs of an ellipse and complex |t| ≤ reach."""
+    """The maps at λ(s) + t, for s on the arcs of an ellipse and complex |t| ≤ reach."""
 
     maps: Varying
     parameter: np.ndarray
