@@ -45,7 +45,8 @@ def task_memory(network: Network, rows: int, bits: int) -> int:
     whole = [8 * array.width + array.exponent + scale for array, scale in added]  # bits before the point
     bits += max([0, *whole, magnitude(exact(subject.blend.weight)) if subject.blend else 0])
     held = rows * (4 * network.hidden + max(memory.cached(network)) + precision.CHUNK * heads)
-    return memory.task(network, bits, held, precision.CHUNK, logits=LOGITS + 3 * network.vocabulary)
+    logits = 2 * LOGITS // 3 + 3 * network.vocabulary  # only one row at a time goes on to a softmax
+    return memory.task(network, bits, held, precision.CHUNK, logits)
 
 
 def state_cuts(states: int, prefix: int) -> list[int]:

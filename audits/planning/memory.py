@@ -25,7 +25,7 @@ def fit(need: int, limit: int, what: str) -> None:
 
 def footprint(bits: int) -> int:
     """Of one ball: two integer objects, and the digits of its midpoint."""
-    return 160 + bits // 7
+    return 144 + bits // 7
 
 
 def norms(dimension: int, ranks: Iterable[int]) -> int:
