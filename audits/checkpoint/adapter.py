@@ -43,6 +43,8 @@ class Adapter:
     def __init__(self, files: PinnedFiles, departures: Departures) -> None:
         self.table = table = Config(files.json(ADAPTER_CONFIG))
         self.departures = departures
+        # PEFT then gives a random update to a target without tensors; to an orthogonal one, by rounding.
+        self.draws = table.get("init_lora_weights") in (False, "orthogonal")
         with within(ADAPTER_CONFIG):
             Config({"peft_type": None} | table).check(ONLY)
             require(isinstance(table.get("target_modules"), str | list), "target_modules is not given")
@@ -71,7 +73,7 @@ class Adapter:
         """No tensor is left, and PEFT draws no random update for one of the `tables`."""
         self.shelf.require_empty()
         with _patterns():
-            for module in tables if not self.table.get("init_lora_weights", True) else ():
+            for module in tables if self.draws else ():
                 if _names(self.table["target_modules"], module):
                     self.departures.note(Rejected(f"PEFT would give {module} a random update"))
 

@@ -14,9 +14,13 @@ UNADAPTED = "gate", "gate_proj", "up_proj", "down_proj", "experts.gate_up_proj",
 
 
 def refuse_adapter(reader: Reader, layer: int) -> None:
-    if reader.adapter:
+    if adapter := reader.adapter:
         for name in UNADAPTED:
-            reader.adapter.refuse(f"{reader.ROOT}layers.{layer}.mlp.{name}")
+            adapter.refuse(f"{reader.ROOT}layers.{layer}.mlp.{name}")
+        # It does so even if they are excluded, and it widens a pattern to whatever has a matching last name.
+        targets = adapter.table["target_modules"]
+        kept = isinstance(targets, list) and all(str(x).rpartition(".")[2] not in UNADAPTED for x in targets)
+        require(kept or not adapter.draws, "PEFT may widen these target_modules, and draw a random update")
 
 
 def read_experts(reader: Reader, layer: int, inner: int) -> Experts:

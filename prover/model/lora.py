@@ -1,7 +1,7 @@
 """PEFT's LoRA adapters, kept as exact low-rank updates."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar, Self, TypeVar
 
 from prover.files.reading import reading
@@ -65,6 +65,11 @@ class LoraConfig(Options, frozen=True, kw_only=True):
         if stacks and layers is None:
             raise BadInput("`layers_pattern` needs `layers_to_transform`")
 
+    @property
+    def draws(self) -> bool:
+        """Whether a target without tensors gets a random update. Rounded orthogonal factors leave one."""
+        return self.init_lora_weights in (False, "orthogonal")
+
     def targets(self, module: str) -> bool:
         names, layers = self.target_modules, self.layers_to_transform
         everything = isinstance(names, str) and names.lower() == "all-linear"
@@ -105,12 +110,23 @@ class Adapter:
         down = self.tensors.take(f"base_model.model.{module}.lora_A.weight", rank, inputs)
         return LowRank(up, down, alpha, config.use_rslora)
 
+    def refuse_spreading(self, names: Collection[str]) -> None:
+        """Beside experts PEFT takes a pattern, or one of these `names`, for further modules in all layers."""
+        targets = self.config.target_modules
+        if self.config.draws and (
+            isinstance(targets, str) or any(x.split(".")[-1] in names for x in targets)
+        ):
+            raise BadInput(
+                f"{self._config_path}: with this `init_lora_weights` PEFT may give further modules a random "
+                "update; let `target_modules` be a list of attention's projections"
+            )
+
     def finish(self, tables: Iterable[str]) -> None:
         """Refuse what is left: tensors, and targets among the `tables`, whose factors PEFT would draw."""
         self.tensors.finish()
         with reading(self._config_path, re.error):
             for module in tables:
-                if self.config.init_lora_weights is False and _matches(self.config.target_modules, module):
+                if self.config.draws and _matches(self.config.target_modules, module):
                     raise BadInput(f"`target_modules` names {module}, which is not supported")
 
 

@@ -130,6 +130,7 @@ def test_truncated_weights_are_refused(kept, tmp_path):
         ({"peft_version": "1.0.0", "use_novelty": True}, "use_novelty"),
         ({"target_modules": "all-linear", "layers_to_transform": 0}, "may leave out"),
         ({"target_modules": ".*(proj|lm_head)", "init_lora_weights": False}, "lm_head a random update"),
+        ({"target_modules": ".*(proj|lm_head)", "init_lora_weights": "orthogonal"}, "lm_head a random"),
         ({"target_modules": ["q_proj"]}, "is not part"),
         ({"layers_to_transform": [0]}, r"layers\.1.* is not part"),
         ({"alpha_pattern": {"(": 1}}, "malformed"),

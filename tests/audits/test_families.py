@@ -15,7 +15,7 @@ from audits.second_level.sequences import compute_prefix
 from audits.second_level.workers import Workers
 from tests import published, tiny
 from tests.audits.networks import head, network
-from tests.model.helpers import editing_json, editing_tensors
+from tests.model.helpers import editing_json, editing_tensors, refused, setting
 from tests.model.test_known_options import INERT, INERT_IN, PUBLISHED, accessed, taken_from_the_table
 
 torch, peft, transformers = map(pytest.importorskip, ("torch", "peft", "transformers"))
@@ -83,6 +83,34 @@ def test_an_adapter_of_a_router_or_of_experts_is_refused(target, tmp_path):
         table["target_modules"].append(target)
     with pytest.raises(Rejected, match=f"an adapter of .*{target} is not supported"):
         network(model, tmp_path / "adapter")
+
+
+ONE = "model.layers.0.self_attn.q_proj"
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "targets"),
+    [
+        ("olmoe", False, {"target_modules": ONE}),
+        ("qwen3-moe", False, {"target_modules": "all-linear", "exclude_modules": f"(?!{ONE}).*"}),
+        ("olmoe", False, {"target_modules": [ONE, "down_proj"], "exclude_modules": ".*mlp.*"}),
+        ("qwen3-moe", "orthogonal", {"target_modules": [ONE, "gate"], "exclude_modules": ["gate"]}),
+    ],
+)
+def test_both_sides_refuse_targets_that_peft_widens_with_random_updates(name, start, targets, tmp_path):
+    model = published.checkpoint(tmp_path / "model", name)
+    adapter = lora(tmp_path / "adapter", model, [ONE])
+    with editing_json(adapter / "adapter_config.json") as table:
+        table |= targets | {"init_lora_weights": True}
+    assert agrees(model, adapter) and setting(model, adapter=adapter)
+    with editing_json(adapter / "adapter_config.json") as table:
+        table["init_lora_weights"] = start
+    first, second = (published.logits(model, PREFIX, np.ones(16), adapter) for _ in range(2))
+    assert (first != second).any()
+    with pytest.raises(Rejected, match="random update"):
+        network(model, adapter)
+    with refused("random update"):
+        setting(model, adapter=adapter)
 
 
 @pytest.mark.parametrize("name", ["olmoe", "qwen3-moe"])

@@ -92,7 +92,7 @@ def test_an_adapter_and_an_edit_agree_with_peft(name, tmp_path):
     assert agrees(model, built.edit) and logits(model, adapter=built.edit) != logits(model)
 
 
-@pytest.mark.parametrize("target", ["gate", "down_proj"])
+@pytest.mark.parametrize("target", ["gate", "down_proj", "gate_up_proj"])
 def test_an_adapter_of_experts_is_refused(target, tmp_path):
     model = published.checkpoint(tmp_path / "model", "olmoe")
     adapter = tiny.adapter(tmp_path / "adapter", model, targets=["q_proj", target])

@@ -61,6 +61,7 @@ def test_an_adapter_of_some_layers(model, adapter, config):
         ({"peft_version": "1.0.0", "use_novelty": True}, "`use_novelty` of PEFT 1.0.0"),
         ({"target_modules": ["model.layers.0.self_attn.q_proj"], "layers_to_transform": 1}, "leaves it out"),
         ({"target_modules": ["q_proj", "v_proj", "lm_head"], "init_lora_weights": False}, "names lm_head"),
+        ({"target_modules": ".*([qv]_proj|lm_head)", "init_lora_weights": "orthogonal"}, "names lm_head"),
         ({"rank_pattern": {"v_proj": 4}}, "v_proj.lora_B.weight` has shape"),
         ({"alpha_pattern": {"(": 4}}, "adapter_config.json"),
         ({"target_modules": ["q_proj", "k_proj", "v_proj"]}, "k_proj.lora_B.weight` is missing"),

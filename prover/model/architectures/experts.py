@@ -9,6 +9,8 @@ from prover.model.network import Affine, Mixture, Mlp
 from prover.model.options import Size
 from prover.runtime.errors import BadInput
 
+PARTS = "gate", "gate_proj", "up_proj", "down_proj"  # of a mixture, by the names that PEFT converts
+
 
 class ExpertLayout(LlamaLayout, frozen=True, kw_only=True):
     hidden_size: Size = 2048
@@ -29,6 +31,10 @@ class ExpertLayout(LlamaLayout, frozen=True, kw_only=True):
         return self.intermediate_size
 
     def mlp(self, stored: Module, index: int, before: Affine) -> Mlp | Mixture:
+        if stored.adapter:
+            stored.adapter.refuse_spreading(PARTS)
+            for name in *PARTS, "experts.gate_up_proj", "experts.down_proj":  # even where none is stored
+                stored.adapter.update(stored.prefix + name, 0, 0, adaptable=False)
         stored = replace(stored, adaptable=False)  # PEFT turns such targets into parameters of all experts
         if (inner := self.expert_size(index)) is None:
             return super().mlp(stored, index, before)
