@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import FINE, NORMAL
-from audits.arithmetic.rationals import power
 from audits.network.map import Network
-from audits.network.tensors import ROWS
 from audits.planning import effort, memory
 from witnesses.archive import Archive
 from witnesses.records.claims import Orbits
@@ -15,13 +12,6 @@ MATRIX_BITS = NORMAL, FINE  # of each try at a local model
 PREFIX_ACCURACY = 120  # bits after the point, of every key and value
 EXTRA_BITS = 0, 256, 1024  # of the prefix in each try, if a state loses more bits than the prefix did
 LEAST_ACCURACY = 100  # bits after the point, of each residual of a state
-LIGHT = power(-16)  # of the weight of all but the top token
-
-
-def is_light(weights: Balls, part: slice) -> bool:
-    """Whether a first try lets these rows of the vocabulary move by their norms times the set's."""
-    whole = part.stop - part.start == ROWS
-    return whole and weights[part.start :].sum().upper() < LIGHT * weights[1:].sum().upper()
 
 
 def first_seconds(archive: Archive) -> float:

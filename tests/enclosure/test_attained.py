@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from audits.arithmetic.matrices import FINE
-from audits.planning import points, precision
+from audits.planning import precision
 from audits.second_level.points import head as their_head
 from prover.enclosure import head
 from prover.model.setting import resolve
@@ -272,8 +272,7 @@ def test_the_tokens_that_share_one_ball_count_in_full(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", LEADS)
 def test_a_lead_is_nearly_attained(name, tmp_path, monkeypatch):
     monkeypatch.setattr(head, "HEAD_ROWS", 3)
-    monkeypatch.setattr(precision, "ROWS", 1)  # so that a first try treats faint tokens as a large model's
-    monkeypatch.setattr(points, "ROWS", 1)
+    monkeypatch.setattr(precision, "ROWS", 1)  # so that faint tokens get as few bits as a large model's
     setting, around = LEADS[name].made(tmp_path)
     central, least = Truth(setting).lead("head", around)
     for side in *both(setting), Auditor(setting):

@@ -11,7 +11,7 @@ from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.ellipsoids import Ellipsoid, image, segments
-from audits.arithmetic.matrices import ZERO, Matrix
+from audits.arithmetic.matrices import FINE, ZERO, Matrix
 from audits.network.layers import Attention, Norm
 from audits.network.values import Traces
 from audits.second_level.matrices import BITS, Weights, turn
@@ -68,8 +68,8 @@ class LinearAttention:
         self.jacobian = self._jacobian()
 
     def _by_head(self, weight: Matrix, norm: Norm | None, position: int) -> list[Matrix]:
-        """The Jacobian of each head's queries, keys or values."""
-        row = self.rows.start + position
+        """The Jacobian of each head's queries, keys or values. FINE, as `out` magnifies its rounding."""
+        row, weight = self.rows.start + position, weight.at(FINE)
         whole = LinearNorm(norm, self.traces, slice(row, row + 1)).push(weight) if norm else weight
         return whole.split(whole.shape[0] // self.attention.size)
 

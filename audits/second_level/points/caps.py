@@ -10,7 +10,7 @@ from audits.second_level.points.head import HeadOnSets, Readout
 
 
 class CappedOnSets(HeadOnSets):
-    def moves(self, part: slice, outputs: Matrix, distances: Balls, sets: Sequence[Matrix]) -> list[Balls]:
+    def moves(self, part: slice, outputs: Matrix, sets: Sequence[Matrix]) -> list[Balls]:
         """Two columns: how far the linear part of each centered logit goes, and each logit before the cap."""
         assert self.slopes
         slopes, found = self.slopes[0][self.order[part]].matrix().T, []

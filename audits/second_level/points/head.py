@@ -9,9 +9,8 @@ from gmpy2 import mpq
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import exps_above
 from audits.arithmetic.ellipsoids import Ellipsoid, image, segments
-from audits.arithmetic.matrices import FINE, Matrix
+from audits.arithmetic.matrices import Matrix
 from audits.network.map import Head, Network
-from audits.planning.points import is_light
 from audits.second_level.head import LinearHead, about, lead
 from audits.second_level.matrices import BITS
 from audits.second_level.points.sets import moving_weights
@@ -30,17 +29,14 @@ class HeadOnSets(LinearHead):
 
         def visit(part: slice, values: Matrix, outputs: Matrix) -> None:
             distances.append(Balls.row_norms(values, BITS))
-            for found, moves in zip(parts, self.moves(part, outputs, distances[-1], sets), strict=True):
+            for found, moves in zip(parts, self.moves(part, outputs, sets), strict=True):
                 found.append(moves)
 
         (self.jacobian,) = self.jacobians(self.out[0], self.mean[0], visit)
         self.distances, self.readouts = Balls.join(distances), [self.readout(Balls.join(x)) for x in parts]
 
-    def moves(self, part: slice, outputs: Matrix, distances: Balls, sets: Sequence[Matrix]) -> list[Balls]:
+    def moves(self, part: slice, outputs: Matrix, sets: Sequence[Matrix]) -> list[Balls]:
         """For each set, at least how far these centered logits go on it."""
-        if self.bits < FINE and is_light(self.weights, part):
-            lengths = distances if self.tied else Balls.row_norms(outputs, BITS)
-            return [lengths * axes.norm for axes in sets]
         return [Balls.row_norms(image(outputs, axes, self.bits), BITS) for axes in sets]
 
     def readout(self, moves: Balls) -> "Readout":

@@ -22,11 +22,11 @@ class LinearMlp:
         self.jacobian = Matrix.diagonal([self._jacobian(i) for i in range(self.g.shape[0])])
 
     def _jacobian(self, i: int) -> Matrix:
-        """down (diag(f′u) gate + diag(f) up). The sum is formed at FINE, so that it is rounded once."""
+        """down (diag(f′u) gate + diag(f) up). The sum stays FINE, as `down` would magnify its rounding."""
         inner = self.gate.at(FINE) * (self.first[i] * self.u[i] if self.up else self.first[i]).matrix().T
         if self.up:
             inner += self.up.at(FINE) * (self.g[i] * self.switch[i]).matrix().T
-        return self.down @ inner.at(self.down.bits)
+        return self.down @ inner
 
     def _lengths(self, i: int, gates: Matrix, drifts: Balls, axes: Matrix, bits: int) -> Balls:
         """c of Lemma 8: neuron j bends by at most c_j times a size that its gate takes on the set."""
