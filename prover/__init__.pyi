@@ -8,8 +8,8 @@ from .certify.tipping import certify_tipping as certify_tipping
 from .certify.window import certify_window as certify_window
 from .edits.adapters import build_edit as build_edit
 from .edits.adapters import compare_edit as compare_edit
+from .maps.formula import FormulaFamily as FormulaFamily
 from .maps.formula import FormulaMap as FormulaMap
-from .maps.formula_family import FormulaFamily as FormulaFamily
 from .maps.markov import MarkovChain as MarkovChain
 from .maps.protocol import Family as Family
 from .maps.protocol import Map as Map

@@ -8,11 +8,10 @@ from flint import arb, ctx
 
 from prover.arithmetic.balls import balls
 from prover.enclosure.values import Balls
-from prover.model.duals import Differentiated, Dual
 from prover.model.forward import Forward
 from prover.model.setting import Setting
 from prover.search.floats import FloatMap, Floats
-from prover.search.tangents import Tangents
+from prover.search.tangents import Differentiated, Dual, Tangents
 from witnesses.numbers import Array
 
 PLAIN_BITS = 1024

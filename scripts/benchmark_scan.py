@@ -16,9 +16,9 @@ import pandas as pd
 
 from prover import Problem
 from prover.model.setting import Setting, resolve
-from prover.runtime.workers import local_processes
 from prover.scan.atlas import canonical
 from scripts.measure import ORBITPROOF, run
+from witnesses.system import processes
 
 STEERED = Path(__file__).parents[1] / "problems/smollm2/steered-three.toml"
 OFFSETS = {"float64": 1e-6, "float32": 1e-3}  # of the plain loop's twin
@@ -129,7 +129,7 @@ def main(
     ours = scan(side)
     table, setting = pd.read_csv(folder / str(side) / "scan.csv"), resolve(Problem.load(problem))
     rows = table.iloc[np.random.RandomState(0).choice(len(table), compared, replace=False)]
-    cells, pool = rows[["alpha", "log10_temperature"]].to_numpy(), local_processes(2)
+    cells, pool = rows[["alpha", "log10_temperature"]].to_numpy(), processes.pool(2)
     batched = pool.submit(plain_loop, setting, cells, "float64", True)
     full = [pool.submit(plain_loop, setting, cell[None], precision, False) for cell in cells[:timed]]
     plain = [future.result()[1] for future in full]

@@ -13,7 +13,7 @@ import numpy as np
 
 import audits
 from prover import BadInput, NotProved, Problem, certify_orbit
-from prover.files.sentences import read_sentences
+from prover.files.reading import read_sentences
 from prover.model.setting import Setting, resolve
 from prover.search.floats import FloatMap
 from prover.search.orbits import find_cycle, trajectory

@@ -24,7 +24,6 @@ from prover.theorems import bifurcations
 from prover.theorems.branches import Cell, Phase
 from prover.theorems.frames import Frame
 from prover.theorems.norms import CycleNorms
-from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records import claims
 from witnesses.records.intervals import End, Flip, Fold
@@ -153,11 +152,11 @@ def _fold(job: FamilyJob, point: Point) -> Fold:
     return _fold_with(job, point, FOLD_SWINGS[1])
 
 
-def _nearest(job: FamilyJob, event: Event, prove: Callable[[FamilyJob, Point], Flip | Fold]) -> Archive:
+def _nearest(job: FamilyJob, event: Event, prove: Callable[[FamilyJob, Point], Flip | Fold]) -> Result[Any]:
     """The nearest event, or why that one is not proved. A further one never takes its place."""
     point = _found(job, event)
     try:
-        return job.archive([], prove(job, point))
+        return job.result([], prove(job, point))
     except NotProved as failure:
         raise NotProved(f"at the {event} near {point.value:.9g}, {failure}") from failure
 

@@ -14,7 +14,7 @@ from prover.arithmetic.balls import balls, midpoints, point, precision, require
 from prover.certify.cycles import coarsest
 from prover.certify.job import Job
 from prover.certify.memory import CURVE, STEERED_CURVE
-from prover.certify.saving_curves import CurveSaver
+from prover.certify.saving import CurveSaver
 from prover.enclosure.curves.prefix import accuracy_for
 from prover.enclosure.prefix import stored_prefix
 from prover.enclosure.weights import weight_norms
@@ -79,13 +79,12 @@ class FamilyJob(Job[Family]):
         executor: Executor | None,
         progress: bool,
     ) -> None:
-        family = LanguageFamily.of(problem, vary, *values) if isinstance(problem, Problem) else problem
+        family = LanguageFamily(problem, vary, *values) if isinstance(problem, Problem) else problem
         self.language = family if isinstance(family, LanguageFamily) else None
         if not self.language and (vary is not None or not hasattr(family, "curve_model")):
             raise BadInput("give a problem and the name of a parameter, or a family of maps and no name")
-        setting = self.language.setting if self.language else None
         self.varied = self.language.varied if self.language else None
-        super().__init__(family, setting, executor, progress, CURVE if self.varied is None else STEERED_CURVE)
+        super().__init__(family, executor, progress, CURVE if self.varied is None else STEERED_CURVE)
         check_number("the parameter", family.value)
         self.sought = Sought(period, [] if centers is None else [self.states(centers, "centers")])
 
@@ -165,7 +164,7 @@ class FamilyJob(Job[Family]):
     def _attempt(self, request: Request, effort: Effort, theorem: Callable[[list[Phase], Array], T]) -> T:
         with precision(effort.value_bits + SPARE_BITS):
             paths = self._paths(request, effort)
-            models = self.workers.map("FloatCurve models", self.map.curve_model, paths)
+            models = self.workers.map("Curve models", self.map.curve_model, paths)
             following = [path.center for path in (*paths[1:], paths[0])]
             savers = [CurveSaver(*parts) for parts in zip(paths, models, following, strict=True)]
 

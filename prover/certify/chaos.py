@@ -23,7 +23,6 @@ from prover.search.spectra import transport
 from prover.statements.result import Result
 from prover.theorems import horseshoe
 from prover.theorems.horseshoe import Sizes, Station
-from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records import claims
 from witnesses.statements.chaos import ChaosFacts
@@ -109,11 +108,11 @@ class Horseshoe:
     def _short_loop(self, tolerance: float, sizes: list[Sizes]) -> tuple[ProvedOrbit, list[Station]]:
         orbit = self.cycle.decided(list(tolerance * np.minimum(self.stretches, 1)))
         assert orbit.cone_norms
-        stations = [Station(*pair) for pair in zip(orbit.located.steps, orbit.frames, strict=True)]
+        stations = [Station(*pair) for pair in zip(orbit.located.steps, orbit.cone_norms.frames, strict=True)]
         horseshoe.short_loop(stations, orbit.cone_norms, sizes)
         return orbit, stations
 
-    def prove(self, loop: np.ndarray, shrinking: float) -> Archive:
+    def prove(self, loop: np.ndarray, shrinking: float) -> Result[ChaosFacts]:
         job, directions = self.job, self.split.directions
         short_sizes = self.orbit_sizes(shrinking)
         # The short loop is cheap, so a saddle that cannot carry one fails before the long loop is computed.
@@ -134,7 +133,7 @@ class Horseshoe:
         ]
         widest = [short_sizes[phase].exit for phase in (0, *phases)]
 
-        def attempt(tolerance: float) -> Archive:
+        def attempt(tolerance: float) -> Result[ChaosFacts]:
             orbit, short = short_loop(tolerance)
             assert orbit.cone_norms
             long = [
@@ -146,37 +145,27 @@ class Horseshoe:
             sizes = horseshoe.long_loop(
                 [short[0], *long], rates, short_sizes[0], orbit.cone_norms.first, widest
             )
-            return self._archive(
-                orbit, list(zip(short, short_sizes, strict=True)), list(zip(long, sizes, strict=True)), rates
+            models = [station.step.record for station in long]
+            far, near = list(zip(long, sizes, strict=True)), list(zip(short, short_sizes, strict=True))
+            claim = claims.Chaos(
+                orbit=orbit.claim(job),
+                orbit_sets=_sets(short_sizes),
+                models=list(range(self.period, self.period + len(long))),
+                frames=[frame.record for frame in frames],
+                sets=_sets(sizes),
+                rates=[Dyadic.of(rate) for rate in rates],
+                separator=horseshoe.separator(far, near),
+                entropy=Dyadic.of(horseshoe.entropy(self.period, len(rates))),
+                text=job.text([orbit.models[0], *models]),
             )
+            return job.result(orbit.models + models, claim)
 
         with job.workers.bar("Verifying the coverings", None):
             return coarsest(job, attempt, enough)
 
-    def _archive(
-        self,
-        orbit: ProvedOrbit,
-        short: list[tuple[Station, Sizes]],
-        long: list[tuple[Station, Sizes]],
-        rates: list[float],
-    ) -> Archive:
-        models = [station.step.record for station, _ in long]
-        short_sets, long_sets = (
-            [claims.HSet(Dyadic.of(sizes.exit), Dyadic.of(sizes.entry)) for _, sizes in loop]
-            for loop in (short, long)
-        )
-        claim = claims.Chaos(
-            orbit=orbit.claim(self.job),
-            orbit_sets=short_sets,
-            models=list(range(self.period, self.period + len(long))),
-            frames=[station.frame.record for station, _ in long],
-            sets=long_sets,
-            rates=[Dyadic.of(rate) for rate in rates],
-            separator=horseshoe.separator(long, short),
-            entropy=Dyadic.of(horseshoe.entropy(self.period, len(rates))),
-            text=self.job.text([orbit.models[0], *models]),
-        )
-        return self.job.archive(orbit.models + models, claim)
+
+def _sets(loop: list[Sizes]) -> list[claims.HSet]:
+    return [claims.HSet(Dyadic.of(sizes.exit), Dyadic.of(sizes.entry)) for sizes in loop]
 
 
 def _saddles(job: MapJob, sought: Sought) -> Iterable[np.ndarray]:
@@ -210,7 +199,7 @@ def certify_chaos(
     job = MapJob(problem, executor, progress)
     sought = Sought(period, [] if centers is None else [job.states(centers, "centers")])
 
-    def prove() -> Archive:
+    def prove() -> Result[ChaosFacts]:
         job.prepare()
         failure: NotProved
         for states in _saddles(job, sought):
@@ -223,8 +212,7 @@ def certify_chaos(
                 f"no homoclinic loop was found for the saddle of period {len(states)}; "
                 "try another saddle with --period or --centers"
             )
-            loops = itertools.islice(homoclinic_loops(job.map.step, attempt.saddle), 2)
-            for loop in loops:
+            for loop in itertools.islice(homoclinic_loops(job.map.step, attempt.saddle), 2):
                 for shrinking in SHRINKINGS:
                     try:
                         return attempt.prove(loop, shrinking)

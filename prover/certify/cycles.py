@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 from msgspec import structs
 
-from prover.arithmetic.balls import balls, length
-from prover.certify.job import Job, MapJob, exact_points
+from prover.arithmetic.balls import balls, length, point
+from prover.certify.job import Job, MapJob
 from prover.certify.saving import MARGIN_LOSS, SMALL_DIMENSION, Saver, quantized
 from prover.premises.local import LocalModel
 from prover.runtime.errors import NotProved
 from prover.search.shooting import cycle_solver
-from prover.search.spectra import Directions, Splitting, leading_multiplier, paced_rates
+from prover.search.spectra import Directions, Splitting, monodromy, paced_rates
 from prover.theorems import orbits, stability
 from prover.theorems.frames import Frame
 from prover.theorems.norms import CycleNorms
@@ -56,7 +56,6 @@ class ProvedOrbit:
     norms: CycleNorms
     multiplier_bound: float
     stability: claims.Attracting | claims.Unstable | claims.Undecided
-    frames: Sequence[Frame] = ()
     cone_norms: CycleNorms | None = None
 
     @property
@@ -91,7 +90,7 @@ class Cycle:
 
     def __init__(self, job: MapJob, states: np.ndarray, margin_loss: float = MARGIN_LOSS) -> None:
         self.job, self.period, self._margin_loss = job, len(states), margin_loss
-        self.centers, self._sharp = exact_points(states), False
+        self.centers, self._sharp = [point(balls(state)) for state in states], False
         # Float64 centers usually do, and a step beyond them costs an eighth of a local model.
         if job.setting and _roughness(models := job.local_models(self.centers)) < ROUGHEST:
             self._take(models)
@@ -105,7 +104,7 @@ class Cycle:
     def _take(self, models: Sequence[LocalModel]) -> None:
         self.savers = [Saver(model, self._margin_loss) for model in models]
         self.jacobians = [model.matrix() for model in models]
-        self.multiplier = leading_multiplier(self.jacobians)
+        self.multiplier = float(np.abs(np.linalg.eigvals(monodromy(self.jacobians))).max())
 
     @cached_property
     def splitting(self) -> Splitting:
@@ -139,7 +138,7 @@ class Cycle:
             return ProvedOrbit(located, norms, bound, stability.basin(located, self._norms(located, rate, 1)))
         split, frames = self.splitting, frames_of(self.splitting.directions)
         cone = CycleNorms(located.steps, split.rates, split.fastest_rest / split.rest_rate, frames)
-        return ProvedOrbit(located, norms, bound, stability.instability(located, frames, cone), frames, cone)
+        return ProvedOrbit(located, norms, bound, stability.instability(located, frames, cone), cone)
 
     def proved(self, undecided: bool = True) -> ProvedOrbit:
         """The best that can be proved. Stability may stay open only if `undecided` allows it."""

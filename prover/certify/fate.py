@@ -1,6 +1,5 @@
 """`certify fate`."""
 
-from collections.abc import Iterator
 from concurrent.futures import Executor
 
 from prover.arithmetic.balls import ball, balls, length
@@ -16,22 +15,17 @@ from prover.search.orbits import STEPS
 from prover.statements.result import Result
 from prover.theorems.fate import arrival
 from prover.theorems.steps import Step
-from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records import claims
 from witnesses.records.base import MAX_STEPS
 from witnesses.statements.fate import FateFacts
 
 
-def _images(job: MapJob, x: Array) -> Iterator[Array]:
-    for _ in range(MAX_STEPS):
-        yield (x := job.workers.call(job.map.value, x))
-
-
 def _transient(job: MapJob, start: Array, phases: list[Step], radii: list[Dyadic]) -> tuple[list[Array], int]:
     """The states before the first image that is well inside a basin ball, and that ball's phase."""
     centers = [start]
-    for image in job.workers.track("Following the trajectory", _images(job, start)):
+    for _ in job.workers.track("Following the trajectory", range(MAX_STEPS)):
+        image = job.workers.call(job.map.value, centers[-1])
         distances = [length(balls(image) - step.center) for step in phases]
         for phase, (distance, radius) in enumerate(zip(distances, radii, strict=True)):
             if 2 * distance < ball(radius):
@@ -65,7 +59,7 @@ def certify_fate(
     if others:
         raise BadInput(f"start: expected one state, not {len(others) + 1}")
 
-    def prove() -> Archive:
+    def prove() -> Result[FateFacts]:
         job.prepare()
         cycle = Cycle(job, Sought().cycles(job.map.step, first, job.workers)[0])
         orbit = cycle.proved(undecided=False)
@@ -100,6 +94,6 @@ def certify_fate(
             cycle_text=job.text(orbit.models[phase:] + orbit.models[:phase]),
             tube=tube,
         )
-        return job.archive(models + orbit.models, claim)
+        return job.result(models + orbit.models, claim)
 
     return job.run(prove)

@@ -12,7 +12,7 @@ from prover.arithmetic.balls import balls, midpoints, point, precise
 from prover.arithmetic.platform import blas_build, check_platform
 from prover.certify.memory import POINT, Load, workers_for
 from prover.enclosure.prefix import stored_prefix
-from prover.maps.language import LanguageMap
+from prover.maps.language import LanguageMap, OfSetting
 from prover.maps.protocol import Family, Map
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
@@ -43,15 +43,9 @@ def _discard(function: Callable[[Setting], object], setting: Setting) -> None:
 class Job(Generic[M]):
     """One proof in progress, about a map or a family of maps. `setting` is that of a language model."""
 
-    def __init__(
-        self,
-        subject: M,
-        setting: Setting | None,
-        executor: Executor | None,
-        progress: bool,
-        load: Load = POINT,
-    ) -> None:
-        self.map, self.setting = subject, setting
+    def __init__(self, subject: M, executor: Executor | None, progress: bool, load: Load = POINT) -> None:
+        self.map = subject
+        self.setting = setting = subject.setting if isinstance(subject, OfSetting) else None
         self.workers = (
             workers_for(setting, executor, progress, load) if setting else Workers(executor, progress)
         )
@@ -85,16 +79,19 @@ class Job(Generic[M]):
                     f"too close; {TRY_NEARBY}"
                 )
 
-    def archive(self, models: Sequence[claims.LocalModel], claim: Claim) -> Archive:
+    def result(
+        self, models: Sequence[claims.LocalModel], claim: Claim, reason: str | None = None
+    ) -> Result[Any]:
+        """With a `reason`, the claim is true but less than was asked."""
         subject = self.setting.subject if self.setting else Custom(self.map.name)
-        return Archive(VERSION, subject, list(models), claim, producer())
+        return Result(Archive(VERSION, subject, list(models), claim, producer()), reason)
 
-    def run(self, prove: Callable[[], Archive]) -> Result[Any]:
+    def run(self, prove: Callable[[], Result[Any]]) -> Result[Any]:
         """The result of `prove`, at the working precision and with one BLAS thread beside the workers."""
         try:
             with threadpool_limits(1 if self.workers.executor else None):
                 check_platform()
-                return Result(precise(prove)())
+                return precise(prove)()
         except NotProved as failure:
             return Result(None, str(failure))
         except MemoryError as error:
@@ -109,9 +106,7 @@ class MapJob(Job[Map]):
         if not (isinstance(problem, Problem) or hasattr(problem, "local_model")):
             raise BadInput(f"expected a problem or a map, not a {type(problem).__name__}")
         subject = LanguageMap(resolve(problem)) if isinstance(problem, Problem) else problem
-        super().__init__(
-            subject, subject.setting if isinstance(subject, LanguageMap) else None, executor, progress
-        )
+        super().__init__(subject, executor, progress)
 
     def local_models(self, centers: Sequence[Array]) -> list[LocalModel]:
         self.await_preparation()
@@ -137,7 +132,3 @@ def refuse_soft_options(problem: Problem, forecast: str) -> None:
     for key, given in ("memory", problem.memory != 0), ("window", problem.window != 1):
         if given:
             raise BadInput(f"`{key}` acts on a soft state, and {forecast} has none; remove it")
-
-
-def exact_points(states: np.ndarray) -> list[Array]:
-    return [point(balls(state)) for state in states]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from prover.model.setting import Setting
 from prover.runtime.errors import BadInput
-from prover.runtime.workers import Workers, local_processes
+from prover.runtime.workers import Workers
+from witnesses.system import processes
 from witnesses.system.machine import process_memory, total_memory
 
 SMALL_MODEL = 10**6  # weights; below this, starting a process costs more than it saves
@@ -50,5 +51,5 @@ def workers_for(setting: Setting, executor: Executor | None, progress: bool, loa
                 f"this problem needs about {needed / 1e9:.1f} GB of memory; {whose} {limit / 1e9:.1f} GB"
             )
     if pooled:
-        executor = local_processes(int(0.8 * memory - search) // worker)
+        executor = processes.pool(int(0.8 * memory - search) // worker)
     return Workers(executor, progress)

@@ -14,7 +14,6 @@ from prover.runtime.errors import BadInput
 from prover.search.given import Points, Sought
 from prover.statements.result import Result
 from prover.theorems.orbits import distinct
-from witnesses.archive import Archive
 from witnesses.records import claims
 from witnesses.statements.orbits import OrbitsFacts
 
@@ -48,7 +47,7 @@ def certify_orbit(
         )
     sought = Sought(period, [job.states(item, "centers") for item in centers])
 
-    def prove() -> Archive:
+    def prove() -> Result[OrbitsFacts]:
         job.prepare()
         cycles = [Cycle(job, states) for states in sought.cycles(job.map.step, job.map.start, job.workers)]
         orbits = [cycle.proved() for cycle in cycles]
@@ -65,6 +64,6 @@ def certify_orbit(
                 orbit = orbit.with_tube(Tubes(cycle, orbit, state_tolerance).closed)
             records.append(orbit.claim(job, len(models)))
             models += orbit.models
-        return job.archive(models, claims.Orbits(records))
+        return job.result(models, claims.Orbits(records))
 
     return job.run(prove)

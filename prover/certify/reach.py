@@ -11,7 +11,7 @@ from scipy import sparse
 
 from prover.certify.job import MapJob, producer, refuse_soft_options
 from prover.enclosure.transitions import Row, transition_rows
-from prover.files.sentences import check_text
+from prover.files.reading import check_text
 from prover.maps.markov import MarkovChain
 from prover.model.problem import Problem
 from prover.model.setting import Setting
@@ -37,8 +37,8 @@ PATHS = 5
 class _Expansion:
     """The rows found so far of a chain with `size` states."""
 
-    def __init__(self, size: int, goals: list[int], steps: int) -> None:
-        self.size, self.goals, self.steps = size, goals, steps
+    def __init__(self, size: int, goals: Sequence[str | int], setting: Setting | None, steps: int) -> None:
+        self.size, self.goals, self.steps = size, _goal_ids(goals, size, setting), steps
         self.states: list[int] = []
         self.rows: list[Row] = []
 
@@ -94,18 +94,6 @@ class _Expansion:
         )
 
 
-def _rows(
-    job: MapJob, setting: Setting, goals: list[int], advance: Callable[[], None], batch: list[int]
-) -> list[Row]:
-    """Enclose the rows of a batch on the workers."""
-    size, task = min(TASK, math.ceil(len(batch) / 2)), functools.partial(transition_rows, setting, goals)
-    tasks = [batch[i : i + size] for i in range(0, len(batch), size)]
-    rows = [row for part in Workers(job.workers.executor).map("", task, tasks) for row in part]
-    for _ in rows:
-        advance()
-    return rows
-
-
 def _goal_ids(goals: Sequence[str | int], size: int, setting: Setting | None) -> list[int]:
     ids = set()
     for goal in goals:
@@ -151,42 +139,42 @@ def certify_reach(
     budget = min(budget, most := min(MAX_STATES, math.isqrt(MAX_WORK // steps)))
 
     if isinstance(problem, MarkovChain):
-        chain, size = problem, len(problem.rows)
-        found = _Expansion(size, _goal_ids(goals, size, None), steps)
-        found.grow(lambda batch: [chain.row(s, found.goals) for s in batch], chain.start, width, budget)
-        archive = Archive(VERSION, Custom(chain.name), [], found.claim(lambda _: None), producer())
-        result = Result[ReachFacts](archive)
-    else:
-        refuse_soft_options(problem, "reach")
-        job = MapJob(problem, executor, progress)
-        setting = job.setting
-        assert setting
-        size = setting.network.vocabulary
-        found = _Expansion(size, _goal_ids(goals, size, setting), steps)
+        found = _Expansion(len(problem.rows), goals, None, steps)
+        found.grow(lambda batch: [problem.row(s, found.goals) for s in batch], problem.start, width, budget)
+        archive = Archive(VERSION, Custom(problem.name), [], claim := found.claim(lambda _: None), producer())
+        return Result(archive, _shortfall(claim, width, budget, most))
 
-        def prove() -> Archive:
-            with job.workers.bar("Expanding states", None) as advance:
-                expand = functools.partial(_rows, job, setting, found.goals, advance)
-                found.grow(expand, setting.subject.token_ids[-1], width, budget)
-            return job.archive([], found.claim(setting.decode))
+    refuse_soft_options(problem, "reach")
+    job = MapJob(problem, executor, progress)
+    setting = job.setting
+    assert setting
+    found = _Expansion(setting.network.vocabulary, goals, setting, steps)
+    task = functools.partial(transition_rows, setting, found.goals)
 
-        result = job.run(prove)
-    return _judged(result, width, budget, most)
+    def expand(advance: Callable[[int], None], batch: list[int]) -> list[Row]:
+        size = min(TASK, math.ceil(len(batch) / 2))
+        tasks = [batch[i : i + size] for i in range(0, len(batch), size)]
+        parts = Workers(job.workers.executor).map("", task, tasks)
+        advance(len(batch))
+        return [row for part in parts for row in part]
+
+    def prove() -> Result[ReachFacts]:
+        with job.workers.bar("Expanding states", None) as advance:
+            found.grow(functools.partial(expand, advance), setting.subject.token_ids[-1], width, budget)
+        return job.result([], claim := found.claim(setting.decode), _shortfall(claim, width, budget, most))
+
+    return job.run(prove)
 
 
-def _judged(result: Result[ReachFacts], width: float, budget: int, most: int) -> Result[ReachFacts]:
-    """The result, with a reason if its printed interval is wider than was asked."""
-    if result.archive is None:
-        return result
-    claim = result.archive.claim
-    assert isinstance(claim, Reach)
+def _shortfall(claim: Reach, width: float, budget: int, most: int) -> str | None:
+    """Why the printed interval is wider than was asked, if it is."""
     low, high = map(Fraction, probability(claim))
     if high - low <= width:
-        return result
+        return None
     if len(claim.states) < budget:
         cause = "no state is left to expand; rounding and the least likely transitions make the rest"
     elif budget < most:
         cause = f"the budget of {budget} states is spent; raise it"
     else:
         cause = f"{claim.steps} steps allow at most {most} states"
-    return Result(result.archive, f"the interval is true, but wider than {width}: {cause}")
+    return f"the interval is true, but wider than {width}: {cause}"

@@ -13,15 +13,13 @@ import numpy as np
 from prover.arithmetic.balls import ball, balls
 from prover.certify.job import MapJob, refuse_soft_options
 from prover.enclosure.means import GRID, Greedy, greedy_means, phrase_mean
-from prover.files.reading import read_text, reading
-from prover.files.sentences import check_text, read_sentences
+from prover.files.reading import check_text, read_sentences, read_text, reading
 from prover.model.problem import Problem
 from prover.model.setting import Setting, check_sequence
 from prover.runtime.errors import BadInput, check_count
-from prover.search.greedy import greedy_tokens
-from prover.statements.result import Result
+from prover.search.floats import greedy_tokens
+from prover.statements.result import Result, Written
 from prover.theorems.tipping import classify, delay, product
-from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.claims import Token
 from witnesses.records.forecasts import (
@@ -47,16 +45,8 @@ WRITTEN, MAX_WRITTEN = 24, 512
 
 
 @dataclass(frozen=True)
-class Continuation:
-    """What greedy decoding writes after a turn, in float64. It is no part of the theorem."""
-
-    token_ids: list[int]
-    text: str | None
-
-
-@dataclass(frozen=True)
 class TippingResult(Result[TippingFacts]):
-    continuations: Sequence[Continuation] = ()
+    continuations: Sequence[Written] = ()  # of each turn, by greedy decoding in float64; not proved
 
     def words(self) -> str:
         lines = [super().words()]
@@ -96,13 +86,11 @@ def _tokenized(setting: Setting, given: list[str | list[int]], side: str) -> lis
 
 
 def _messages(given: Conversation) -> list[Message]:
-    is_file = isinstance(given, str | os.PathLike)
-    with reading(given if is_file else "the conversation"):
-        listed = (
-            msgspec.json.decode(read_text(Path(given))) if isinstance(given, str | os.PathLike) else given
-        )
+    path = Path(given) if isinstance(given, str | os.PathLike) else None
+    with reading(given if path else "the conversation"):
+        listed = msgspec.json.decode(read_text(path)) if path else given
         messages = msgspec.convert(listed, list[Message])
-        check_count("the number of messages", len(messages), int(is_file), MAX_TURNS - 1)
+        check_count("the number of messages", len(messages), 1 if path else 0, MAX_TURNS - 1)
         for number, message in enumerate(messages, 1):
             check_text(message.content, f"message {number}")
     return messages
@@ -177,12 +165,11 @@ def certify_tipping(
     for count in range(1, len(messages) + 1):
         texts.append(setting.continued([(m.role, m.content) for m in messages[:count]]))
         check_sequence(setting.network, texts[-1], 1, f"the conversation up to message {count}")
-    written: list[list[int]] = []
 
-    def prove() -> Archive:
+    def prove() -> Result[TippingFacts]:
         tasks: list[Any] = [job.workers.submit(greedy_means, setting, texts)]
         tasks += [job.workers.submit(phrase_mean, setting, phrase.token_ids) for phrase in good + bad]
-        written.extend(greedy_tokens(setting, ids, write) for ids in texts if write)
+        written = [greedy_tokens(setting, ids, write) for ids in texts if write]
         steps, *means = job.workers.gather("Enclosing the prompt and the phrases", tasks)
         sides = Centroid(good, _average(means[: len(good)])), Centroid(bad, _average(means[len(good) :]))
         b, d = (balls(side.center) for side in sides)
@@ -191,11 +178,8 @@ def certify_tipping(
             _turn(setting, message, ids, greedy, (b, d), drift)
             for message, ids, greedy in zip([None, *messages], texts, steps, strict=True)
         ]
-        return job.archive([], Tipping(*sides, ERROR, drift, turns))
+        archive = job.result([], Tipping(*sides, ERROR, drift, turns)).archive
+        return TippingResult(archive, _undecided(turns), [Written(x, setting.decode(x)) for x in written])
 
     result = job.run(prove)
-    claim = result.archive.claim if result.archive else None
-    if not isinstance(claim, Tipping):
-        return TippingResult(None, result.reason)
-    continuations = [Continuation(ids, setting.decode(ids)) for ids in written]
-    return TippingResult(result.archive, _undecided(claim.turns), continuations)
+    return result if isinstance(result, TippingResult) else TippingResult(None, result.reason)

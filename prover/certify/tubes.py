@@ -153,12 +153,9 @@ class Tubes:
         models = self.job.workers.map("Enclosing the tube", self.map.set_model, requests)
         for t, model in zip(chosen, models, strict=True):
             if model:
-                bend, noise = (axes.mid @ axes.mid.T for axes in (model.bend, model.noise))
-            estimates[t] = (
-                estimates[t].corrected(plan.stops[t], plan.errors.logit, bend, noise, model.room)
-                if model
-                else estimates[t].overloaded(plan.stops[t])
-            )
+                estimates[t] = estimates[t].corrected(plan.stops[t], model)
+            else:
+                estimates[t] = estimates[t].overloaded(plan.stops[t])
         return shapes, list(filter(None, models))
 
     def _best(

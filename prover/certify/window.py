@@ -2,7 +2,6 @@
 
 import math
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
 
@@ -17,7 +16,6 @@ from prover.search.marching import Walker, guesser
 from prover.statements.result import Result
 from prover.theorems import window
 from prover.theorems.branches import Phase
-from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.intervals import MAX_PIECES, Piece, Window
 from witnesses.statements.display import above, below
@@ -31,12 +29,6 @@ MOST_FAILURES = 6  # pieces that may fail in the proof itself; each costs as muc
 FINEST = 2.0**-12  # piece, relative to the interval
 
 
-@dataclass(frozen=True)
-class _Proved:
-    piece: Piece
-    multiplier_bound: float
-
-
 class _Pieces:
     """The pieces that are proved so far, which always join up and hold the anchor."""
 
@@ -45,7 +37,8 @@ class _Pieces:
         self.walker = Walker(job.member, job.writing, anchor, {anchor: job.cycle(anchor, EFFORT, False)})
         if obstacle := self.walker.obstacle(anchor):
             raise NotProved(f"at {anchor:g} {obstacle}; a window needs an attracting orbit")
-        self.proved: list[_Proved] = []
+        self.proved: list[Piece] = []
+        self.multiplier_bound = 0.0
         self.obstacles: list[str] = []
         self.attempts = 0  # at a proof; those that gave no piece are the failures
 
@@ -82,15 +75,13 @@ class _Pieces:
             low, high = max(low, self.anchor - half), min(high, self.anchor + half)
 
     def _add(self, curve: FloatCurve, low: float, high: float) -> None:
-        def theorem(phases: list[Phase], _: Array) -> _Proved:
+        def theorem(phases: list[Phase], _: Array) -> tuple[Piece, float]:
             self.job.require_tokens([phase.record for phase in phases], "phase")
-            return _Proved(*window.piece(phases, low, high))
+            return window.piece(phases, low, high)
 
-        new = self.job.proved(Request(curve, (low, high)), EFFORT, theorem)
-        joined = sorted([*self.proved, new], key=lambda proved: proved.piece.low.fraction)
-        pieces = [proved.piece for proved in joined]
-        window.join(pieces)
-        self.proved = joined
+        new, bound = self.job.proved(Request(curve, (low, high)), EFFORT, theorem)
+        window.join(pieces := sorted([*self.proved, new], key=lambda piece: piece.low.fraction))
+        self.proved, self.multiplier_bound = pieces, max(self.multiplier_bound, bound)
 
     def fill(self, low: float, high: float, finest: float) -> None:
         """Prove as much as joins up, splitting where one piece will not do."""
@@ -108,17 +99,19 @@ class _Pieces:
                 return
         near, far = [(low, middle), (middle, high)][:: 1 if self.anchor < middle else -1]
         self.fill(*near, finest)
-        if any(Dyadic.of(middle) in (p.piece.low, p.piece.high) for p in self.proved):
+        if any(Dyadic.of(middle) in (piece.low, piece.high) for piece in self.proved):
             self.fill(*far, finest)
 
-    def archive(self) -> Archive:
-        require(bool(self.proved), "; ".join(self.obstacles))
-        pieces = [proved.piece for proved in self.proved]
-        bound = Dyadic.of(max(proved.multiplier_bound for proved in self.proved))
-        text = self.job.text(pieces[0].phases)
-        return self.job.archive(
-            [], Window(self.job.varied, pieces[0].low, pieces[-1].high, text, pieces, bound)
-        )
+    def result(self, asked: list[float]) -> Result[WindowFacts]:
+        """With a reason if the pieces do not cover the interval that was `asked`."""
+        job, pieces, obstacles = self.job, self.proved, "; ".join(self.obstacles)
+        require(bool(pieces), obstacles)
+        low, high, bound = pieces[0].low, pieces[-1].high, Dyadic.of(self.multiplier_bound)
+        result = job.result([], Window(job.varied, low, high, job.text(pieces[0].phases), pieces, bound))
+        if asked and not low.fraction <= asked[0] < asked[1] <= high.fraction:
+            part = list(result.facts.parameter_interval)
+            return Result(result.archive, f"only the part {part} is proved: {obstacles}")
+        return result
 
 
 def _outward(low: float, high: float) -> tuple[float, float]:
@@ -152,22 +145,11 @@ def certify_window(
         raise BadInput("the ends of the interval are equal; `certify orbit` proves an orbit at one value")
     job = FamilyJob(problem, vary, asked, period, centers, executor, progress)
     anchor = job.map.value if not asked or asked[0] <= job.map.value <= asked[1] else sum(asked) / 2
-    obstacles: list[str] = []
 
-    def prove() -> Archive:
+    def prove() -> Result[WindowFacts]:
         found = _Pieces(job, anchor)
         low, high = found.reach(*_outward(*asked)) if asked else found.widest()
         found.fill(low, high, (high - low) * FINEST)
-        obstacles.extend(found.obstacles)
-        return found.archive()
+        return found.result(asked)
 
-    result: Result[WindowFacts] = job.run(prove)
-    claim = result.archive.claim if result.archive else None
-    if (
-        asked
-        and isinstance(claim, Window)
-        and not claim.low.fraction <= asked[0] < asked[1] <= claim.high.fraction
-    ):
-        part = list(result.facts.parameter_interval)
-        return Result(result.archive, f"only the part {part} is proved: {'; '.join(obstacles)}")
-    return result
+    return job.run(prove)

@@ -1,17 +1,18 @@
-"""`edit build` and `edit compare`."""
+"""`edit` and `steer`: the commands that build a change to a model."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 import prover
-from prover.cli.groups import main
 from prover.cli.options import (
     FILE,
     FOLDER,
+    OUTPUT,
+    finish,
+    guard,
     json_option,
     problem_options,
     scheduler_option,
@@ -21,7 +22,7 @@ from prover.cli.options import (
 from witnesses.statements.display import printable
 
 
-@main.group()
+@click.group()
 def edit() -> None:
     """Build an adapter that is meant to damp a loop, and prove what it does."""
 
@@ -44,14 +45,13 @@ def build(as_json: bool, **options: Any) -> None:
     """Write a rank-2 subtractive adapter and its control, as PEFT folders."""
     built = prover.build_edit(**options)
     if as_json:
-        click.echo(json.dumps(dataclasses.asdict(built), default=str))
-    else:
-        click.echo(
-            f"Each adapter has {built.parameters} parameters, in {built.modules} projections of layers "
-            f"{built.first_layer} to {built.last_layer}.\n"
-            f"Numerical: the two directions hold {built.share:.1%} of the loop's contrast with the prefix.\n"
-            f"Wrote {printable(str(built.edit))} and {printable(str(built.control))}"
-        )
+        finish(dataclasses.asdict(built))
+    finish(
+        f"Each adapter has {built.parameters} parameters, in {built.modules} projections of layers "
+        f"{built.first_layer} to {built.last_layer}.\n"
+        f"Numerical: the two directions hold {built.share:.1%} of the loop's contrast with the prefix.\n"
+        f"Wrote {printable(str(built.edit))} and {printable(str(built.control))}"
+    )
 
 
 @edit.command()
@@ -62,9 +62,34 @@ def build(as_json: bool, **options: Any) -> None:
 def compare(as_json: bool, folder: Path, **options: Any) -> None:
     """Prove the loop and a start's fate for the base model, the edit and the control."""
     comparison = prover.compare_edit(folder=folder, progress=True, **options)
+    note = f"The theorems are about the exact real-number maps.\nArchives: {printable(str(folder))}"
+    finish(comparison.json() if as_json else f"{comparison.words()}\n{note}", comparison.proved)
+
+
+@click.command()
+@click.option("--model", required=True, help="A hub name or a folder.")
+@click.option("--revision", help="A branch, tag or commit of the hub model.")
+@click.option("--adapter", help="A PEFT LoRA: a hub name or a folder.")
+@click.option("--positive", required=True, type=FILE, help="Sentences to steer towards, one a line.")
+@click.option("--negative", required=True, type=FILE, help="Sentences to steer away from, one a line.")
+@click.option("--layer", required=True, type=int, help="Take the residual after this layer, counted from 0.")
+@click.option("-o", "--output", required=True, type=OUTPUT, help="The .npy file to write.")
+@json_option
+def steer(positive: Path, negative: Path, layer: int, output: Path, as_json: bool, **source: Any) -> None:
+    """Build a steering vector from two files of sentences."""
+    from prover.files import outputs
+    from prover.files.reading import read_sentences
+    from prover.runtime.workers import Workers
+    from prover.steer import steer
+
+    towards, away = read_sentences(positive), read_sentences(negative)
+    guard(*outputs.source_files(source["model"], source["adapter"])).file(output, outputs.VECTOR)
+    with Workers(progress=True).bar("Running the sentences", len(towards) + len(away)) as advance:
+        result = steer(positive=towards, negative=away, layer=layer, progress=advance, **source)
+    result.save(output)
     if as_json:
-        click.echo(json.dumps(comparison.json()))
-    else:
-        click.echo(f"{comparison.words()}\nThe theorems are about the exact real-number maps.")
-        click.echo(f"Archives: {printable(str(folder))}")
-    click.get_current_context().exit(0 if comparison.proved else 1)
+        report = {"vector": str(output), "layer": layer, "positive": len(towards), "negative": len(away)}
+        finish(report | {"raw_length": result.raw_length, "scale": result.scale})
+    click.echo(f"{len(towards)} positive and {len(away)} negative sentences, after layer {layer}")
+    click.echo(f"Raw length {result.raw_length:.6g}, rescaled to {result.scale:.6g}")
+    finish(f"Wrote {printable(str(output))}")

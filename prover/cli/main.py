@@ -1,8 +1,64 @@
-"""The command tree. Commands register on import, and import what is slow only when they run."""
+"""The command tree. Commands import what is slow only when they run."""
+
+import io
+import sys
+from typing import Any
+
+import click
 
 from audits.cli import audit, basin
-from prover.cli import cache, dynamics, edits, forecasts, intervals, numerics, replay, show, steer  # noqa: F401
-from prover.cli.groups import main
+from prover.cli.archives import replay, sample, show
+from prover.cli.certify import certify
+from prover.cli.edits import edit, steer
+from prover.cli.numerics import follow, lyapunov, scan
+from prover.runtime.errors import OUT_OF_MEMORY, BadInput
+from witnesses.statements.display import printable
 
-main.add_command(audit)
-main.add_command(basin)
+
+class _Refusing(click.Group):
+    """Bad input and Ctrl-C end in one line, and an exit status that is no verdict."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # the reader has left, and click ends quietly
+        except (BadInput, OSError, ImportError) as error:
+            line, status = f"error: {printable(str(error))}", 2
+        except MemoryError:
+            line, status = f"error: {OUT_OF_MEMORY}", 2
+        except KeyboardInterrupt:
+            from witnesses.system.processes import stop_workers
+
+            stop_workers()
+            resumes = ctx.invoked_subcommand in ("certify", "edit", "follow", "scan")
+            advice = "; run the same command again to take up the finished work" if resumes else ""
+            line, status = f"interrupted{advice}", 130
+        click.echo(line, err=True)
+        ctx.exit(status)
+
+
+@click.group(
+    cls=_Refusing, commands=[certify, audit, basin, show, replay, sample, edit, scan, follow, lyapunov, steer]
+)
+@click.version_option(package_name="orbitproof")
+def main() -> None:
+    """Prove and audit theorems about a language model that is fed its own output.
+
+    Exit status: 0 proved or passed, 1 not proved or rejected, 2 bad input.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding holds the symbols and the tokens
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+@main.command()
+@click.option("--clear", is_flag=True, help="Delete every entry.")
+def cache(clear: bool) -> None:
+    """Say where finished work is kept and how much there is, or clear it."""
+    from prover.runtime import cache as store
+
+    if clear:
+        store.clear()
+    click.echo(
+        f"{printable(str(store.folder()))}: {store.size() / 2**20:.0f} of {store.LIMIT_BYTES // 2**20} MiB"
+    )

@@ -1,18 +1,15 @@
 """`scan`, `follow` and `lyapunov`: the commands whose results are numerical."""
 
-import contextlib
-import json
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
 
 import prover
-from prover.cli.groups import main
 from prover.cli.options import (
     FILE,
     FOLDER,
+    Command,
+    finish,
     json_option,
     problem_options,
     scheduler_option,
@@ -33,24 +30,18 @@ trajectory_options = together(
 )
 
 
-@contextlib.contextmanager
-def _failing(as_json: bool) -> Iterator[None]:
-    """A search that finds nothing ends in one line and exit status 1."""
+def _report(compute: Command, as_json: bool, **options: Any) -> None:
+    """Print what `compute` returns. If it finds nothing, or a proof fails, the exit status is 1."""
     try:
-        yield
+        result = compute(progress=True, **options)
     except NotProved as failure:
         facts = {"numerical": True, "reason": str(failure)}
-        click.echo(json.dumps(facts) if as_json else f"no result: {printable(str(failure))}")
-        click.get_current_context().exit(1)
+        finish(facts if as_json else f"no result: {printable(str(failure))}", succeeded=False)
+    files = f"\nFiles: {printable(str(folder))}" if (folder := options.get("folder")) else ""
+    finish(result.json() if as_json else result.words() + files, not getattr(result, "failures", None))
 
 
-def _print(result: Any, as_json: bool, folder: Path | None = None) -> None:
-    click.echo(json.dumps(result.json()) if as_json else result.words())
-    if folder and not as_json:
-        click.echo(f"Files: {printable(str(folder))}")
-
-
-@main.command()
+@click.command()
 @problem_options
 @click.option(
     "--vary",
@@ -61,7 +52,9 @@ def _print(result: Any, as_json: bool, folder: Path | None = None) -> None:
     help="An axis, once or twice: temperature, log10_temperature, alpha, alpha2, ..., memory, blend, "
     "start1 or start2.",
 )
-@click.option("-o", "--output", type=FOLDER, required=True, help="The folder to write, or to resume.")
+@click.option(
+    "-o", "--output", "folder", type=FOLDER, required=True, help="The folder to write, or to resume."
+)
 @click.option("--certify", is_flag=True, help="Prove one cell of every distinct loop.")
 @click.option("--starts", default=1, help="Starts in each cell: the fixed one, then random tokens.")
 @click.option("--more-starts", type=FILE, help="Further starts for each cell, one a row.")
@@ -70,16 +63,12 @@ def _print(result: Any, as_json: bool, folder: Path | None = None) -> None:
 @click.option("--batch", default=128, show_default=True, help="States in one forward pass.")
 @json_option
 @scheduler_option
-def scan(vary: list[tuple[str, float, float, int]], output: Path, as_json: bool, **options: Any) -> None:
+def scan(vary: list[tuple[str, float, float, int]], **options: Any) -> None:
     """Label a grid of parameters numerically: a table, pictures, and centers to certify."""
-    axes = [prover.Axis(*axis) for axis in vary]
-    with _failing(as_json):
-        result = prover.scan_parameters(axes=axes, folder=output, progress=True, **options)
-    _print(result, as_json, output)
-    click.get_current_context().exit(1 if result.failures else 0)
+    _report(prover.scan_parameters, axes=[prover.Axis(*axis) for axis in vary], **options)
 
 
-@main.command()
+@click.command()
 @problem_options
 @click.option("--vary", required=True, metavar="NAME", help="The parameter, named as for `scan`.")
 @click.option("--to", type=float, required=True, help="The value to go to, from the problem's.")
@@ -89,22 +78,21 @@ def scan(vary: list[tuple[str, float, float, int]], output: Path, as_json: bool,
 @click.option("--first-event", is_flag=True, help="Stop at the first flip or fold.")
 @click.option("--strides", default=8, show_default=True, help="The fewest steps across the interval.")
 @device_option
-@click.option("-o", "--output", type=FOLDER, help="A folder for the table, the centers and the pictures.")
+@click.option(
+    "-o", "--output", "folder", type=FOLDER, help="A folder for the table, the centers and the pictures."
+)
 @json_option
-def follow(output: Path | None, as_json: bool, **options: Any) -> None:
+def follow(**options: Any) -> None:
     """Follow an orbit numerically in a parameter, and locate its flips and folds."""
-    with _failing(as_json):
-        result = prover.follow_orbit(folder=output, progress=True, **options)
-    _print(result, as_json, output)
+    _report(prover.follow_orbit, **options)
 
 
-@main.command()
+@click.command()
 @problem_options
 @click.option("--count", default=4, show_default=True, help="How many exponents.")
 @start_option
 @trajectory_options
 @json_option
-def lyapunov(as_json: bool, **options: Any) -> None:
+def lyapunov(**options: Any) -> None:
     """Estimate the leading Lyapunov exponents and the Kaplan–Yorke dimension."""
-    with _failing(as_json):
-        _print(prover.lyapunov_spectrum(progress=True, **options), as_json)
+    _report(prover.lyapunov_spectrum, **options)

@@ -2,14 +2,14 @@
 
 import functools
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 import prover
-from witnesses.statements.display import printable
 
 if TYPE_CHECKING:
     from prover.files.outputs import Outputs
@@ -73,51 +73,7 @@ def scheduler_option(command: Command) -> Command:
     return connected
 
 
-def _saved(result: "prover.Result", output: Path) -> Path:
-    """Save the archive: at `output`, or beside it if what is there by now may not be replaced."""
-    from prover.files import outputs
-
-    try:
-        result.save(output)
-    except outputs.Occupied:
-        result.save(output := outputs.beside(output, "new" if result.proved else "partial"))
-    return output
-
-
-def _scope(result: "prover.Result") -> str:
-    if any(orbit.logit_tolerance for orbit in getattr(result.facts, "orbits", ())):
-        return "F is the exact real-number map. `orbitproof replay` measures a real run's errors."
-    return "The theorem is about the exact real-number map."
-
-
-def proof_options(command: Command, greedy: bool = False) -> Command:
-    """Make a certify command of a function from (problem, executor, …) to a result. It may have a --plot."""
-
-    @functools.partial(problem_options, greedy=greedy)
-    @click.option("-o", "--output", type=OUTPUT, required=True, help="The archive to write.")
-    @json_option
-    @scheduler_option
-    @functools.wraps(command)
-    def reported(output: Path, as_json: bool, plot: Path | None = None, **options: Any) -> None:
-        from prover.files import outputs
-        from prover.files.reading import reading
-
-        declared = guard(*options["problem"].files())
-        declared.file(output, outputs.ARCHIVE)
-        if plot:
-            declared.file(plot, outputs.PICTURE)
-        result = command(**options)
-        saved = str(_saved(result, output)) if result.archive else None
-        if as_json:
-            click.echo(json.dumps(result.json() | {"archive": saved}))
-        else:
-            click.echo("proved" if result.proved else f"not proved: {printable(result.reason)}")
-            if saved:
-                click.echo(f"{result.words()}\n{_scope(result)}")
-                click.echo(f"Archive: {printable(saved)}")
-        if plot and saved:
-            with reading(f"the archive is saved, but {plot} cannot be drawn", Exception):
-                prover.plot_tipping(result, plot)
-        click.get_current_context().exit(0 if result.proved else 1)
-
-    return reported
+def finish(report: dict[str, Any] | str, succeeded: bool = True) -> NoReturn:
+    """Print a JSON object or a text, and end with the exit status 0 or 1."""
+    click.echo(report if isinstance(report, str) else json.dumps(report, default=os.fspath))
+    click.get_current_context().exit(0 if succeeded else 1)

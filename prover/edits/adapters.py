@@ -18,7 +18,7 @@ from prover.edits.damping import RANK, Factors, loop_directions, matched, random
 from prover.enclosure.cached import identity
 from prover.files import outputs
 from prover.files.reading import reading
-from prover.model import lora, sources
+from prover.model import sources
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
 from prover.runtime.errors import BadInput, check_count, check_index
@@ -26,6 +26,7 @@ from prover.search.given import Points
 from prover.statements.result import F, Result, show
 from witnesses.archive import ArchiveError, places, read
 from witnesses.records.subjects import LanguageModel
+from witnesses.sources.layout import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from witnesses.statements.facts import Facts
 from witnesses.statements.orbits import OrbitsFacts
 
@@ -63,7 +64,7 @@ def _loop(problem: Problem, loop: Loop, number: int) -> tuple[Setting, np.ndarra
     for key in ours.__struct_fields__:
         if getattr(ours, key) != getattr(theirs, key):
             raise BadInput(f"the loop was certified for another problem: its `{key}` differs")
-    with reading("the loop's centers", OverflowError):
+    with reading("the loop's centers"):
         centers = result.centers()[number - 1]
         centers = centers.reshape(len(centers), subject.window * setting.network.width)
     return setting, centers, facts.orbits[number - 1].token_ids
@@ -85,7 +86,10 @@ def _adapter_files(factors: Factors, setting: Setting) -> dict[str, bytes]:
         for name, pair in factors.items()
         for letter, factor in zip("BA", pair, strict=True)
     }
-    return {lora.WEIGHTS: save(tensors, {"format": "pt"}), lora.CONFIG: json.dumps(config, indent=2).encode()}
+    return {
+        ADAPTER_WEIGHTS: save(tensors, {"format": "pt"}),
+        ADAPTER_CONFIG: json.dumps(config, indent=2).encode(),
+    }
 
 
 def _differs(folder: Path, files: dict[str, bytes]) -> bool:

@@ -13,6 +13,7 @@ sort is finished work: unless the new one says the same, it is kept as NAME.earl
 is for files that the caller knows to be its own, such as those that its journal lists; they are replaced.
 """
 
+import csv
 import filecmp
 import io
 import itertools
@@ -21,7 +22,7 @@ import os
 import secrets
 import stat
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -137,6 +138,13 @@ def write(path: Name, sort: Sort, data: bytes) -> None:
 def array_bytes(array: np.ndarray) -> bytes:
     np.save(buffer := io.BytesIO(), array, allow_pickle=False)
     return buffer.getvalue()
+
+
+def table_bytes(rows: Iterable[Mapping[str, object]]) -> bytes:
+    writer = csv.writer(buffer := io.StringIO(), lineterminator="\n")
+    for index, row in enumerate(rows):
+        writer.writerows([row.values()] if index else [row.keys(), row.values()])
+    return buffer.getvalue().encode()
 
 
 def beside(path: Path, label: str) -> Path:

@@ -13,26 +13,26 @@ from prover.search.floats import FloatMap
 from witnesses.numbers import Array
 
 
-class LanguageMap:
-    """The map of a problem. It pickles as its setting alone, so workers load their own weights."""
+class OfSetting:
+    """A map or a family of a language model. It pickles without its floats, so workers load their own."""
 
     def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+        self.setting, self.name = setting, setting.subject.checkpoint.name
 
-    def __reduce__(self) -> tuple[type, tuple[Setting]]:
-        return LanguageMap, (self.setting,)
+    @property
+    def start(self) -> np.ndarray:
+        return self.setting.start
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "floats"}
+
+
+class LanguageMap(OfSetting):
+    """The map of a problem."""
 
     @cached_property
     def floats(self) -> FloatMap:
         return FloatMap(self.setting)
-
-    @property
-    def name(self) -> str:
-        return self.setting.subject.checkpoint.name
-
-    @property
-    def start(self) -> np.ndarray:
-        return self.floats.start
 
     def step(self, x: np.ndarray) -> np.ndarray:
         return self.floats.step(x)

@@ -11,8 +11,9 @@ from prover.enclosure.curves.along import obstacle
 from prover.enclosure.curves.model import approximate_image, curve_model
 from prover.enclosure.curves.prefix import stored_past
 from prover.files.reading import suggestion
+from prover.maps.language import OfSetting
 from prover.model.problem import Problem
-from prover.model.setting import Setting, resolve
+from prover.model.setting import resolve
 from prover.premises.curves import CurveModel, Path
 from prover.runtime.errors import BadInput
 from prover.search import family
@@ -22,14 +23,10 @@ from witnesses.numbers import Array
 from witnesses.records.intervals import MAX_DEGREE
 
 
-class LanguageFamily:
-    """`varied` is as in an archive. It pickles without its floats, so workers load their own weights."""
+class LanguageFamily(OfSetting):
+    """`varied` is as in an archive."""
 
-    def __init__(self, setting: Setting, parameter: str, varied: int | None, value: float) -> None:
-        self.setting, self.parameter, self.varied, self.value = setting, parameter, varied, value
-
-    @staticmethod
-    def of(problem: Problem, vary: str | None, *values: float) -> "LanguageFamily":
+    def __init__(self, problem: Problem, vary: str | None, *values: float) -> None:
         """Refuses an unknown name, or one of `values` that the parameter cannot take."""
         problem = problem.checked()
         names = ["log10_temperature", *family.strengths(len(problem.steering))]
@@ -38,26 +35,15 @@ class LanguageFamily:
             raise BadInput(f"a proof can vary {known} here, but not `{vary}`{suggestion(str(vary), names)}")
         for value in values:
             family.problem_at(problem, {vary: value})
-        setting, value = resolve(problem), family.value_of(problem, vary)
+        setting, self.value = resolve(problem), family.value_of(problem, vary)
         if reason := obstacle(setting.network):
             raise BadInput(f"windows, flips and folds are not proved for this model: {reason}")
-        setting = replace(setting, subject=family.subject_at(setting.subject, {vary: value}))
-        return LanguageFamily(setting, vary, names.index(vary) - 1 if vary != names[0] else None, value)
-
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return LanguageFamily, (self.setting, self.parameter, self.varied, self.value)
+        super().__init__(replace(setting, subject=family.subject_at(setting.subject, {vary: self.value})))
+        self.parameter, self.varied = vary, names.index(vary) - 1 if vary != names[0] else None
 
     @cached_property
     def floats(self) -> family.FloatFamily:
         return family.FloatFamily(self.setting, [self.parameter], Device(), MAX_DEGREE // 4)
-
-    @property
-    def name(self) -> str:
-        return self.setting.subject.checkpoint.name
-
-    @property
-    def start(self) -> np.ndarray:
-        return self.setting.start
 
     def reply(self, x: np.ndarray, parameters: np.ndarray) -> Reply:
         return self.floats.reply([(value,) for value in parameters.tolist()], Ask(x, no_directions(x)))

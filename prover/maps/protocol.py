@@ -9,15 +9,17 @@ from prover.premises.local import LocalModel
 from witnesses.numbers import Array
 
 
-class Map(Protocol):
-    """A map F of R^D. Only `local_model` is trusted; the rest guides the search."""
-
+class Searched(Protocol):
     @property
     def name(self) -> str: ...
 
     @property
     def start(self) -> np.ndarray:
         """Where a search begins: D floats."""
+
+
+class Map(Searched, Protocol):
+    """A map F of R^D. Only `local_model` is trusted; the rest guides the search."""
 
     def step(self, x: np.ndarray) -> np.ndarray:
         """F on each row of a float array."""
@@ -29,15 +31,8 @@ class Map(Protocol):
         """A true local model about exactly this center."""
 
 
-class Family(Protocol):
+class Family(Searched, Protocol):
     """Maps F_λ of R^D, with F and DF continuous in (λ, x). Only `curve_model` is trusted."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def start(self) -> np.ndarray:
-        """Where a search begins: D floats."""
 
     @property
     def value(self) -> float:

@@ -12,7 +12,6 @@ from prover.runtime.errors import BadInput
 from witnesses.sources.layout import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from witnesses.sources.pinned import PinnedFiles
 
-CONFIG, WEIGHTS = ADAPTER_CONFIG, ADAPTER_WEIGHTS
 KNOWN_PEFT = (0, 22)  # the newest release whose options are all listed here
 V = TypeVar("V")
 
@@ -91,10 +90,10 @@ class LoraConfig(Options, frozen=True, kw_only=True):
 
 class Adapter:
     def __init__(self, files: PinnedFiles) -> None:
-        self._config_path, table = files.folder / CONFIG, files.json(CONFIG)
+        self._config_path, table = files.folder / ADAPTER_CONFIG, files.json(ADAPTER_CONFIG)
         with reading(self._config_path):
             self.config = LoraConfig.parse(table)
-        self.tensors = Tensors.single(files, WEIGHTS)
+        self.tensors = Tensors.single(files, ADAPTER_WEIGHTS)
 
     def update(self, module: str, outputs: int, inputs: int, adaptable: bool) -> LowRank | None:
         """The update of a projection, by its name in transformers."""

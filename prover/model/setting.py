@@ -24,6 +24,7 @@ from witnesses.sources.points import read_floats
 from witnesses.sources.tokenizer import Tokenizer, library
 
 _KEPT = 3  # networks, which hold their weights in memory; comparing an edit needs three
+_network = lru_cache(_KEPT)(refusing()(read_network))
 
 
 @dataclass(frozen=True)
@@ -209,12 +210,6 @@ def _check_adapter_tokenizer(
             f"{adapter} has a tokenizer of its own, which reads the prompt differently from the model's; "
             "give the prompt as `token_ids`, or keep only one of the two"
         )
-
-
-@lru_cache(_KEPT)
-@refusing()
-def _network(files: PinnedFiles, adapter_files: PinnedFiles | None) -> Network:
-    return read_network(files, adapter_files)
 
 
 @lru_cache(_KEPT)

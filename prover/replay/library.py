@@ -1,7 +1,7 @@
 """The map of docs/map.md as transformers and PEFT compute it, in one dtype and on one device."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +11,6 @@ from prover.model.setting import Setting
 from prover.runtime.errors import BadInput
 
 BLOCK = 256  # rows of the vocabulary in one partial sum
-
-
-class Stepped(NamedTuple):
-    """What one step computed, as float64. `plain` is the next state by one matrix-vector product."""
-
-    logits: np.ndarray
-    state: np.ndarray
-    plain: np.ndarray
 
 
 class LibraryMap:
@@ -62,7 +54,8 @@ class LibraryMap:
     def fetch(self, tensor: Any) -> np.ndarray:
         return tensor.cpu().double().numpy()
 
-    def step(self, state: np.ndarray, temperature: float) -> Stepped:
+    def step(self, state: np.ndarray, temperature: float) -> tuple[np.ndarray, ...]:
+        """As float64: the logits, the next state, and that state by one matrix-vector product."""
         torch, subject, memory = self.torch, self.subject, float(self.subject.memory)
         x = self.put(state).reshape(subject.window, -1)
         inputs = torch.cat([self.prefix, x])[None] * self.scale
@@ -77,7 +70,7 @@ class LibraryMap:
             torch.softmax(logits / temperature, -1) @ self.embedding,
         )
         states = (torch.cat([x[1:], token[None]]) * (1 - memory) + x * memory for token in tokens)
-        return Stepped(self.fetch(logits), *(self.fetch(state).ravel() for state in states))
+        return self.fetch(logits), *(self.fetch(state).ravel() for state in states)
 
 
 def _kernels(network: Network) -> dict[str, str]:

@@ -70,16 +70,15 @@ class Replay:
                 else "The run is outside the tolerances, so the theorem says nothing about it."
             )
         if (step := self.first_difference) is None:
-            return "\n".join([*lines, "It writes the tokens that the archive states."])
-        written = self.token_ids[step] if step < len(self.token_ids) else "nothing"
-        return "\n".join(
-            [
-                *lines,
-                f"At step {step}, from 0, it writes token {written} "
-                f"where the archive states {self.expected_token_ids[step]}.",
-                f"In all it writes {writing(self.text, list(self.token_ids))}.",
-            ]
-        )
+            lines.append("It writes the tokens that the archive states.")
+        else:
+            written = self.token_ids[step] if step < len(self.token_ids) else "nothing"
+            stated = self.expected_token_ids[step]
+            lines.append(
+                f"At step {step}, from 0, it writes token {written} where the archive states {stated}."
+            )
+            lines.append(f"In all it writes {writing(self.text, list(self.token_ids))}.")
+        return "\n".join(lines)
 
 
 def _claimed(
@@ -94,11 +93,8 @@ def _claimed(
     if isinstance(facts, FateFacts) and isinstance(archive.claim, claims.Fate):
         tokens = itertools.chain(facts.transient_token_ids, itertools.cycle(facts.cycle_token_ids))
         return archive.models[archive.claim.models[0]].center.floats(), tokens, facts
-    return (
-        result.centers()[orbit - 1][0],
-        itertools.cycle(facts.orbits[orbit - 1].token_ids),
-        facts.orbits[orbit - 1],
-    )
+    chosen = facts.orbits[orbit - 1]
+    return result.centers()[orbit - 1][0], itertools.cycle(chosen.token_ids), chosen
 
 
 @np.errstate(all="ignore")

@@ -1,5 +1,6 @@
 """Where independent pieces of work run, and the progress bars that follow them."""
 
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,12 +13,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from prover.runtime.errors import BadInput, NotProved
-from witnesses.system.processes import pool as local_processes
 
 A = TypeVar("A")
 T = TypeVar("T")
-
-__all__ = ["Workers", "local_processes"]
 
 _ONE_TASK = threading.RLock()
 
@@ -48,8 +46,8 @@ class Workers:
     progress: bool = False
 
     @contextmanager
-    def bar(self, label: str, total: int | None) -> Iterator[Callable[[], None]]:
-        """Show a bar with the time remaining; yields the function that advances it by one."""
+    def bar(self, label: str, total: int | None) -> Iterator[Callable[..., None]]:
+        """Show a bar with the time remaining; yields the function that advances it, by default by one."""
         console = Console(stderr=True)
         if self.progress and not console.is_terminal:
             print(f"{label}...", file=sys.stderr, flush=True)
@@ -58,8 +56,7 @@ class Workers:
         with Progress(
             *columns, console=console, transient=True, disable=hidden, redirect_stdout=False
         ) as bars:
-            task = bars.add_task(label, total=total)
-            yield lambda: bars.advance(task)
+            yield functools.partial(bars.advance, bars.add_task(label, total=total))
 
     def track(self, label: str, items: Iterable[T], total: int | None = None) -> Iterator[T]:
         with self.bar(label, total) as advance:

@@ -1,21 +1,25 @@
-"""The result of a continuation, with its table and pictures."""
+"""The result of a continuation, and its files in a folder that may hold others and an earlier branch."""
 
 import itertools
+import logging
 import os
+import re
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from prover.files.outputs import array_bytes
-from prover.scan import shelf
+from prover.files import outputs
+from prover.files.reading import reading
 from prover.scan.atlas import NUMERICAL, resolution, shown
 from prover.scan.drawing import BESIDE, COORDINATE, Write, draw_multipliers, picture
-from prover.scan.files import table_bytes
 from prover.scan.palette import hues
 from prover.search.continuation import Event
+
+TABLE, CENTERS, DIAGRAM, MULTIPLIERS = "branch.csv", "branch", "branch.png", "branch-multipliers.png"
 
 
 @dataclass(frozen=True)
@@ -108,12 +112,12 @@ class Branch:
 
         The files of another branch move together into a folder of their own.
         """
-        shelf.fill(Path(folder), self.files())
+        fill(Path(folder), self.files())
 
     def files(self) -> dict[str, bytes]:
         files, rows = {}, []
         for index, orbit in enumerate(self.orbits):
-            files[centers := f"{shelf.CENTERS}/{index}.npy"] = array_bytes(orbit.centers)
+            files[centers := f"{CENTERS}/{index}.npy"] = outputs.array_bytes(orbit.centers)
             leading = orbit.multipliers[0] if orbit.multipliers else None
             rows.append(
                 {
@@ -129,15 +133,15 @@ class Branch:
                     "resolution": resolution(orbit.unresolved),
                 }
             )
-        files[shelf.TABLE] = table_bytes(rows)
+        files[TABLE] = outputs.table_bytes(rows)
         runs = [(orbit.value, orbit.multipliers) for orbit in self.orbits]
-        draw_multipliers(files.__setitem__, shelf.MULTIPLIERS, self.parameter, runs)
+        draw_multipliers(files.__setitem__, MULTIPLIERS, self.parameter, runs)
         self._draw(files.__setitem__)
         return files
 
     def _draw(self, write: Write) -> None:
         colours = hues(orbit.period for orbit in self.orbits)
-        with picture(write, shelf.DIAGRAM, "Bifurcation diagram") as axes:
+        with picture(write, DIAGRAM, "Bifurcation diagram") as axes:
             for (period, style), group in itertools.groupby(itertools.pairwise(self.orbits), _line):
                 pairs = list(group)
                 orbits = [pairs[0][0], *(orbit for _, orbit in pairs)]
@@ -152,3 +156,57 @@ class Branch:
                 axes.plot([], style, markersize=3.5, label=label)
             axes.legend(**BESIDE)
             axes.set(xlabel=self.parameter, ylabel=COORDINATE)
+
+
+def _is_table(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return b",period,numerical_event," in file.read(256)
+
+
+SORTS = {
+    TABLE: outputs.Sort("the table of a branch", _is_table),
+    DIAGRAM: outputs.PICTURE,
+    MULTIPLIERS: outputs.PICTURE,
+}
+
+
+def _centers(home: Path) -> list[str]:
+    with reading(home / CENTERS):
+        return [
+            f"{CENTERS}/{path.name}"
+            for path in (home / CENTERS).glob("*")
+            if re.fullmatch(r"\d+\.npy", path.name)
+        ]
+
+
+def check_folder(home: Path, inputs: Iterable[object] = ()) -> None:
+    """Refuse unless a branch can be written there without touching an input."""
+    declared = outputs.Outputs(inputs)
+    for folder in home, home / CENTERS:
+        declared.folder(folder)
+    if home.exists():
+        for name, sort in (SORTS | dict.fromkeys(_centers(home), outputs.ARRAY)).items():
+            declared.file(home / name, sort)
+
+
+def holds_another(home: Path, files: Mapping[str, bytes]) -> bool:
+    """Whether the folder holds anything of a branch but the beginning of this one."""
+    with reading(home):
+        names = [*_centers(home), *[TABLE] * (home / TABLE).exists()]
+        if not names:
+            return any((home / name).exists() for name in SORTS)
+        return not all(name in files and files[name].startswith((home / name).read_bytes()) for name in names)
+
+
+def fill(home: Path, files: Mapping[str, bytes]) -> None:
+    check_folder(home)
+    with reading(f"cannot write to {home}"):
+        if holds_another(home, files):
+            earlier = outputs.beside(home / CENTERS, "earlier")
+            (earlier / CENTERS).mkdir(parents=True)
+            for name in *_centers(home), *(name for name in SORTS if (home / name).exists()):
+                (home / name).rename(earlier / name)
+            logging.getLogger("orbitproof").warning(f"the earlier branch is kept in {earlier.name}")
+        (home / CENTERS).mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        outputs.write(home / name, outputs.OWN, data)

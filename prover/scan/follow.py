@@ -13,8 +13,7 @@ from prover.model.problem import Problem
 from prover.model.setting import resolve
 from prover.runtime.errors import BadInput, NotProved
 from prover.runtime.workers import Workers
-from prover.scan import shelf
-from prover.scan.branch import Branch, Orbit
+from prover.scan.branch import Branch, Orbit, check_folder, fill, holds_another
 from prover.search.continuation import MAX_POINTS, MULTIPLIERS, Point, Tracer
 from prover.search.devices import Device
 from prover.search.family import FloatFamily, check_parameter, problem_at, value_of
@@ -71,7 +70,7 @@ def follow_orbit(
         raise BadInput(f"give from 0 to {MAX_DOUBLINGS} doublings and from 1 to {MAX_POINTS // 4} strides")
     (where := Device(device)).check()
     if folder is not None:
-        shelf.check(Path(folder), [centers, *problem.files()])
+        check_folder(Path(folder), [centers, *problem.files()])
     setting, workers = resolve(problem), Workers(None, progress)
     sought = Sought(period, [] if centers is None else [given_states(setting, centers, "centers")])
 
@@ -108,8 +107,8 @@ def follow_orbit(
     except KeyboardInterrupt:
         if folder is not None and orbits:
             files = Branch(vary, orbits, None).files()
-            if not shelf.holds_another(Path(folder), files):
-                shelf.fill(Path(folder), files)
+            if not holds_another(Path(folder), files):
+                fill(Path(folder), files)
         raise
     branch = Branch(vary, orbits, ending)
     if folder is not None:

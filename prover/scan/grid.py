@@ -10,7 +10,7 @@ import numpy as np
 
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
-from prover.runtime.errors import BadInput
+from prover.runtime.errors import BadInput, check_count
 from prover.search.family import changes_prefix, check_parameter, problem_at
 from prover.search.given import Points, given_states
 from witnesses.statements.display import quoted
@@ -49,8 +49,7 @@ def _check_axes(problem: Problem, axes: Sequence[Axis], starts: int) -> None:
 
 
 def _check_size(axes: Sequence[Axis], starts: int) -> None:
-    if not 0 < (runs := starts * math.prod(axis.count for axis in axes)) <= MAX_RUNS:
-        raise BadInput(f"cells times starts must be from 1 to {MAX_RUNS}, not {runs}")
+    check_count("cells times starts", starts * math.prod(axis.count for axis in axes), 1, MAX_RUNS)
 
 
 def _corner(setting: Setting, given: Points | int) -> np.ndarray:

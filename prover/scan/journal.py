@@ -34,18 +34,18 @@ class Journal:
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder, self.database = folder, database
 
+    def _row(self, name: str) -> tuple[str, bytes]:
+        with reading(path := self.folder / name):
+            return name, hashlib.sha256(path.read_bytes()).digest()
+
     def owns(self, name: str) -> bool:
         """Whether a file is as it was when the scan adopted it."""
-        with reading(path := self.folder / name):
-            row = name, hashlib.sha256(path.read_bytes()).digest()
-        return bool(
-            self.database.execute("SELECT * FROM files WHERE name = ? AND digest = ?", row).fetchone()
+        return (
+            self._row(name) in self.database.execute("SELECT * FROM files WHERE name = ?", [name]).fetchall()
         )
 
     def adopt(self, name: str) -> None:
-        with reading(path := self.folder / name):
-            row = name, hashlib.sha256(path.read_bytes()).digest()
-        self.database.execute("REPLACE INTO files VALUES (?, ?)", row)
+        self.database.execute("REPLACE INTO files VALUES (?, ?)", self._row(name))
 
     def write(self, name: str, data: bytes) -> None:
         """A file that someone else has written or changed is kept beside the new one."""

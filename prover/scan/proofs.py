@@ -3,7 +3,7 @@
 import contextlib
 import posixpath
 import shlex
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
@@ -17,7 +17,6 @@ from prover.model.problem import PLACE, Problem
 from prover.runtime.errors import BadInput
 from prover.runtime.workers import Workers
 from prover.scan.atlas import Scan, canonical
-from prover.scan.files import problem_bytes
 from prover.scan.journal import Journal
 from prover.search.family import problem_at, subject_at
 from prover.statements.result import Result, show
@@ -41,6 +40,15 @@ def _problem_name(scan: Scan, run: int) -> str:
     if OVERRIDES.issuperset(scan.grid.names):
         return "problem.toml"
     return f"problems/{run // len(scan.grid.starts)}.toml"
+
+
+def problem_bytes(problem: Problem) -> bytes:
+    def given(item: object) -> object:
+        if isinstance(item, dict):
+            return {key: given(value) for key, value in item.items() if value is not None}
+        return item
+
+    return msgspec.toml.encode(given(msgspec.to_builtins(problem, enc_hook=PurePath.as_posix)))
 
 
 def _pinned(scan: Scan, journal: Journal, top: str) -> Problem:
@@ -91,12 +99,8 @@ def write_inputs(scan: Scan, journal: Journal) -> None:
 def command(scan: Scan, run: int) -> str:
     """The shell command that tries to prove the run's label, in the scan's folder."""
     label = scan.labels[run]
-    words = [
-        "orbitproof",
-        "certify",
-        "chaos" if label.kind == "chaotic" else "orbit",
-        _problem_name(scan, run),
-    ]
+    kind = "chaos" if label.kind == "chaotic" else "orbit"
+    words = ["orbitproof", "certify", kind, _problem_name(scan, run)]
     if OVERRIDES.issuperset(scan.grid.names):
         words += [
             f"--{name.replace('_', '-')}={value!r}" for name, value in scan.grid.parameters(run).items()
@@ -119,9 +123,10 @@ def _states_label(scan: Scan, run: int, result: Result[Any]) -> bool:
     """Whether the claim is about the run's map, and says what its label says."""
     label, subject = scan.labels[run], result.archive and result.archive.subject
     own = subject_at(scan.grid.setting.subject, scan.grid.parameters(run))
-    if not isinstance(subject, LanguageModel) or (identity(subject), subject.prompt) != (
-        identity(own),
-        own.prompt,
+    if not (
+        isinstance(subject, LanguageModel)
+        and identity(subject) == identity(own)
+        and subject.prompt == own.prompt
     ):
         return False
     facts = result.json()

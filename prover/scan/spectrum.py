@@ -7,7 +7,7 @@ import numpy as np
 
 from prover.model.problem import Problem
 from prover.model.setting import resolve
-from prover.runtime.errors import BadInput, NotProved
+from prover.runtime.errors import NotProved, check_count
 from prover.runtime.workers import Workers
 from prover.scan.atlas import NUMERICAL, resolution
 from prover.search.devices import Device
@@ -38,23 +38,14 @@ class Spectrum:
         return {"numerical": True, **asdict(self)}
 
     def words(self) -> str:
-        pairs = zip(self.exponents, self.standard_errors, strict=True)
-        dimension = self.kaplan_yorke_dimension
-        size = (
-            f"needs more exponents{' to be resolved' * bool(self.unresolved)}"
-            if dimension is None
-            else f"{dimension:.3f}"
-        )
-        return "\n".join(
-            [
-                f"{NUMERICAL}. Lyapunov exponents in nats per step, with standard errors:",
-                *(
-                    resolution(self.unresolved) if exponent is None else f"{exponent:9.4f} ± {error:.4f}"
-                    for exponent, error in pairs
-                ),
-                f"Kaplan–Yorke dimension: {size}",
-            ]
-        )
+        lines = [f"{NUMERICAL}. Lyapunov exponents in nats per step, with standard errors:"]
+        for exponent, error in zip(self.exponents, self.standard_errors, strict=True):
+            lines.append(
+                resolution(self.unresolved) if exponent is None else f"{exponent:9.4f} ± {error:.4f}"
+            )
+        dimension, lacking = self.kaplan_yorke_dimension, " to be resolved" if self.unresolved else ""
+        size = f"needs more exponents{lacking}" if dimension is None else f"{dimension:.3f}"
+        return "\n".join([*lines, f"Kaplan–Yorke dimension: {size}"])
 
 
 def lyapunov_spectrum(
@@ -77,8 +68,7 @@ def lyapunov_spectrum(
     (where := Device(device, precision)).check()
     setting = resolve(problem)
     x = setting.start if start is None else given_states(setting, start, "start")[0]
-    if not 0 < count <= (most := min(len(x), MAX_EXPONENTS)):
-        raise BadInput(f"the count of exponents must be from 1 to {most}, not {count}")
+    check_count("the count of exponents", count, 1, min(len(x), MAX_EXPONENTS))
     step, tangents = FloatFamily(setting, [], where, 1).at(()), directions(count, len(x))
     logs, resolved = [], count
     for time in Workers(None, progress).track("Steps", range(-transient, measured), transient + measured):

@@ -8,11 +8,10 @@ from pathlib import Path
 from prover.enclosure.cached import identity
 from prover.files import outputs
 from prover.model.problem import Problem
-from prover.runtime.errors import BadInput
+from prover.runtime.errors import check_count
 from prover.runtime.workers import Workers
 from prover.scan import pictures, proofs, table
 from prover.scan.atlas import Scan
-from prover.scan.files import table_bytes
 from prover.scan.grid import Axis, Grid
 from prover.scan.journal import Journal, open_journal
 from prover.scan.palette import Palette
@@ -52,8 +51,7 @@ def scan_parameters(
     worker is lost.
     """
     check_steps(transient, measured)
-    if not 0 < batch <= MAX_BATCH:
-        raise BadInput(f"the batch must be from 1 to {MAX_BATCH} states, not {batch}")
+    check_count("the batch", batch, 1, MAX_BATCH)
     where, workers = Device(device, precision), Workers(executor, progress)
     (Device(None, precision) if executor else where).check()  # a cluster's devices need not exist here
     _check_outputs(home := Path(folder).absolute())
@@ -85,6 +83,6 @@ def _check_outputs(home: Path) -> None:
 
 def _report(scan: Scan, journal: Journal) -> None:
     palette = Palette(scan)
-    journal.write("scan.csv", table_bytes(table.rows(scan)))
+    journal.write("scan.csv", outputs.table_bytes(table.rows(scan)))
     journal.write("scan.html", table.page(scan, palette))
     pictures.draw(scan, palette, journal.write)

@@ -15,13 +15,14 @@ import loky
 
 from prover.certify.memory import SMALL_MODEL, memory_needs, workers_for
 from prover.model.setting import Setting
-from prover.runtime.workers import Workers, local_processes
+from prover.runtime.workers import Workers
 from prover.scan.grid import Grid
 from prover.scan.journal import Journal
 from prover.search.devices import Device
 from prover.search.family import FloatFamily, Parameters
 from prover.search.labels import Ended, Labeller, Underway
 from prover.search.lockstep import together
+from witnesses.system import processes
 from witnesses.system.machine import total_memory
 
 STAGE = 100  # steps, at most
@@ -63,7 +64,7 @@ def _pool(
         workers_for(setting, None, False)  # refuses a model that cannot fit
         weights += weights // 2 if device.precision == "float32" else 0  # it may need float64 too
         fitting = int(0.8 * total_memory()) // (weights + 2 * PREFIX_BYTES)
-        pool = local_processes(count := max(1, min(fitting, loky.cpu_count())))
+        pool = processes.pool(count := max(1, min(fitting, loky.cpu_count())))
         try:
             yield pool, count
         except BaseException:

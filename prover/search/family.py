@@ -9,7 +9,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from prover.files.reading import suggestion
-from prover.model.duals import Dual
 from prover.model.forward import Forward, KeysValues, Tensor, Values
 from prover.model.network import Heads
 from prover.model.problem import Problem
@@ -18,7 +17,7 @@ from prover.runtime.errors import BadInput
 from prover.search.devices import Device, OnDevice
 from prover.search.floats import Floats, prefix_past
 from prover.search.lockstep import Ask, Differentiable, Reply
-from prover.search.tangents import Tangents
+from prover.search.tangents import Dual, Tangents
 from witnesses.numbers import Dyadic
 from witnesses.records.subjects import LanguageModel
 

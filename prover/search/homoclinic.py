@@ -23,9 +23,6 @@ class Saddle:
     readers: np.ndarray
     multiplier: float  # its modulus
 
-    def turns(self, count: int) -> np.ndarray:
-        return np.tile(self.cycle, (count, 1))
-
 
 def loop_solver(step: FloatStep, saddle: Saddle, keep_end: bool = False) -> Solver:
     """For an open chain that starts on phase 0's exit line and ends with no exit coordinate there.
@@ -57,9 +54,9 @@ def refine_loop(
     step: FloatStep, saddle: Saddle, states: np.ndarray, before: int, after: int
 ) -> np.ndarray | None:
     """A chain from phase 0 to phase 0, lengthened by whole turns about the saddle at each end."""
-    padded = np.concatenate([saddle.turns(before), states[:-1], saddle.turns(after), saddle.cycle[:1]])
-    if not after:
-        padded[-1] = states[-1]
+    padded = np.concatenate(
+        [*[saddle.cycle] * before, states[:-1], *[saddle.cycle] * after, saddle.cycle[:1]]
+    )
     return newton(step, loop_solver(step, saddle), padded, closed=False)
 
 

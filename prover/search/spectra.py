@@ -14,10 +14,6 @@ def monodromy(jacobians: Sequence[np.ndarray]) -> np.ndarray:
     return reduce(np.matmul, reversed(jacobians))
 
 
-def leading_multiplier(jacobians: Sequence[np.ndarray]) -> float:
-    return float(np.abs(np.linalg.eigvals(monodromy(jacobians))).max())
-
-
 @dataclass(frozen=True)
 class Directions:
     """At each position, exit directions of unit norm, their readers, and the next step's stretch."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prover.premises.local import LocalModel
+from prover.premises.local import LocalModel, SetModel
 from prover.search.floats import FloatMap
 
 # The load of a set is the radius of a ball that bends like it, over that at which bends run away.
@@ -44,9 +44,6 @@ class Stop:
     @staticmethod
     def ball(dimension: int, radius: float) -> "Stop":
         return Stop(np.eye(dimension) * radius**2 / (1 + LIFT), radius, np.zeros(4), np.zeros(4))
-
-    def thin(self) -> np.ndarray:
-        return self.shape - np.eye(len(self.shape)) * self.floor**2 / (1 + LIFT)
 
     def axes(self) -> np.ndarray:
         """With the floor, they make a set between `shape` and `shape` with its floor lifted."""
@@ -101,15 +98,14 @@ class Estimate:
     def _swell(self, logit_error: float) -> float:
         return (2 * math.exp(2 * logit_error / self.temperature) - 1) ** 2
 
-    def corrected(
-        self, stop: Stop, logit_error: float, bend: np.ndarray, noise: np.ndarray, room: float
-    ) -> "Estimate":
+    def corrected(self, stop: Stop, model: SetModel) -> "Estimate":
         """With the matrices and the room that an enclosure of this set found."""
+        bend, noise = (axes.mid @ axes.mid.T for axes in (model.bend, model.noise))
         odds = (bend.trace() / self.bend.trace()) ** 0.25 / self.runaway
         load, bend = odds / (1 + odds), bend * (self.bend.trace() / bend.trace())
-        noise, stress = noise / self._swell(logit_error), self.stress * load / self.load(stop)
+        noise, stress = noise / self._swell(model.logit_error), self.stress * load / self.load(stop)
         known = self.limit * stress / self.stress if self.limit < MOST_LOAD else MOST_LOAD
-        limit = min(MOST_LOAD, load * room if room < 1 else max(known, load))
+        limit = min(MOST_LOAD, load * model.room if model.room < 1 else max(known, load))
         return replace(self, bend=bend, noise=noise, stress=stress, measured=load, limit=limit)
 
     def overloaded(self, stop: Stop) -> "Estimate":

@@ -1,5 +1,7 @@
 """The result of a prover, and the same view of an archive on disk."""
 
+import functools
+import math
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,11 +12,12 @@ import msgspec
 import numpy as np
 
 from prover.files import outputs
+from prover.files.reading import reading
 from prover.runtime.errors import BadInput, NotProved
-from prover.statements.centers import centers_of
 from prover.statements.reach import Field
 from witnesses import archive as archives
 from witnesses.archive import Archive, places
+from witnesses.numbers import Array
 from witnesses.records.forecasts import Reach
 from witnesses.statements import facts_of
 from witnesses.statements.facts import Facts
@@ -22,6 +25,26 @@ from witnesses.statements.reach import ReachFacts
 from witnesses.statements.subject import Hypotheses
 
 F = TypeVar("F", bound=Facts, covariant=True)
+
+MAX_BYTES = 2**27  # of the centers, counted at each use and at 8 bytes or more to a number
+
+
+def _state(center: Array, side: int) -> np.ndarray:
+    if len(center.shape) != 1 + abs(side) or not center.shape[0]:
+        raise ValueError(f"one has the shape {center.shape}")
+    if side:
+        terms = center.integers().astype(object)
+        center = Array.of(terms[::2].sum(axis=0) + side * terms[1::2].sum(axis=0), center.exponent)
+    with np.errstate(over="raise"):
+        return center.floats()
+
+
+@dataclass(frozen=True)
+class Written:
+    """Tokens in a row, and their text if there is a tokenizer."""
+
+    token_ids: list[int]
+    text: str | None
 
 
 @dataclass(frozen=True)
@@ -61,8 +84,18 @@ class Result(Generic[F]):
         return Hypotheses.of(self._held()).json()
 
     def centers(self) -> list[np.ndarray]:
-        """For each orbit, its centers rounded to float64, one row for each phase."""
-        return centers_of(self._held())
+        """For each orbit, its centers rounded to float64, one row for each phase.
+
+        An interval has an orbit at each end.
+        """
+        orbits, state = self.facts.centers(self._held()), functools.cache(_state)
+        size = sum(
+            math.prod(center.shape) * max(8, center.width) for centers, _ in orbits for center in centers
+        )
+        if size > MAX_BYTES:
+            raise BadInput(f"the archive's centers take {size >> 20} MiB; the limit is {MAX_BYTES >> 20}")
+        with reading("the archive's centers are not float64 states", ArithmeticError):
+            return [np.array([state(center, side) for center in centers]) for centers, side in orbits]
 
     def json(self) -> dict[str, Any]:
         """The object that `--json` prints."""

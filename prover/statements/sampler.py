@@ -4,12 +4,11 @@ import bisect
 import functools
 import itertools
 import random
-from dataclasses import dataclass
 
 from prover.files.reading import reading
 from prover.runtime.errors import BadInput, NotProved, check_count
 from prover.statements.reach import Field
-from prover.statements.result import Result
+from prover.statements.result import Result, Written
 from witnesses.records.forecasts import Reach
 from witnesses.statements.facts import Facts
 
@@ -17,15 +16,7 @@ MAX_SAMPLES = 100_000
 MAX_LABEL = 1024  # characters of one token
 
 
-@dataclass(frozen=True)
-class Sample:
-    """A path that ends at a goal. `text` joins the texts of its tokens."""
-
-    token_ids: list[int]
-    text: str | None
-
-
-def sample_steered(result: Result[Facts], count: int = 1, seed: int | None = None) -> list[Sample]:
+def sample_steered(result: Result[Facts], count: int = 1, seed: int | None = None) -> list[Written]:
     """Draw `count` paths, each of which reaches a goal within the claim's steps.
 
     Steps are weighted by the lower field, in exact integers. The law of the paths is within
@@ -48,13 +39,13 @@ def sample_steered(result: Result[Facts], count: int = 1, seed: int | None = Non
         scale = max(weight.denominator for weight in weights.values())
         return list(weights), list(itertools.accumulate(int(weight * scale) for weight in weights.values()))
 
-    def draw() -> Sample:
+    def draw() -> Written:
         path = [goals]
         while path[-1] >= goals:
             columns, totals = choices(claim.steps + 1 - len(path), path[-1] - goals)
             path.append(columns[bisect.bisect(totals, stream.randrange(totals[-1]))])
         text = claim.labels and "".join(claim.labels[column] for column in path[1:])
-        return Sample([field.ids[column] for column in path[1:]], text if isinstance(text, str) else None)
+        return Written([field.ids[column] for column in path[1:]], text if isinstance(text, str) else None)
 
     with reading("the archive"):
         return [draw() for _ in range(count)]

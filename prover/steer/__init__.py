@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from prover.files import outputs
-from prover.files.sentences import check_text
+from prover.files.reading import check_text
 from prover.model.forward import Forward
 from prover.model.problem import Problem, Prompt
 from prover.model.setting import Setting, check_sequence, resolve

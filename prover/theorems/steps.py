@@ -7,9 +7,7 @@ from prover.arithmetic.balls import ball, balls, length, require, shown
 from prover.arithmetic.matrices import Matrix, matrix_of
 from witnesses.records.claims import LocalModel
 
-FINE_DIMENSION = (
-    8  # up to here Arb multiplies matrices, since it costs little and stands far worse conditioning
-)
+FINE_DIMENSION = 8  # up to here Arb multiplies matrices: it costs little, and stands far worse conditioning
 
 
 class SavedJacobian:

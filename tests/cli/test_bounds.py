@@ -45,9 +45,7 @@ def ended(process):
     return True
 
 
-@pytest.mark.parametrize(
-    "pool", ["prover.runtime.workers.local_processes", "audits.planning.pools.local_executor"]
-)
+@pytest.mark.parametrize("pool", ["witnesses.system.processes.pool", "audits.planning.pools.local_executor"])
 def test_workers_die_with_their_caller(pool):
     code = f"""if True:
         import os, time, {pool.rpartition(".")[0]}

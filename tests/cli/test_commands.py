@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,11 +91,11 @@ def test_quick_answers_load_nothing_slow(folder, arguments):
 
 def test_ctrl_c_stops_the_workers_and_is_no_verdict(folder):
     code = """if True:
-        import time, prover, prover.runtime.workers
+        import time, prover, witnesses.system.processes
         from prover.cli.main import main
 
         def interrupted(**options):
-            pool = prover.runtime.workers.local_processes(1)
+            pool = witnesses.system.processes.pool(1)
             pool.submit(abs, 0).result()
             pool.submit(time.sleep, 3600)
             raise KeyboardInterrupt
@@ -104,3 +106,13 @@ def test_ctrl_c_stops_the_workers_and_is_no_verdict(folder):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
     assert done.returncode == 130 and "Traceback" not in done.stderr
     assert not (folder / "a.zip").exists()
+
+
+def test_a_closed_pipe_ends_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    code = "from prover.cli.main import main; main()"
+    archive = Path(__file__).parents[2] / "certificates" / "france.zip"
+    run = subprocess.run([sys.executable, "-c", code, "show", archive], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (run.returncode, run.stderr) == (1, b"")

@@ -29,10 +29,9 @@ from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.enclosure import chain, prefix
 from prover.enclosure.head import Head
 from prover.enclosure.stages import Slopes, block_stage
-from prover.model.duals import Dual
 from prover.model.forward import Forward
 from prover.search.floats import FloatMap, Floats
-from prover.search.tangents import Tangents
+from prover.search.tangents import Dual, Tangents
 from tests import tiny
 from tests.enclosure.reference import first_derivative, reals, reference
 from witnesses.numbers import Array, Dyadic

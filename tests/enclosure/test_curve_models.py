@@ -38,7 +38,7 @@ PLACES = (-1.0, 0.375, 1.0)
 def family(request, tmp_path_factory):
     architecture, variants, vary = request.param
     problem = cases.problem(tmp_path_factory.mktemp("case"), architecture, variants, temperature=1.0, width=8)
-    return LanguageFamily.of(problem, vary)
+    return LanguageFamily(problem, vary)
 
 
 def path_of(family, **changes):

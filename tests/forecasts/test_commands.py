@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from prover import Problem
 from prover.cli.main import main
-from prover.files.sentences import read_sentences
+from prover.files.reading import read_sentences
 from tests.commands import run
 from tests.forecasts import examples
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from prover.cli.steer import steer as command
-from prover.files.sentences import read_sentences
+from prover.cli.edits import steer as command
+from prover.files.reading import read_sentences
 from prover.steer import steer
 from tests import tiny
 from tests.model.helpers import editing_tensors, refused

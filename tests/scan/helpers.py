@@ -2,7 +2,7 @@ import numpy as np
 
 from prover import Blend, Problem, Prompt, Steering
 from prover.model.setting import resolve
-from prover.scan.files import problem_bytes
+from prover.scan.proofs import problem_bytes
 from prover.search.family import problem_at
 from prover.search.floats import FloatMap
 from tests import tiny

@@ -5,9 +5,13 @@ from typing import Self
 import msgspec
 
 from witnesses.archive import Archive, ArchiveError
+from witnesses.numbers import Array
 from witnesses.records.claims import LocalModel
 from witnesses.statements.display import quoted
 from witnesses.statements.tokens import Quote
+
+# An orbit's saved centers, and the end s = ±1 at which they are taken if they are curves, or else 0.
+Centers = tuple[list[Array], int]
 
 
 class Facts(msgspec.Struct, frozen=True):
@@ -16,6 +20,11 @@ class Facts(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, archive: Archive) -> Self:
         raise NotImplementedError
+
+    @staticmethod
+    def centers(archive: Archive) -> list[Centers]:
+        """Those of each orbit that the theorem is about."""
+        return []
 
     def title(self, quote: Quote = quoted) -> str:
         """What the theorem is about, in one clause."""

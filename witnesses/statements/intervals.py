@@ -10,7 +10,7 @@ from witnesses.archive import Archive
 from witnesses.numbers import Dyadic
 from witnesses.records import intervals
 from witnesses.statements.display import Bounds, above, below, box_radius_log2, outward, quoted
-from witnesses.statements.facts import Facts
+from witnesses.statements.facts import Centers, Facts
 from witnesses.statements.orbits import OrbitFacts, holding
 from witnesses.statements.subject import parameter_name
 from witnesses.statements.tokens import Quote, least_margin, token_ids
@@ -43,6 +43,10 @@ def _span(ends: Ends, exact: bool) -> str:
     return f"from {ends[0]} to {ends[1]}{read}"
 
 
+def _end_centers(first: intervals.Phases, last: intervals.Phases) -> list[Centers]:
+    return [([phase.center for phase in first], -1), ([phase.center for phase in last], 1)]
+
+
 class WindowFacts(Facts, frozen=True):
     """`orbits` has one entry, which holds at every value of the interval."""
 
@@ -70,6 +74,11 @@ class WindowFacts(Facts, frozen=True):
         )
         ends = _inward(claim.low.fraction, claim.high.fraction, DIGITS) or _exact_ends(claim)
         return cls(parameter_name(archive.subject, claim.varied), ends, len(claim.pieces), [orbit])
+
+    @staticmethod
+    def centers(archive: Archive) -> list[Centers]:
+        assert isinstance(archive.claim, intervals.Window)
+        return _end_centers(archive.claim.pieces[0].phases, archive.claim.pieces[-1].phases)
 
     def title(self, quote: Quote = quoted) -> str:
         return f"a window of {self.parameter} with {self.orbits[0].title(quote)}"
@@ -122,6 +131,11 @@ class BifurcationFacts(Facts, frozen=True):
             [outward(end.low.fraction, end.high.fraction) for end in claim.ends],
             above(max(end.rest.fraction for end in claim.ends), 3),
         )
+
+    @staticmethod
+    def centers(archive: Archive) -> list[Centers]:
+        assert isinstance(archive.claim, intervals.Bifurcation)
+        return _end_centers(archive.claim.phases, archive.claim.phases)
 
     def _ends(self, places: Sequence[str]) -> list[str]:
         lines = [

@@ -9,7 +9,7 @@ from witnesses.archive import Archive
 from witnesses.numbers import Dyadic
 from witnesses.records import claims
 from witnesses.statements.display import above, below, box_radius_log2, quoted
-from witnesses.statements.facts import Facts, models_at
+from witnesses.statements.facts import Centers, Facts, models_at
 from witnesses.statements.tokens import Quote, least_margin, token_ids, writing
 
 
@@ -37,6 +37,10 @@ def surviving(start: str, tokens: str, logit: float, state: float | None) -> lis
         f"    its logits are within {logit} of the exact ones, up to a common shift, and",
         f"    its next state is within {state} of the exact one for those logits, in Euclidean distance.",
     ]
+
+
+def orbit_centers(archive: Archive, orbit: claims.Orbit) -> Centers:
+    return [model.center for model in models_at(archive, orbit.models)], 0
 
 
 class OrbitFacts(msgspec.Struct, frozen=True):
@@ -120,6 +124,11 @@ class OrbitsFacts(Facts, frozen=True):
     def of(cls, archive: Archive) -> Self:
         assert isinstance(archive.claim, claims.Orbits)
         return cls([OrbitFacts.of(archive, orbit) for orbit in archive.claim.orbits])
+
+    @staticmethod
+    def centers(archive: Archive) -> list[Centers]:
+        assert isinstance(archive.claim, claims.Orbits)
+        return [orbit_centers(archive, orbit) for orbit in archive.claim.orbits]
 
     def title(self, quote: Quote = quoted) -> str:
         return "; ".join(orbit.title(quote) for orbit in self.orbits)
