@@ -19,8 +19,9 @@ def test_every_certificate_is_consistent_and_listed(path):
 
 
 @pytest.mark.real
-def test_a_certificate_is_verified_in_full():
-    assert audits.audit(CERTIFICATES / "steered-fixed.zip").verdict == "verified"
+@pytest.mark.parametrize("name", ["steered-fixed", "pythia"])
+def test_a_certificate_is_verified_in_full(name):
+    assert audits.audit(CERTIFICATES / f"{name}.zip").verdict == "verified"
 
 
 @pytest.mark.real
@@ -31,7 +32,8 @@ def test_the_five_cycle_is_proved():
     assert expected["text"] in 2 * orbit.text
     assert expected["leading_multiplier"] <= orbit.multiplier_bound <= 0.01
     assert 0 <= expected["min_margin"] - orbit.min_margin <= 1e-4
-    assert min(orbit.box_radius_log2, orbit.basin_radius_log2) >= -50
+    assert min(orbit.box_radius_log2, orbit.basin_radius_log2) >= -27
+    assert orbit.logit_tolerance > 5e-5
 
 
 @pytest.mark.parametrize("name", ["france", "france-fate", "france-window", "chaos"])
