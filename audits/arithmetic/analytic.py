@@ -9,9 +9,9 @@ from audits.arithmetic import elementary
 from audits.arithmetic.arcs import BITS, Arcs
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import waves
-from audits.arithmetic.logarithms import log
+from audits.arithmetic.elementary import log
 from audits.arithmetic.rationals import up
-from audits.outcomes.failures import Imprecise
+from audits.outcomes.failures import Imprecise, require
 
 OCTAVE, TURN = 8, 10  # exp looks up 2^OCTAVE steps in each factor of 2, and 2^TURN steps in each turn
 MAX_ARGUMENT = 2**20
@@ -143,5 +143,4 @@ def floats(x: Arcs, side: int) -> np.ndarray:
 
 
 def _need(conditions: np.ndarray, failure: str) -> None:
-    if not conditions.all():
-        raise Imprecise(f"{failure} (Lemma 20)")
+    require(bool(conditions.all()), f"{failure} (Lemma 20)", Imprecise)

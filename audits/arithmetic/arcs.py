@@ -3,16 +3,15 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from gmpy2 import mpq
 
-from audits.arithmetic.balls import Balls
+from audits.arithmetic.balls import Balls, Shaped
 from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.products import log2_above, product_terms
 from audits.arithmetic.rationals import magnitude, power
-from audits.outcomes.failures import Imprecise, Unavailable
+from audits.outcomes.failures import Imprecise, Unavailable, require
 
 BITS = 30
 WEIGHT_BITS = 24
@@ -22,7 +21,7 @@ HUGE = 2**62
 _bit_length = np.frompyfunc(lambda integer: integer.bit_length(), 1, 1)
 
 
-class Arcs:
+class Arcs(Shaped):
     """Arrays of functions of −1 ≤ ε ≤ 1, each within rad of Σ (parts[2k] + i · parts[2k+1]) ε^k.
 
     Each entry has its own unit 2^exponent. Its parts and its radius add up to at most 2^30 + 16 in size, so
@@ -78,15 +77,6 @@ class Arcs:
     def arranged(self, move: Callable[[np.ndarray], np.ndarray]) -> "Arcs":
         """The result of a function that only selects and moves entries."""
         return Arcs([move(part) for part in self.parts], move(self.rad), move(self.exponent))
-
-    def __getitem__(self, index: Any) -> "Arcs":
-        return self.arranged(lambda array: array[index])
-
-    def reshape(self, *shape: int) -> "Arcs":
-        return self.arranged(lambda array: array.reshape(shape))
-
-    def swap(self, first: int, second: int) -> "Arcs":
-        return self.arranged(lambda array: array.swapaxes(first, second))
 
     def scaled(self, exponent: np.ndarray | int) -> "Arcs":
         """Times 2^exponent."""
@@ -170,8 +160,7 @@ class Arcs:
     def upper(self) -> mpq:
         """At least the modulus of every entry of every member."""
         size = self.reshape(-1).largest()
-        if size.exponent[0] > RANGE:
-            raise Imprecise(f"a bound on an ellipse exceeds 2^{RANGE}")
+        require(size.exponent[0] <= RANGE, f"a bound on an ellipse exceeds 2^{RANGE}", Imprecise)
         return int(size.rad[0]) * power(max(int(size.exponent[0]), -RANGE))
 
     def _on_grid(self, grid: np.ndarray, lift: int) -> tuple[list[np.ndarray], np.ndarray]:

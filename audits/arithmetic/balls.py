@@ -1,22 +1,36 @@
 """Arrays of fixed-point balls of any precision, each entry with its own radius."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import gmpy2
 import numpy as np
 from gmpy2 import mpq, mpz
 
-from audits.arithmetic.limbs import pack, unpack
 from audits.arithmetic.matrices import Matrix
-from audits.arithmetic.products import width
+from audits.arithmetic.products import pack, unpack, width
 from audits.arithmetic.rationals import power, root
-from audits.outcomes.failures import Imprecise
+from audits.outcomes.failures import Imprecise, require
 
 _isqrt = np.frompyfunc(gmpy2.isqrt, 1, 1)
 
 
-class Balls:
+class Shaped:
+    """Indexing and reshaping, for enclosures that are made of several arrays of one shape."""
+
+    arranged: Callable[..., Self]
+
+    def __getitem__(self, index: Any) -> Self:
+        return self.arranged(lambda array: array[index])
+
+    def reshape(self, *shape: int) -> Self:
+        return self.arranged(lambda array: array.reshape(shape))
+
+    def swap(self, first: int, second: int) -> Self:
+        return self.arranged(lambda array: array.swapaxes(first, second))
+
+
+class Balls(Shaped):
     """All real arrays within rad · 2^-bits of mid · 2^-bits, entry by entry. Both hold unbounded integers.
 
     An operation encloses its result for all members of its operands, at the smaller of their `bits`.
@@ -97,15 +111,6 @@ class Balls:
         """The result of a function that only selects, moves and adds up entries."""
         return Balls(move(self.mid), move(self.rad), self.bits)
 
-    def __getitem__(self, index: Any) -> "Balls":
-        return self.arranged(lambda array: array[index])
-
-    def reshape(self, *shape: int) -> "Balls":
-        return self.arranged(lambda array: array.reshape(shape))
-
-    def swap(self, first: int, second: int) -> "Balls":
-        return self.arranged(lambda array: array.swapaxes(first, second))
-
     def sum(self) -> "Balls":
         """The sums along the last axis, which is kept."""
         return self.arranged(lambda array: array.sum(-1, keepdims=True))
@@ -152,8 +157,7 @@ class Balls:
 
     def _positive_floor(self) -> np.ndarray:
         low = self.mid - self.rad
-        if not (low > 0).all():
-            raise Imprecise("a ball that must be positive reaches 0")
+        require(bool((low > 0).all()), "a ball that must be positive reaches 0", Imprecise)
         return low
 
     def _paired(self, other: "Balls | mpq") -> tuple["Balls", "Balls"]:

@@ -8,10 +8,8 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import cos_sin, pi
-from audits.arithmetic.limbs import LIMB, joined, split
-from audits.arithmetic.logarithms import log
-from audits.arithmetic.products import product
+from audits.arithmetic.elementary import cos_sin, log, pi
+from audits.arithmetic.products import LIMB, joined, product, split
 from audits.arithmetic.rationals import power, root, up
 from audits.outcomes.failures import require
 
@@ -74,14 +72,6 @@ def at_nodes(curve: Balls, count: int) -> Balls:
 def at_end(curve: np.ndarray, side: int) -> np.ndarray:
     """The value of a curve of exact numbers at s = 1 or s = −1."""
     return curve[::2].sum(axis=0) + side * curve[1::2].sum(axis=0)
-
-
-def monomials(curve: np.ndarray) -> np.ndarray:
-    """The coefficients of 1, s, s², … of a scalar curve of exact numbers."""
-    rows = np.eye(len(curve), dtype=int).astype(object)
-    for j in range(2, len(curve)):
-        rows[j] = 2 * np.roll(rows[j - 1], 1) - rows[j - 2]
-    return curve @ rows
 
 
 def polynomials(x: Number, count: int) -> list[Number]:

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from audits.checkpoint.config import Config, Only
-from audits.checkpoint.sources import Departures
-from audits.checkpoint.storage import Shelf, read_file
+from audits.checkpoint.reader import Config, Only
+from audits.checkpoint.sources import Departures, Shelf, read_file
 from audits.network.layers import Lora
 from audits.outcomes.failures import Rejected, require, within
 from witnesses.sources.layout import ADAPTER_CONFIG, ADAPTER_WEIGHTS

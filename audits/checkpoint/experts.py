@@ -28,7 +28,7 @@ def read_experts(reader: Reader, layer: int, inner: int) -> Experts:
     count, chosen = config.count("num_experts"), config.count("num_experts_per_tok")
     require(chosen <= count, "num_experts_per_tok exceeds num_experts")
     router = Linear(reader.take(f"{at}.gate.weight", count, reader.hidden))
-    fused = f"{reader.stored_root}{at}.experts.gate_up_proj" in reader.shelf.tensors
+    fused = f"{reader.stored_root}{at}.experts.gate_up_proj" in reader.shelf
     projections = (_fused if fused else _apart)(reader, f"{at}.experts", count, inner)
     members = [Mlp(activations.named(config["hidden_act"]), *parts) for parts in projections]
     return Experts(router, members, chosen, config.flag("norm_topk_prob"))

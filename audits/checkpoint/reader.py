@@ -1,5 +1,6 @@
-"""What the readers of all families share: a config.json and its tensors, as transformers reads them."""
+"""What the readers of all families share: a typed config.json and its tensors, as transformers reads them."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -8,11 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from gmpy2 import mpq
 
-from audits.checkpoint.config import Config, Only
-from audits.checkpoint.storage import Shelf
-from audits.network.layers import Attention, Block, Gain, Linear, Norm
+from audits.checkpoint.sources import Shelf
+from audits.network.layers import Attention, Block, Gain, Linear, Norm, Rotary
 from audits.network.map import Network
-from audits.network.rotary import Rotary
 from audits.network.tensors import Tensor
 from audits.outcomes.failures import require
 from witnesses.records.subjects import LanguageModel
@@ -20,6 +19,7 @@ from witnesses.records.subjects import LanguageModel
 if TYPE_CHECKING:
     from audits.checkpoint.adapter import Adapter
 
+Only = Mapping[str, tuple[Any, ...]]  # options that may be absent or have one of these values
 SLIDING, FULL = "sliding_attention", "full_attention"
 # Old checkpoints store these masks and tables, which the transformers library recomputes.
 BUFFERS = re.compile(r"(.*\.)?(rotary_emb\.inv_freq|(attn|attention)\.(masked_)?bias)")
@@ -30,6 +30,51 @@ UNSET = """
     transformers_weights
 """.split()  # noqa: SIM905
 EMPTY = "auto_map", "fusion_config", "per_layer_config", "pruned_heads", "quantization_config"
+
+
+class Config(dict[str, Any]):
+    def check(self, only: Only) -> None:
+        for key in sorted(only.keys() & self.keys()):
+            require(self[key] in only[key], f"{key} = {self[key]!r:.200} is not supported")
+
+    def has(self, key: str) -> bool:
+        return self.get(key) is not None
+
+    def count(self, key: str, default: int = 0) -> int:
+        value = self[key] if self.has(key) else default
+        require(type(value) is int and 0 < value < 2**31, f"{key} is not a positive integer")
+        return value
+
+    def real(self, key: str, default: float = math.nan) -> mpq:
+        """A number, read as the nearest binary64."""
+        value = self.get(key, default)
+        require(type(value) in (int, float) and abs(value) < 1e300, f"{key} is not a number")
+        return mpq(float(value))
+
+    def positive(self, key: str, default: float = math.nan) -> mpq:
+        require((value := self.real(key, default)) > 0, f"{key} is not a positive number")
+        return value
+
+    def flag(self, key: str) -> bool:
+        """False unless it is given."""
+        value = self.get(key, False)
+        require(type(value) is bool, f"{key} is neither true nor false")
+        return value
+
+    def item(self, key: str, index: int) -> Any:
+        items = self.get(key)
+        require(isinstance(items, list) and index < len(items), f"{key} has no entry {index}")
+        return self[key][index]
+
+    def merged(self, other: Any, aliases: Mapping[str, str]) -> "Config":
+        """With the options of another table, under their own names. No option may get two values."""
+        require(isinstance(other, dict), f"{other!r:.200} is not a table of options")
+        merged = Config(self)
+        for spelling, value in other.items():
+            key = aliases.get(spelling, spelling)
+            require(key not in merged or merged[key] == value, f"there are two values of {key}")
+            merged[key] = value
+        return merged
 
 
 class Reader(ABC):
@@ -117,10 +162,10 @@ class Reader(ABC):
         """The embedding and the output matrix. If they are tied, either may be stored, or both."""
         tied, vocabulary = self.config.flag("tie_word_embeddings"), self.config.count("vocab_size")
         require(vocabulary > 1, "the vocabulary has one row")
-        head = next((name for name in self.HEADS if f"{name}.weight" in self.shelf.tensors), self.HEADS[0])
+        head = next((name for name in self.HEADS if f"{name}.weight" in self.shelf), self.HEADS[0])
         names = [f"{self.stored_root}{self.TABLES[0]}.weight", f"{head}.weight"]
         if tied:
-            names = [name for name in names if name in self.shelf.tensors] or names
+            names = [name for name in names if name in self.shelf] or names
         tables = [self.shelf.take(name, vocabulary, self.width) for name in names]
         if tied and len(tables) == 2:
             require(tables[0].equals(tables[1]), f"{names[1]} differs from the embedding that it is tied to")

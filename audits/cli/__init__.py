@@ -1,10 +1,14 @@
-"""The `audit` and `basin` commands."""
+"""The `audit` and `basin` commands, and their verdicts in words.
+
+Every decimal is rounded in the direction that keeps its statement true.
+"""
 
 import json
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +16,7 @@ import click
 
 import audits
 from audits.outcomes.failures import Unavailable
-from witnesses.statements.display import printable
+from witnesses.statements.display import above, below, box_radius_log2, printable
 
 PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -32,6 +36,7 @@ hours_option = click.option(
     show_default=True,
     help="Refuse an archive that may need more processor time than this.",
 )
+MAX_REASON = 600  # characters, since a reason may quote the archive
 
 
 @contextmanager
@@ -70,7 +75,6 @@ def audit(
 
     Exit status: 0 if all pass, 1 if one is rejected, 2 if an archive or a model cannot be had.
     """
-    from audits.cli import reports
     from witnesses.system.cluster import cluster
 
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -80,10 +84,10 @@ def audit(
         for path in paths:
             with _progress() as progress:
                 results.append(audits.audit(path, progress=progress, **options))
-            for line in [] if as_json else reports.audit_lines(results[-1]):
+            for line in [] if as_json else audit_lines(results[-1]):
                 _print(line)
     if as_json:
-        click.echo(json.dumps(reports.audits_json(results)))
+        click.echo(json.dumps(audits_json(results)))
     sys.exit(FAILED if any(result.verdict == "rejected" for result in results) else PASSED)
 
 
@@ -103,10 +107,9 @@ def basin(archive: Path, point: Path | None, max_memory: int, max_hours: float, 
 
     The balls are rechecked from the saved local models alone; `audit` checks those against the model.
     """
-    from audits.cli import reports
 
     result = audits.basin(archive, point, max_memory=max_memory << 30, max_hours=max_hours)
-    for line in [json.dumps(result.json())] if as_json else reports.basin_lines(result):
+    for line in [json.dumps(result.json())] if as_json else basin_lines(result):
         _print(line)
     sys.exit(PASSED if result.verdict in ("inside", "consistent") else FAILED)
 
@@ -136,16 +139,61 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True) as bars:
-        tasks = {}
-
-        def update(name: str, done: int, total: int) -> None:
-            if name not in tasks:
-                tasks[name] = bars.add_task(name)
-            bars.update(tasks[name], completed=done, total=total)
-
-        yield update
+        task = cache(bars.add_task)
+        yield lambda name, done, total: bars.update(task(name), completed=done, total=total)
 
 
 def _print(line: str, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def audit_lines(result: "audits.Audit") -> Iterator[str]:
+    """The verdict on one line. After a pass, the theorem, its hypotheses and its limits, all indented."""
+    if not (result.theorem and result.hypotheses):
+        yield f"{result.path}: rejected: {(result.reason or '')[:MAX_REASON]}"
+        return
+    facts = result.theorem.facts
+    given = "" if result.verdict == "verified" else ", if the saved bounds are true"
+    yield f"{result.path}: {result.verdict}: {facts.title(result.quote)}"
+    for heading, lines in (
+        (f"Theorem{given}", facts.words(result.quote)),
+        ("Hypotheses", result.hypotheses.words(result.quote)),
+        ("Not checked", result.not_checked),
+    ):
+        yield f"  {heading}:"
+        yield from (f"    {line}" for line in lines)
+
+
+def audits_json(results: list["audits.Audit"]) -> dict[str, Any]:
+    """The keys of the first rejected archive or of the only one, and all results under `archives`."""
+    rejected = [result for result in results if result.verdict == "rejected"]
+    top = (
+        (rejected or results)[0].json() if rejected or len(results) == 1 else {"verdict": results[0].verdict}
+    )
+    return top | {"archives": [result.json() for result in results]}
+
+
+def basin_lines(result: "audits.Basin") -> Iterator[str]:
+    yield from audit_lines(result.audit)
+    for index, orbit in enumerate(result.audit.theorem.orbits if result.audit.theorem else []):
+        if orbit.contraction is not None:
+            yield (
+                f"orbit {index}: contraction ≤ {above(orbit.contraction, 4)} per period in an adapted norm "
+                "near the orbit; the Euclidean distance may grow at first"
+            )
+        for phase, radius in enumerate(orbit.basin_radii):
+            box = box_radius_log2(radius, orbit.dimension)
+            yield f"  phase {phase}: Euclidean radius {below(radius, 4)}, which holds a box of radius 2^{box}"
+        if orbit.tube:
+            yield "  It also has a tube, whose ellipsoids only a full audit confirms."
+    for index, place in enumerate(result.points):
+        ball, ratio = f"orbit {place.orbit}, phase {place.phase}", place.distance / place.radius
+        if place.inside:
+            distance = f"at most {above(ratio, 4)} radii from its center"
+            yield f"point {index}: inside the {place.region} of {ball}, {distance}"
+        else:
+            far = f"at least {below(place.distance, 4)} ({below(ratio, 4)} radii)"
+            yield f"point {index}: not proved: {far} from the center of the nearest ball, of {ball}"
+    if result.verdict == "not proved":
+        yield f"not proved: {result.reason}"

@@ -4,9 +4,8 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from audits.checkpoint.reader import Reader
-from audits.checkpoint.sources import Departures
-from audits.checkpoint.storage import read_checkpoint
-from audits.first_level.subjects import check_steering
+from audits.checkpoint.sources import Departures, read_checkpoint
+from audits.first_level.evidence import check_steering
 from audits.network.map import Network
 from audits.outcomes.failures import require
 from witnesses.records.subjects import LanguageModel

@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-from audits.checkpoint.config import Config
-from audits.checkpoint.reader import FULL, SLIDING
+from audits.checkpoint.reader import FULL, SLIDING, Config
 from audits.checkpoint.rotary import Spelling
 from audits.families import gemma2
-from audits.network.layers import Attention
-from audits.network.rotary import Rotary
+from audits.network.layers import Attention, Rotary
 from audits.outcomes.failures import require
 
 ROTARIES = {

@@ -5,8 +5,7 @@ from dataclasses import replace
 from audits.checkpoint import rotary
 from audits.checkpoint.reader import Reader
 from audits.network import activations
-from audits.network.layers import Block, Branch, Linear, Mlp
-from audits.network.rotary import Rotary
+from audits.network.layers import Block, Branch, Linear, Mlp, Rotary
 from audits.outcomes.failures import require
 
 

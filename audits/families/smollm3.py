@@ -2,7 +2,7 @@
 
 from audits.checkpoint.rotary import Spelling
 from audits.families import llama
-from audits.network.rotary import Rotary
+from audits.network.layers import Rotary
 
 
 class Family(llama.Family):

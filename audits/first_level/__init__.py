@@ -1,1 +1,1 @@
-"""The first level, "consistent": a claim follows from its saved bounds. One file for each kind of claim."""
+"""The first level, "consistent": a claim follows from its saved bounds. One file for each group of claims."""

@@ -1,7 +1,5 @@
 """A horseshoe and its entropy: Lemmas 17 and 18."""
 
-from dataclasses import dataclass
-
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
@@ -18,23 +16,13 @@ from witnesses.records import claims
 from witnesses.statements.chaos import ChaosFacts
 
 
-@dataclass
 class HSet:
     """The set N of Lemma 17, which lies within `reach` of its center."""
 
-    model: Local
-    frame: Frame
-    exit: mpq
-    entry: mpq
-
-    @staticmethod
-    def of(model: Local, frame: claims.Frame, sizes: claims.HSet) -> "HSet":
-        a, b = positive([sizes.exit, sizes.entry], 2, "sizes of a set")
-        return HSet(model, Frame(frame, model.dimension, 1), a, b)
-
-    @property
-    def reach(self) -> mpq:
-        return self.frame.exits.norm * self.exit + self.entry
+    def __init__(self, model: Local, frame: claims.Frame, sizes: claims.HSet) -> None:
+        self.exit, self.entry = positive([sizes.exit, sizes.entry], 2, "sizes of a set")
+        self.model, self.frame = model, Frame(frame, model.dimension, 1)
+        self.reach = self.frame.exits.norm * self.exit + self.entry
 
 
 def check(claim: claims.Chaos, evidence: Evidence) -> Theorem:
@@ -68,7 +56,7 @@ def check(claim: claims.Chaos, evidence: Evidence) -> Theorem:
 
 def _sets(models: list[Local], frames: list[claims.Frame], sizes: list[claims.HSet]) -> list[HSet]:
     count = len(models)
-    return list(map(HSet.of, models, counted(frames, count, "frames"), counted(sizes, count, "sets")))
+    return list(map(HSet, models, counted(frames, count, "frames"), counted(sizes, count, "sets")))
 
 
 def _covers(source: HSet, target: HSet, norm: Adapted, rate: mpq) -> None:

@@ -9,9 +9,8 @@ from gmpy2 import is_prime, mpq
 from audits.arithmetic.chebyshev import at_end, difference, restrictor
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, less, root, up
-from audits.first_level.evidence import Evidence, Model
+from audits.first_level.evidence import Evidence, Model, check_ids, check_state
 from audits.first_level.frames import least_stretch
-from audits.first_level.subjects import check_ids, check_state
 from audits.outcomes.failures import require, within
 from audits.planning.curves import unpacked
 from witnesses.numbers import Array, Dyadic
@@ -53,16 +52,9 @@ class Curved(Model):
         return [Matrix(row.reshape(self.rank, -1), rows.exponent, rows.radius) for row in rows.mid]
 
 
-class Cell:
-    """A part of [−1, 1], for curves of up to `count` terms."""
-
-    def __init__(self, start: mpq, end: mpq, count: int) -> None:
-        self.restrictor = restrictor(start, end, count).matrix()
-
-    def restricted(self, rows: Matrix) -> Matrix:
-        """The terms of the restriction of the curve whose terms are these rows."""
-        count = rows.shape[0]
-        return self.restrictor[:count, :count] @ rows
+def restricted(cell: Matrix, rows: Matrix) -> Matrix:
+    """The terms of the restriction to a cell of the curve whose terms are these rows."""
+    return cell[: rows.shape[0], : rows.shape[0]] @ rows
 
 
 def check_curve(array: Array, shape: tuple[int, ...], name: str) -> None:
@@ -119,13 +111,13 @@ def cycle_of(phases: Sequence[CurveModel], evidence: Evidence) -> list[Curved]:
     return cycle
 
 
-def cells_of(ends: Sequence[Dyadic], cycle: Sequence[Curved]) -> Iterator[Cell]:
-    """The cells, which must cover [−1, 1]."""
+def cells_of(ends: Sequence[Dyadic], cycle: Sequence[Curved]) -> Iterator[Matrix]:
+    """The cells, which must cover [−1, 1], each as the matrix that restricts a curve to it."""
     points = [mpq(-1), *map(exact, ends)]
     require(all(a < b for a, b in pairwise(points)) and points[-1] == 1, "the cells do not run from −1 to 1")
     saved = (model.saved for model in cycle)
     count = max(x.shape[0] for m in saved for x in (m.center, m.core, m.probe.image if m.probe else m.core))
-    return (Cell(start, end, count) for start, end in pairwise(points))
+    return (restrictor(start, end, count).matrix() for start, end in pairwise(points))
 
 
 def separations(cycle: Sequence[Curved]) -> dict[int, Matrix]:
@@ -135,8 +127,8 @@ def separations(cycle: Sequence[Curved]) -> dict[int, Matrix]:
     return {t: Matrix.of(difference(cycle[0].center(), cycle[t].center())) for t in phases}
 
 
-def check_primitive(apart: dict[int, Matrix], cell: Cell, offset: mpq) -> None:
+def check_primitive(apart: dict[int, Matrix], cell: Matrix, offset: mpq) -> None:
     for t, terms in apart.items():
-        d = cell.restricted(terms)
+        d = restricted(cell, terms)
         least = least_stretch(d[:1].T) - tail(d)
         less(2 * offset, least, f"2r₀ < ‖d_0‖ − Σ ‖d_j‖ for d = c_0 − c_{t} (Lemma 25)")

@@ -1,6 +1,6 @@
-"""What a claim rests on: its local models (Lemma 6), and what only the checkpoint can confirm."""
+"""What a claim rests on: its subject, its local models (Lemma 6), and what needs the checkpoint."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -8,19 +8,19 @@ from gmpy2 import mpq
 
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, less, root, up
-from audits.first_level.subjects import has_tokenizer
+from audits.network.map import Network
 from audits.outcomes.failures import require, within
-from audits.planning.budget import Budget
+from audits.planning.effort import Budget
 from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.claims import LocalModel
 from witnesses.records.forecasts import Message
 from witnesses.records.intervals import CurveModel
-from witnesses.records.subjects import Chat, LanguageModel, PlainText
+from witnesses.records.subjects import Chat, LanguageModel, PlainText, Source, Subject
+from witnesses.sources.layout import ADAPTER_FILES, CONFIG, INDEX, TOKENIZER_FILES, VOCABULARIES, WEIGHTS
 
 if TYPE_CHECKING:
-    from audits.first_level.tubes import Passage
-    from audits.network.map import Network
+    from audits.first_level.orbits import Passage
 
 Item = TypeVar("Item")
 
@@ -164,3 +164,63 @@ def counted(items: list[Item], count: int, name: str) -> list[Item]:
 def positive(numbers: list[Dyadic], count: int, name: str) -> list[mpq]:
     require(all(number.mantissa > 0 for number in numbers), f"the {name} are not all positive")
     return [exact(number) for number in counted(numbers, count, name)]
+
+
+def weight_files(names: Iterable[str]) -> set[str]:
+    return set(names) - TOKENIZER_FILES - {CONFIG, INDEX}
+
+
+def has_tokenizer(subject: Subject) -> bool:
+    return isinstance(subject, LanguageModel) and not VOCABULARIES.isdisjoint(subject.checkpoint.files)
+
+
+def check_subject(archive: Archive) -> None:
+    subject = archive.subject
+    if not isinstance(subject, LanguageModel):
+        return
+    _check_sources(subject.checkpoint, subject.adapter)
+    require(subject.prompt is None or has_tokenizer(subject), "a prompt is given without a tokenizer")
+    if subject.temperature_scale == "plain":
+        less(0, exact(subject.temperature), "0 < T")
+    at_most(0, exact(subject.memory), "0 ≤ β")
+    less(exact(subject.memory), 1, "β < 1")
+    if subject.blend:
+        require(subject.blend.position < len(subject.token_ids), "the blended position is not in the prefix")
+    if archive.models:
+        check_state(subject, archive.models[0].center.shape[0])
+    if subject.logit_bias:
+        check_vocabulary(archive, subject, subject.logit_bias.shape[0])
+
+
+def check_state(subject: LanguageModel, dimension: int) -> None:
+    require(dimension > 0 and dimension % subject.window == 0, "the window does not divide the state")
+    if subject.steering:  # only the checkpoint knows the width of the residual
+        check_steering(subject, subject.steering[0].vector.shape[0])
+
+
+def check_steering(subject: LanguageModel, hidden: int) -> None:
+    for steering in subject.steering:
+        require(steering.vector.shape == (hidden,), f"a steering vector does not have shape ({hidden},)")
+
+
+def check_vocabulary(archive: Archive, subject: LanguageModel, size: int) -> None:
+    written = [model.token.id for model in archive.models if model.token]
+    check_ids(subject.token_ids + written + ([subject.blend.token_id] if subject.blend else []), size)
+    if subject.logit_bias:
+        require(subject.logit_bias.shape == (size,), f"the logit bias does not have shape ({size},)")
+
+
+def check_ids(ids: Iterable[int], size: int) -> None:
+    largest = max(ids)
+    require(largest < size, f"token id {largest} is outside the vocabulary of {size}")
+
+
+def _check_sources(checkpoint: Source, adapter: Source | None) -> None:
+    for source in filter(None, (checkpoint, adapter)):
+        fitting = (source.revision is not None) == (source.place == "hub")
+        require(fitting, "a source must have a revision exactly if it is on the hub")
+    weights = weight_files(checkpoint.files)
+    fitting = bool(weights) if INDEX in checkpoint.files else weights == {WEIGHTS}
+    require(CONFIG in checkpoint.files and fitting, "the listed files are not those of a checkpoint")
+    if adapter:
+        require(set(adapter.files) == ADAPTER_FILES, "the listed files are not those of an adapter")

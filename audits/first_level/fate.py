@@ -1,24 +1,20 @@
 """Where one start ends up: Lemma 16."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from gmpy2 import mpq
 
 from audits.arithmetic.rationals import at_most, exact, up
-from audits.arithmetic.weights import as_rationals
 from audits.first_level.evidence import Evidence, Local, positive, token_ids
 from audits.first_level.norms import Adapted, lipschitz
-from audits.first_level.orbits import check_orbit
-from audits.first_level.tubes import check_tube
+from audits.first_level.orbits import check_orbit, check_tube
+from audits.network.map import Network
+from audits.network.tensors import as_rationals
 from audits.outcomes.failures import Rejected, require, within
 from audits.outcomes.results import Theorem
 from witnesses.records.claims import Attracting, Fate, Tube
 from witnesses.records.subjects import LanguageModel
 from witnesses.statements.fate import FateFacts
-
-if TYPE_CHECKING:
-    from audits.network.map import Network
 
 
 def check(claim: Fate, evidence: Evidence) -> Theorem:
@@ -62,7 +58,7 @@ def _check_entry(claim: Fate, tube: Tube, end: Local, evidence: Evidence) -> Non
     check_tube(tube, claim.models, end, closed.sections[claim.phase], evidence)
 
 
-def _is_fixed_start(model: Local, network: "Network") -> None:
+def _is_fixed_start(model: Local, network: Network) -> None:
     last = as_rationals(network.embedding.read(network.subject.token_ids[-1]))
     require(
         model.center().tolist() == last.tolist() * network.subject.window, "the start is not the fixed start"

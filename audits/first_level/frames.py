@@ -10,7 +10,7 @@ from audits.arithmetic.rationals import at_most, down, exact, less, power, root_
 from audits.first_level.evidence import Local, Step, counted, matrix, positive
 from audits.first_level.norms import Adapted, around
 from audits.outcomes.failures import require, within
-from audits.planning.guesses import rough_inverse
+from audits.planning.precision import rough_inverse
 from witnesses.records import claims
 from witnesses.records.claims import MAX_EXITS, Unstable
 

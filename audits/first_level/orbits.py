@@ -1,19 +1,32 @@
-"""Periodic orbits: Lemmas 10 to 13."""
+"""Periodic orbits (Lemmas 10 to 13), and the part of Lemma 13a that needs no network.
+
+Each step of a tube is left for the second level to confirm.
+"""
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gmpy2 import is_prime, mpq
 
-from audits.arithmetic.matrices import Matrix
+from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, exact, less, up
-from audits.first_level.evidence import Evidence, Local, Step, positive, squared_distance, token_ids
+from audits.first_level.evidence import (
+    Evidence,
+    Local,
+    Step,
+    counted,
+    matrix,
+    positive,
+    squared_distance,
+    token_ids,
+)
 from audits.first_level.norms import Adapted, around, lipschitz
-from audits.first_level.tubes import check_tube
-from audits.outcomes.failures import within
+from audits.outcomes.failures import require, within
 from audits.outcomes.results import OrbitFacts, Theorem
-from audits.planning.guesses import resolvent
-from witnesses.records.claims import Attracting, Orbit, Orbits, Unstable
+from audits.planning.precision import resolvent
+from witnesses.records.claims import Attracting, Orbit, Orbits, Section, Tube, Unstable
+from witnesses.records.subjects import LanguageModel
 from witnesses.statements.orbits import OrbitsFacts
 
 
@@ -115,3 +128,52 @@ def _attracts(claim: Attracting, cycle: Sequence[Local], gaps: list[mpq], offset
             product = up(product * q)
     at_most(product, exact(claim.contraction), "∏ q_t ≤ q (Lemma 13)")
     less(exact(claim.contraction), 1, "q < 1 (Lemma 13)")
+
+
+class Shape:
+    """The ellipsoid with the matrix axes · axesᵀ + floor² · I."""
+
+    def __init__(self, saved: Section, dimension: int) -> None:
+        shape, self.saved, self.floor = saved.axes.shape, saved, exact(saved.floor)
+        require(len(shape) == 2 and dimension == shape[0] >= shape[1], "the axes do not have shape (D, rank)")
+        less(0, self.floor, "0 < the floor")
+
+    def axes(self) -> Matrix:
+        return matrix(self.saved.axes, FINE)
+
+    def gram(self) -> Matrix:
+        axes = self.axes()
+        return (axes @ axes.T).plus_identity(self.floor**2)
+
+
+class Passage(NamedTuple):
+    """The claim that runs with these errors go from one shape into the next, and write the model's token."""
+
+    here: Shape
+    there: Shape
+    gap: mpq
+    shares: list[mpq]
+    logit_error: mpq
+    state_error: mpq
+
+
+def check_tube(
+    tube: Tube, indices: Sequence[int], end: Local, last: Section | None, evidence: Evidence
+) -> None:
+    """A tube about these models, whose last step leads into the section `last` about `end`.
+
+    Without one it leads into its own first section.
+    """
+    require(isinstance(evidence.subject, LanguageModel), "only a language model has logits")
+    chain = evidence.chain(indices, tokens_needed=True)
+    errors = positive([tube.logit_tolerance, tube.state_tolerance], 2, "tolerances")
+    sections = counted(tube.sections, len(chain), "sections")
+    shapes = [Shape(saved, evidence.dimension) for saved in (*sections, last or sections[0])]
+    for t, (index, following) in enumerate(zip(indices, [*chain[1:], end], strict=True)):
+        with within(f"section {t}"):
+            shares = positive(tube.sections[t].shares, 4, "shares")
+            at_most(sum(shares), 1, "the sum of the shares ≤ 1 (Lemma 13a)")
+            less(gap := chain[t].gap(following), errors[1], "gap < η (Lemma 13a)")
+            at_most(errors[1], shapes[t].floor, "η ≤ the floor (Lemma 13a)")
+            require(index not in evidence.passages, f"local model {index} already has a section")
+            evidence.passages[index] = Passage(shapes[t], shapes[t + 1], gap, shares, *errors)

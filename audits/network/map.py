@@ -1,15 +1,14 @@
 """The whole network, and the parts of the map F that come before and after its blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import nth_root, power_of_ten, softmax
 from audits.arithmetic.rationals import entries, exact
-from audits.arithmetic.weights import as_balls, as_rationals, transform
 from audits.network.layers import Block, Linear, Norm
-from audits.network.tensors import ROWS, Tensor
+from audits.network.tensors import Tensor, as_balls, as_rationals, transform
 from audits.network.values import Paths, Traces, Values, consecutive
 from witnesses.records.subjects import LanguageModel
 
@@ -66,9 +65,6 @@ class Network:
     def state_paths(self) -> Paths:
         return consecutive(len(self.subject.token_ids), self.subject.window)
 
-    def vocabulary_slices(self) -> Iterator[slice]:
-        return (slice(start, start + ROWS) for start in range(0, self.vocabulary, ROWS))
-
     def embeddings(self, tokens: Sequence[int], bits: int) -> Balls:
         """With a blend, the tokens must begin with the prefix."""
         rows, blend = as_rationals(self.embedding.read(tokens)), self.subject.blend
@@ -95,7 +91,7 @@ class Network:
     def logits(self, x: Balls) -> tuple[Balls, Balls]:
         """For each row that the output matrix reads, the logits without and with the subject's bias."""
         weight, bias = self.output.weight, self.output.bias
-        z = Balls.join([transform(weight.read(rows), x) for rows in self.vocabulary_slices()], 1)
+        z = Balls.join([transform(weight.read(rows), x) for rows in self.embedding.slices()], 1)
         z = z + as_balls(bias.read(), z.bits) if bias else z
         z = self.cap(z) if self.cap else z
         return z, z + entries(self.subject.logit_bias) if self.subject.logit_bias else z
@@ -111,7 +107,7 @@ class Network:
 
     def average(self, table: Tensor, weights: Balls) -> Balls:
         """Σ p_j · row j, for each row of weights p."""
-        parts = [transform(table.read(rows).T, weights[:, rows]) for rows in self.vocabulary_slices()]
+        parts = [transform(table.read(rows).T, weights[:, rows]) for rows in self.embedding.slices()]
         return sum(parts[1:], parts[0])
 
     def feedback(self, state: Balls, token: Balls) -> Balls:

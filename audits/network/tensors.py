@@ -1,17 +1,28 @@
-"""A stored tensor. Every number is decoded from its bits, without rounding."""
+"""A stored tensor, and its weights as exact operands.
 
-from collections.abc import Sequence
+Every number is decoded from its bits into a float64 that holds it exactly. It is then only scaled by powers
+of two and split into its integer and fractional parts, and none of that rounds.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
+from gmpy2 import mpq
 
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.matrices import FINE, Matrix
+from audits.arithmetic.products import LIMB, joined, log2_above, product, split, width
+from audits.arithmetic.rationals import power, root
 from audits.outcomes.failures import require
 from witnesses.sources.pinned import PinnedFiles
 
 ROWS = 2048  # of a table of the vocabulary at a time
 FORMATS = {"BF16": (8, 7), "F16": (5, 10), "F32": (8, 23)}  # bits of the exponent and of the fraction
+as_rationals = np.frompyfunc(mpq, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -52,9 +63,11 @@ class Tensor:
         numbers = _decode(raw, self.dtype) if self.dtype == "F32" else _table(self.dtype)[raw]
         return -numbers if self.negated else numbers
 
+    def slices(self) -> Iterator[slice]:
+        return (slice(start, start + ROWS) for start in range(0, self.shape[0], ROWS))
+
     def equals(self, other: "Tensor") -> bool:
-        parts = (slice(start, start + ROWS) for start in range(0, self.shape[0], ROWS))
-        return all((self.read(rows) == other.read(rows)).all() for rows in parts)
+        return all((self.read(rows) == other.read(rows)).all() for rows in self.slices())
 
 
 def _decode(raw: np.ndarray, dtype: str) -> np.ndarray:
@@ -70,3 +83,45 @@ def _decode(raw: np.ndarray, dtype: str) -> np.ndarray:
 @cache
 def _table(dtype: str) -> np.ndarray:
     return _decode(np.arange(2**16), dtype)
+
+
+def as_balls(weights: np.ndarray, bits: int) -> Balls:
+    return Balls.of(as_rationals(weights), bits)
+
+
+def as_matrix(weights: np.ndarray) -> Matrix:
+    integers, exponent, inexact = _leading(weights, FINE)
+    return Matrix.of_integers(integers, exponent, root(int(np.count_nonzero(inexact))) * power(exponent))
+
+
+def transform(weights: np.ndarray, x: Balls) -> Balls:
+    """x @ weightsᵀ. The midpoints' product is exact before it is rounded (Lemma 3)."""
+    room = 53 - LIMB - log2_above(weights.shape[1])
+    limbs = split(x.mid).reshape(-1, x.shape[1])
+    count = len(limbs) // x.shape[0]
+
+    integers, exponent, inexact = _leading(weights, room)
+    shift = max(width(x.rad) - LIMB, 0)
+    radii = ((x.rad >> shift) + 1).astype(np.int64)
+    rad = _shifted(product(radii, (np.abs(integers) + inexact).T).astype(object), exponent + shift)
+
+    mid = _shifted(joined(product(limbs, integers.T), count), exponent)
+    rows, slices = np.arange(len(weights)), 1
+    while (unfinished := inexact.any(axis=1)).any():
+        weights = weights[unfinished] - integers[unfinished] * math.ldexp(1, exponent)
+        rows, slices = rows[unfinished], slices + 1
+        integers, exponent, inexact = _leading(weights, room)
+        mid[:, rows] += _shifted(joined(product(limbs, integers.T), count), exponent)
+    return Balls(mid, rad + (slices + 1), x.bits)
+
+
+def _leading(weights: np.ndarray, bits: int) -> tuple[np.ndarray, int, np.ndarray]:
+    """The weights cut toward 0 to integers below 2^bits, their exponent, and where something was cut."""
+    exponent = math.frexp(max(weights.max(), -weights.min()))[1] - bits
+    scaled = weights * math.ldexp(1, -exponent)
+    integers = scaled.astype(np.int64)
+    return integers, exponent, integers != scaled
+
+
+def _shifted(integers: np.ndarray, exponent: int) -> np.ndarray:
+    return integers << exponent if exponent >= 0 else integers >> -exponent

@@ -8,9 +8,9 @@ from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import softmax
-from audits.arithmetic.weights import as_balls, transform
 from audits.network.forward import Bodies
 from audits.network.layers import Attention, Gain, Linear, Mlp, Norm
+from audits.network.tensors import as_balls, transform
 
 if TYPE_CHECKING:
     from audits.network.experts import Experts
@@ -25,6 +25,9 @@ class Cache(NamedTuple):
 
     keys: Balls
     values: Balls
+
+    def at(self, bits: int) -> "Cache":
+        return Cache(self.keys.at(bits), self.values.at(bits))
 
 
 def consecutive(start: int, count: int) -> Paths:

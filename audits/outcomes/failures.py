@@ -24,9 +24,9 @@ class Unavailable(Exception):
     """No verdict was reached, because an input cannot be had or the computation broke down."""
 
 
-def require(condition: bool, reason: str) -> None:
+def require(condition: bool, reason: str, failure: type[Rejected] = Rejected) -> None:
     if not condition:
-        raise Rejected(reason)
+        raise failure(reason)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""What an audit returns, and its JSON form."""
+"""What an audit returns, with what a pass has not checked, and its JSON form."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -11,10 +12,14 @@ import msgspec
 
 from witnesses.archive import Archive
 from witnesses.records.claims import Attracting, Orbit
+from witnesses.records.subjects import LanguageModel, Source
 from witnesses.statements.display import above, below, quoted
 from witnesses.statements.facts import Facts
 from witnesses.statements.orbits import basin_radii
-from witnesses.statements.subject import Hypotheses
+from witnesses.statements.subject import Hypotheses, source_name
+
+FLOATS = "That any floating-point run keeps within a tolerance, or follows the exact map."
+TUBES = "The tolerances, and the tubes that prove them, from which the basin radii may come."
 
 
 @dataclass(frozen=True)
@@ -109,39 +114,30 @@ class Audit:
         }
 
 
-@dataclass(frozen=True)
-class Placement:
-    """The basin ball or the tube that holds a point, or else the ball that it misses by the least."""
-
-    inside: bool
-    orbit: int
-    phase: int
-    distance: Fraction  # from the center, rounded up if inside and down if not
-    radius: Fraction  # of a tube, its extent towards the point
-    region: Literal["ball", "tube"] = "ball"
-
-    def json(self) -> dict[str, Any]:
-        rounded = above if self.inside else below
-        return {
-            "verdict": "inside" if self.inside else "not proved",
-            "region": self.region,
-            "orbit": self.orbit,
-            "phase": self.phase,
-            "distance": rounded(self.distance),
-            "distance_in_radii": rounded(self.distance / self.radius),
-        }
+def after_first_level(archive: Archive, tubes: bool = False) -> list[str]:
+    if not isinstance(archive.subject, LanguageModel):
+        return ["That the map of that name satisfies the saved bounds."]
+    return [
+        "The hypotheses, and the model's name and hashes. Everything was rechecked from the saved bounds, "
+        "not from the checkpoint.",
+        "That those bounds hold for the model, with its tokens, their leads and any fixed start.",
+        *([TUBES] if tubes else []),
+        "That any text or prompt is that of its token ids.",
+        FLOATS,
+    ]
 
 
-@dataclass(frozen=True)
-class Basin:
-    """The audit of an archive's witnesses, and where each given point lies."""
+def after_second_level(archive: Archive, model: str | Path | None, adapter: str | Path | None) -> list[str]:
+    """`model` and `adapter` are what the caller gave in place of the archive's own."""
+    subject = archive.subject
+    assert isinstance(subject, LanguageModel)
+    sources = ("model", subject.checkpoint, model), ("adapter", subject.adapter, adapter)
+    return [*(_name(role, source, given) for role, source, given in sources if source), FLOATS]
 
-    audit: Audit
-    verdict: Literal["inside", "not proved", "consistent", "rejected"]
-    reason: str | None = None
-    points: list[Placement] = field(default_factory=list)
 
-    def json(self) -> dict[str, Any]:
-        outcome = {"verdict": self.verdict, "audit": self.audit.verdict}
-        reason = {"reason": self.reason} if self.reason else {}
-        return self.audit.json() | outcome | reason | {"points": [point.json() for point in self.points]}
+def _name(role: str, source: Source, given: str | Path | None) -> str:
+    # Was the hub, or its cache, asked for the very name and revision that the archive states?
+    if source.place == "hub" and (given is None or (given == source.name and not os.path.isdir(given))):
+        return f"Who published that revision of the {role}."
+    name = quoted(source_name(source)) + " and revision" * bool(source.revision)
+    return f"The {role}'s name {name}. Only the hashes of its files were compared."

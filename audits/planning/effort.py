@@ -1,37 +1,61 @@
-"""Rough estimates of processor time in seconds, so that an excessive audit is refused at once.
+"""What one archive may cost, and rough estimates of processor time in seconds.
 
-The constants are fitted to the shipped certificates.
+So an excessive audit is refused at once. The constants are fitted to the shipped certificates.
 """
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
+from audits.network.map import Network
 from audits.outcomes.failures import require
-from audits.planning.memory import widest
+from audits.planning import memory
+from witnesses.archive import Archive
 from witnesses.numbers import Array
 from witnesses.records.base import MAX_SWEPT
 from witnesses.records.claims import Norms
+from witnesses.system.machine import process_memory, total_memory
 
-if TYPE_CHECKING:
-    from audits.network.map import Network
-
+MAX_MEMORY = 4 * 2**30
 MAX_HOURS = 48.0
 
 
-def allow(seconds: float, share: float, hours: float) -> None:
-    """Reject work that may take more than its share of `hours`."""
-    needed = seconds / share / 3600
-    require(
-        needed <= hours,
-        f"the check may take {seconds / 60:.0f} minutes, which is too long for this archive; "
-        f"--max-hours {math.ceil(needed)} would allow it",
-    )
+class Budget:
+    """Each method raises Rejected before work that might cost more than is allowed.
 
+    `plan` is the file of this folder for the archive's kind, and `size` is that of the archive's file.
+    """
 
-def first_share(size: int) -> float:
-    """The first level's share for a file of `size` bytes, since an honest archive grows with its work."""
-    return min(1, (size + 30_000) / 1e6) / 100
+    def __init__(
+        self, archive: Archive, plan: Any, most: int = MAX_MEMORY, hours: float = math.inf, size: int = 0
+    ) -> None:
+        self.archive, self.plan, self.hours, self.admitted = archive, plan, hours, False
+        self.memory = min(most, total_memory(), process_memory() // 2)
+        # The first level's share of the hours goes by the size, since an honest archive grows with its work.
+        self.share = min(1, (size + 30_000) / 1e6) / 100
+
+    def reserve(self, dimension: int, cycle: Sequence[Any], extra: int = 0) -> None:
+        """For the norms around a cycle of models, and `extra` bytes. Open chains are streamed."""
+        memory.fit(extra + memory.norms(dimension, (model.rank for model in cycle)), self.memory, "the check")
+        if cycle:
+            self.admit_first_level()
+
+    def admit_first_level(self) -> None:
+        if not self.admitted:
+            self._allow(self.plan.first_seconds(self.archive), self.share)
+        self.admitted = True
+
+    def admit_second_level(self, network: Network) -> None:
+        self._allow(self.plan.second_seconds(self.archive, network), 1)
+
+    def _allow(self, seconds: float, share: float) -> None:
+        """Reject work that may take more than its share of the hours."""
+        needed = seconds / share / 3600
+        require(
+            needed <= self.hours,
+            f"the check may take {seconds / 60:.0f} minutes, which is too long for this archive; "
+            f"--max-hours {math.ceil(needed)} would allow it",
+        )
 
 
 def step(size: int, rank: int, arrays: Iterable[Array]) -> float:
@@ -45,10 +69,10 @@ def sweeps(norms: Norms, ranks: Sequence[int], terms: int = 1) -> float:
     return count * terms * (3e-4 + 3e-10 * max(ranks, default=0) ** 3)
 
 
-def passes(network: "Network", jacobians: float, lengths: Iterable[int] = ()) -> float:
+def passes(network: Network, jacobians: float, lengths: Iterable[int] = ()) -> float:
     """The second level: so many Jacobians, and the values of the prefix and of sequences of these lengths."""
     subject, d, layers = network.subject, network.hidden, network.blocks[-1].layer + 1
-    weights = d * (layers * (4 * d + 3 * widest(network)) + network.vocabulary)
+    weights = d * (layers * (4 * d + 3 * memory.widest(network)) + network.vocabulary)
     jacobian = 0.02 * layers + 2.5e-10 * d * weights * subject.window**2
     values = sum(n * (1.8e-8 * weights + 5e-8 * n * layers * d) for n in (len(subject.token_ids), *lengths))
     return jacobians * jacobian + values

@@ -1,7 +1,8 @@
 """The plan for tipping and reach: which sequences share a task, and at what precision it runs."""
 
-import itertools
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from os.path import commonprefix
 from typing import Any
 
 from audits.arithmetic.rationals import exact, magnitude
@@ -57,7 +58,7 @@ def state_cuts(states: int, prefix: int) -> list[int]:
 
 def sequence_cuts(sequences: Sequence[list[int]]) -> Iterator[int]:
     """Where each task begins. A cut is made where little of a common beginning is lost."""
-    shared = [0, *itertools.starmap(_common, itertools.pairwise(sequences))]
+    shared = [0, *(len(commonprefix(pair)) for pair in pairwise(sequences))]  # noqa: RUF071
     added = [len(ids) - common for ids, common in zip(sequences, shared, strict=True)]
     enough, rows = min(TASK_ROWS, sum(added) / 2), 0
     for index, (common, new) in enumerate(zip(shared, added, strict=True)):
@@ -65,8 +66,3 @@ def sequence_cuts(sequences: Sequence[list[int]]) -> Iterator[int]:
             yield index
             rows = common
         rows += new
-
-
-def _common(a: list[int], b: list[int]) -> int:
-    """The length of the common beginning."""
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

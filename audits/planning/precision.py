@@ -1,12 +1,17 @@
-"""How many bits each part of a pass gets."""
+"""How many bits each part of a pass gets, and matrices that the first level needs near an inverse.
 
-from collections.abc import Iterator
+It bounds how far they are from one.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import MAX_BITS
-from audits.arithmetic.matrices import COARSE, FINE, LONG, MEDIUM, NORMAL
+from audits.arithmetic.matrices import COARSE, FINE, LONG, MEDIUM, NORMAL, Matrix
 from audits.network.tensors import ROWS
 from audits.outcomes.failures import Imprecise
 from witnesses.archive import Archive
@@ -57,3 +62,28 @@ def batches(peaks: np.ndarray, order: np.ndarray, bits: int) -> dict[int, int]:
         found[start] = FINE if size < ROWS // 8 else enough  # the few likeliest rows cost little
         start += size
     return found
+
+
+def rough_inverse(ball: Matrix) -> Matrix:
+    """By Newton's iteration, until the residual stops halving."""
+    matrix, one = ball.center, Matrix.identity(ball.shape[0])
+    if not matrix.width:
+        return one
+    inverse, previous = (matrix.T * (1 / matrix.norm**2)).center, mpq(1)
+    for _ in range(2 * matrix.bits):
+        residual = (one - matrix @ inverse).center
+        if previous < mpq(1, 4) and 2 * residual.norm >= previous:
+            break
+        inverse, previous = (inverse + inverse @ residual).center, residual.norm
+    return inverse
+
+
+def resolvent(cycle: Sequence[Any]) -> Matrix:
+    """Near (I − M)⁻¹ = I + U (I − TU)⁻¹ T, where M = UT is the product of the cycle's matrices."""
+    first, right = cycle[-1].factors()
+    rest = right.T
+    for model in cycle[-2::-1]:
+        left, right = model.factors()
+        rest = (rest @ left @ right.T).center
+    core = rough_inverse(Matrix.identity(rest.shape[0]) - rest @ first)
+    return Matrix.identity(rest.shape[1]) + first @ (core @ rest)

@@ -9,7 +9,7 @@ from audits.network.map import Network
 from audits.network.values import Cache, Paths, Values, consecutive
 from audits.outcomes.failures import Imprecise, retried
 from audits.planning import precision
-from audits.second_level.workers import Workers
+from audits.second_level.verification import Workers
 
 Caches = list[Cache | None]  # one for each block
 

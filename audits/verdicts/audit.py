@@ -5,15 +5,13 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from audits.first_level.evidence import Evidence
-from audits.first_level.subjects import check_subject
+from audits.first_level.evidence import Evidence, check_subject
+from audits.outcomes import results
 from audits.outcomes.failures import Imprecise, Rejected, Unavailable, require, retried
 from audits.outcomes.results import Audit, Theorem
-from audits.planning import effort, memory, precision
-from audits.planning.budget import Budget
-from audits.second_level.verification import verify
-from audits.second_level.workers import Progress
-from audits.verdicts import scope
+from audits.planning import effort, precision
+from audits.planning.effort import Budget
+from audits.second_level.verification import Progress, verify
 from audits.verdicts.kinds import kind_of
 from witnesses.archive import Archive, ArchiveError, read
 from witnesses.statements.subject import Hypotheses
@@ -27,7 +25,7 @@ def audit(
     adapter: str | Path | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
-    max_memory: int = memory.MAX_MEMORY,
+    max_memory: int = effort.MAX_MEMORY,
     max_hours: float = effort.MAX_HOURS,
 ) -> Audit:
     """Recheck one archive.
@@ -56,12 +54,12 @@ def audit(
         return Audit(path, "rejected", str(error))
     except (OSError, MemoryError) as error:
         raise Unavailable(str(error) or "out of memory") from error
-    limits = departures + scope.after_second_level(archive, model, adapter)
+    limits = departures + results.after_second_level(archive, model, adapter)
     return Audit(path, "verified", None, theorem, Hypotheses.of(archive), limits)
 
 
 def consistent(path: Path, archive: Archive, theorem: Theorem) -> Audit:
-    limits = scope.after_first_level(archive, any(orbit.tube for orbit in theorem.orbits))
+    limits = results.after_first_level(archive, any(orbit.tube for orbit in theorem.orbits))
     return Audit(path, "consistent", None, theorem, Hypotheses.of(archive), limits)
 
 

@@ -3,29 +3,69 @@
 import contextlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.rationals import fraction, power, root, root_below
 from audits.first_level.evidence import Local, squared_distance
-from audits.first_level.tubes import Shape
+from audits.first_level.orbits import Shape
+from audits.network.tensors import as_rationals
 from audits.outcomes.failures import Rejected, Unavailable
-from audits.outcomes.results import Audit, Basin, Placement
+from audits.outcomes.results import Audit
 from audits.planning import effort
-from audits.planning.memory import MAX_MEMORY
 from audits.verdicts.audit import consistent, derive, load
 from witnesses.records.intervals import Interval
 from witnesses.records.subjects import LanguageModel
 from witnesses.sources.points import read_points
+from witnesses.statements.display import above, below
 
 MAX_WORK = 2**27  # points × balls × coordinates
 GUESS_BITS = 40  # after the point
 FATE = "`orbitproof certify fate PROBLEM --start FILE` can prove where such a point goes"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The basin ball or the tube that holds a point, or else the ball that it misses by the least."""
+
+    inside: bool
+    orbit: int
+    phase: int
+    distance: Fraction  # from the center, rounded up if inside and down if not
+    radius: Fraction  # of a tube, its extent towards the point
+    region: Literal["ball", "tube"] = "ball"
+
+    def json(self) -> dict[str, Any]:
+        rounded = above if self.inside else below
+        return {
+            "verdict": "inside" if self.inside else "not proved",
+            "region": self.region,
+            "orbit": self.orbit,
+            "phase": self.phase,
+            "distance": rounded(self.distance),
+            "distance_in_radii": rounded(self.distance / self.radius),
+        }
+
+
+@dataclass(frozen=True)
+class Basin:
+    """The audit of an archive's witnesses, and where each given point lies."""
+
+    audit: Audit
+    verdict: Literal["inside", "not proved", "consistent", "rejected"]
+    reason: str | None = None
+    points: list[Placement] = field(default_factory=list)
+
+    def json(self) -> dict[str, Any]:
+        outcome = {"verdict": self.verdict, "audit": self.audit.verdict}
+        reason = {"reason": self.reason} if self.reason else {}
+        return self.audit.json() | outcome | reason | {"points": [point.json() for point in self.points]}
 
 
 @dataclass
@@ -73,7 +113,7 @@ def basin(
     path: str | os.PathLike[str],
     points: Iterable[Any] | os.PathLike[str] | None = None,
     *,
-    max_memory: int = MAX_MEMORY,
+    max_memory: int = effort.MAX_MEMORY,
     max_hours: float = effort.MAX_HOURS,
 ) -> Basin:
     """Recheck an archive from its witnesses, and place points in its basin balls and tubes.
@@ -114,7 +154,7 @@ def basin(
     if rows.size * len(balls) > MAX_WORK:
         most = MAX_WORK // (len(balls) * evidence.dimension)
         raise Unavailable(f"there are {len(rows)} points; the limit for this archive is {most}")
-    places = [_place(np.frompyfunc(mpq, 1, 1)(row), balls) for row in rows]  # exact for floats and Fractions
+    places = [_place(as_rationals(row), balls) for row in rows]  # exact for floats and Fractions
     if outside := sum(not place.inside for place in places):
         reason = f"{outside} of {len(places)} points lie in no basin ball or tube; {FATE}"
         return Basin(checked, "not proved", reason, places)

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from importlib import import_module
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from audits.first_level.evidence import Evidence
 from audits.outcomes.failures import require
 from audits.outcomes.results import Theorem
+from audits.second_level.verification import Confirmation
 from witnesses.archive import Archive
-
-if TYPE_CHECKING:
-    from audits.second_level.verification import Confirmation
 
 LOCAL_MODELS = "points.models:confirm"
 
@@ -27,7 +25,7 @@ class Kind(NamedTuple):
     def check(self) -> Callable[[Any, Evidence], Theorem]:
         return resolve_name(f"audits.first_level.{self.first_level}")
 
-    def confirmations(self, archive: Archive) -> list["Confirmation"]:
+    def confirmations(self, archive: Archive) -> list[Confirmation]:
         """Local models are confirmed whatever the kind."""
         names = {self.second_level, LOCAL_MODELS} if archive.models else {self.second_level}
         return [resolve_name(f"audits.second_level.{name}") for name in sorted(names)]
@@ -40,11 +38,11 @@ KINDS = {  # by the tag of the claim
     "orbits": Kind("orbits:check", LOCAL_MODELS, "points"),
     "fate": Kind("fate:check", LOCAL_MODELS, "points"),
     "chaos": Kind("chaos:check", LOCAL_MODELS, "points"),
-    "window": Kind("window:check", "curves.cycles:confirm", "curves"),
-    "flip": Kind("bifurcations:check_flip", "curves.cycles:confirm", "curves"),
-    "fold": Kind("bifurcations:check_fold", "curves.cycles:confirm", "curves"),
-    "tipping": Kind("tipping:check", "forecasts.means:confirm", "forecasts"),
-    "reach": Kind("reach:check", "forecasts.transitions:confirm", "forecasts"),
+    "window": Kind("intervals:check_window", "curves.cycles:confirm", "curves"),
+    "flip": Kind("intervals:check_flip", "curves.cycles:confirm", "curves"),
+    "fold": Kind("intervals:check_fold", "curves.cycles:confirm", "curves"),
+    "tipping": Kind("forecasts:check_tipping", "forecasts:confirm_tipping", "forecasts"),
+    "reach": Kind("forecasts:check_reach", "forecasts:confirm_reach", "forecasts"),
 }
 
 

@@ -8,7 +8,7 @@ from gmpy2 import mpq
 from audits.arithmetic import ellipsoids as theirs
 from audits.arithmetic.matrices import FINE, NORMAL
 from audits.arithmetic.matrices import Matrix as TheirMatrix
-from audits.arithmetic.weights import as_balls, as_matrix
+from audits.network.tensors import as_balls, as_matrix
 from audits.outcomes.failures import Rejected
 from prover.arithmetic import ellipsoids as ours
 from prover.arithmetic.balls import precise

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from gmpy2 import mpq, mpz
 
-from audits.arithmetic import elementary, ellipsoids, logarithms, products, rationals
+from audits.arithmetic import elementary, ellipsoids, products, rationals
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import FINE, LONG, NORMAL, Matrix
 from audits.arithmetic.rationals import power
-from audits.arithmetic.weights import as_matrix, as_rationals, transform
 from audits.first_level.frames import inverse, least_eigenvalue
+from audits.network.tensors import as_matrix, as_rationals, transform
 from audits.outcomes.failures import Imprecise, Rejected, Unavailable
-from audits.planning.guesses import rough_inverse
+from audits.planning.precision import rough_inverse
 
 SEEDS = range(25)
 
@@ -121,10 +121,10 @@ def test_the_upper_bounds_on_exp_hold_and_are_close(top):
 def test_logarithms(bits):
     near_powers = [power(k) * (1 + mpq(side, 2**40)) for k in (-2500, -1, 0, 1, 7) for side in (-1, 0, 1)]
     numbers = np.array([*near_powers, *(mpq(n, 7) for n in range(1, 30))], object)
-    found = Balls.join([logarithms.log(x, bits) for x in numbers])
+    found = Balls.join([elementary.log(x, bits) for x in numbers])
     assert holds(found, oracle(mpmath.log, numbers)) and found.accuracy() >= bits - 14
     with pytest.raises(Rejected):
-        logarithms.log(mpq(0), bits)
+        elementary.log(mpq(0), bits)
 
 
 @pytest.mark.parametrize("bits", [3, 64, 700])

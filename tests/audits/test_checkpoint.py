@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from audits.checkpoint.storage import read_file
+from audits.checkpoint.sources import read_file
 from audits.outcomes.failures import Rejected
 from tests import tiny
 from tests.audits.networks import network

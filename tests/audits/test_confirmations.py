@@ -9,7 +9,7 @@ import audits
 from audits.arithmetic.matrices import NORMAL
 from audits.first_level.evidence import Evidence
 from audits.outcomes.failures import Rejected
-from audits.planning.budget import Budget
+from audits.planning.effort import Budget
 from audits.second_level import verification
 from audits.verdicts.kinds import KINDS, Kind, kind_of
 from prover import Problem, Prompt, certify_reach

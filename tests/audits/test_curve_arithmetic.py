@@ -9,14 +9,15 @@ import pytest
 from gmpy2 import mpq
 from numpy.polynomial import chebyshev as reference
 
-from audits.arithmetic import analytic, chebyshev, products, samples
+from audits.arithmetic import analytic, chebyshev, products
 from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.logarithms import power_below, powers_of_ten
+from audits.arithmetic.elementary import power_below, powers_of_ten
 from audits.arithmetic.matrices import NORMAL, Matrix
 from audits.arithmetic.rationals import power
-from audits.arithmetic.samples import Samples
 from audits.outcomes.failures import Imprecise
+from audits.second_level.curves import chains
+from audits.second_level.curves.chains import Samples
 from tests.audits.test_arithmetic import ball_and_member, holds, integers, oracle
 
 SEEDS = range(6)
@@ -95,7 +96,7 @@ def test_products_with_a_sparse_limb_are_exact(seed, monkeypatch):
 def test_a_sharpened_norm():
     a = integers(random.Random(0), (40, 40), NORMAL)
     matrix = Matrix.of_integers(a, 0, power(NORMAL))
-    assert norm(a) + matrix.radius <= samples.sharpened(matrix).norm < matrix.norm / 2
+    assert norm(a) + matrix.radius <= chains.sharpened(matrix).norm < matrix.norm / 2
 
 
 @pytest.mark.parametrize("count", [1, 2, 9, 24])
@@ -109,7 +110,7 @@ def test_interpolation_and_restriction(count):
     assert holds(again, terms) and again.accuracy() > 40
     assert (chebyshev.at_end(terms, -1) == reference.chebval(mpq(-1), terms)).all()
     s = mpq(2, 7)
-    assert np.polyval(chebyshev.monomials(terms[:, 0])[::-1], s) == reference.chebval(s, terms[:, 0])
+    assert np.polyval(reference.cheb2poly(terms[:, 0])[::-1], s) == reference.chebval(s, terms[:, 0])
     restricted = chebyshev.combined(chebyshev.restrictor(mpq(-1, 4), mpq(1, 2), count), Balls.of(terms, 150))
     miss = reference.chebval(s, restricted.mid * power(-150)) - reference.chebval(
         mpq(1, 8) + s * 3 / 8, terms
@@ -138,7 +139,7 @@ def test_powers_of_ten():
 
 @pytest.mark.parametrize("bits", [8, NORMAL])
 def test_matrix_curves(bits, monkeypatch):
-    monkeypatch.setattr(samples, "BATCH", 20)
+    monkeypatch.setattr(chains, "BATCH", 20)
     rng, count = random.Random(bits), 5
     terms = integers(rng, (count, 4, 4), 50) * power(-50)
     terms += terms.swapaxes(1, 2)

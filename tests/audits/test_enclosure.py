@@ -11,13 +11,12 @@ from audits.arithmetic import ellipsoids
 from audits.arithmetic.ellipsoids import Ellipsoid
 from audits.arithmetic.matrices import FINE, NORMAL, Matrix
 from audits.arithmetic.rationals import power
-from audits.arithmetic.weights import as_rationals
 from audits.first_level.evidence import Local
+from audits.network.tensors import as_rationals
 from audits.outcomes.failures import Rejected
 from audits.planning import precision
-from audits.second_level.points import chain, jets
-from audits.second_level.points.chain import expand
-from audits.second_level.points.models import confirm_model
+from audits.second_level.points import jets, models
+from audits.second_level.points.models import confirm_model, expand
 from prover.arithmetic.balls import precise
 from prover.certify.saving import Saver
 from prover.enclosure.chain import local_model
@@ -108,7 +107,7 @@ def test_the_radius_of_a_stage_s_jacobian_counts(attained, blurred, monkeypatch)
 
     exact_branches = jets.Jets.branches
     monkeypatch.setattr(jets.Jets, "branches", branches)
-    monkeypatch.setattr(chain, "by_residual", by_residual)
+    monkeypatch.setattr(models, "by_residual", by_residual)
     worst = float(blur) * (0.75 if blurred == "head" else 2 * record.left.floats()[0, 0])
     for share, holds in (2, True), (0.999, False):
         assert confirmed(shared, replace(record, jacobian_error=Dyadic.of(share * worst))) == holds

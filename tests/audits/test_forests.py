@@ -2,10 +2,11 @@
 
 import pytest
 
-from audits.arithmetic.weights import as_balls
+from audits.network.tensors import as_balls
 from audits.network.values import Values, consecutive
-from audits.planning import forecasts, precision
-from audits.second_level.forecasts import forests
+from audits.planning import forecasts as plan
+from audits.planning import precision
+from audits.second_level import forecasts
 from tests import tiny
 from tests.audits.networks import network
 
@@ -17,14 +18,14 @@ BITS = 256
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_sequences_see_only_their_own_beginning(tmp_path, monkeypatch, architecture, chunk):
     monkeypatch.setattr(precision, "CHUNK", chunk)
-    monkeypatch.setattr(forecasts, "LOGITS", 32 * chunk)
+    monkeypatch.setattr(plan, "LOGITS", 32 * chunk)
     net, forest = (
         network(tiny.checkpoint(tmp_path, architecture, width=8, heads=2)),
-        forests.Forest(SEQUENCES),
+        forecasts.Forest(SEQUENCES),
     )
     assert len(forest.tokens) == 12
     together = forest.through(net.blocks, forest.inputs(net, BITS))
-    logits = forests.logits(net, together[forest.ends])
+    logits = forecasts.logits(net, together[forest.ends])
     for ids, end, z in zip(SEQUENCES, forest.ends, logits, strict=True):
         paths = consecutive(0, len(ids))
         h = net.entered(as_balls(net.embedding.read(ids), 2 * BITS), paths)

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.weights import as_balls
-from audits.network import map as forward
+from audits.network import tensors
+from audits.network.tensors import as_balls
 from audits.planning import precision
 from audits.second_level.sequences import compute_prefix
-from audits.second_level.workers import Workers
+from audits.second_level.verification import Workers
 from tests import tiny
 from tests.audits.networks import every_variant, head, network, step
 from tests.fixtures import cases
@@ -31,7 +31,7 @@ def test_logits(name, tmp_path):
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_a_step_with_every_variant(architecture, tmp_path, monkeypatch):
-    monkeypatch.setattr(forward, "ROWS", 5)
+    monkeypatch.setattr(tensors, "ROWS", 5)
     net = network(tiny.checkpoint(tmp_path, architecture, tied=False), **every_variant())
     image = step(net, as_balls(cases.VARIANTS["state"], BITS), compute_prefix(net, BITS, 120, Workers()))
     assert (image - as_balls(np.array(REFERENCE["variants"][architecture]), BITS)).norm() < 1e-10

@@ -11,7 +11,7 @@ from numpy.polynomial.chebyshev import chebinterpolate, chebval
 
 import audits
 import prover
-from audits.cli.reports import audit_lines
+from audits.cli import audit_lines
 from audits.outcomes.failures import Rejected
 from audits.verdicts.audit import derive
 from tests.audits.conftest import proved

@@ -16,17 +16,17 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes
 from audits.arithmetic.matrices import FINE, MEDIUM, NORMAL
 from audits.arithmetic.rationals import power
-from audits.network import map as forward
+from audits.network import tensors
 from audits.outcomes.failures import Rejected
 from audits.planning import curves as plans
-from audits.planning.pools import local_executor
-from audits.second_level.curves import head, prefix, rebuild
+from audits.planning.memory import local_executor
+from audits.second_level.curves import cycles, head, rebuild
 from audits.second_level.curves.slopes import Sloped, Slopes
 from audits.second_level.curves.varying import Moving, Nodes, Rim
 from audits.second_level.matrices import weights
 from audits.second_level.points.jets import Jets
 from audits.second_level.sequences import compute_prefix
-from audits.second_level.workers import Workers
+from audits.second_level.verification import Workers
 from tests import cases
 from tests.audits.conftest import proved
 from tests.audits.mutants import get, put
@@ -162,7 +162,7 @@ def test_blocks_on_real_arcs_hold_their_values_and_slopes(audited, name):
 
 def test_the_head_in_slices(audited, monkeypatch):
     family, parameter, model, plan, whole = audited("logit_bias")[1][0]
-    monkeypatch.setattr(forward, "ROWS", 5)
+    monkeypatch.setattr(tensors, "ROWS", 5)
     monkeypatch.setattr(plans, "BATCH", 1)
     monkeypatch.setattr(plans, "LOGITS", 1)
     own = rebuild.rebuild(family, parameter, model, plan)
@@ -185,7 +185,7 @@ def test_a_lead_that_dips_inside(audited):
 def test_a_moving_prefix_holds_the_true_one(audited, accuracy, monkeypatch):
     monkeypatch.setattr(plans, "LOSS_PER_BLOCK", 0)
     family, span = audited("alpha")[1][0][0], (mpq(1, 8), mpq(1, 16))
-    moved = prefix.with_moving_prefix(with_fields(family, span=span), accuracy, 9.0, Workers(), 2**32)
+    moved = cycles.with_moving_prefix(with_fields(family, span=span), accuracy, 9.0, Workers(), 2**32)
     assert [isinstance(past, Moving) for past in moved.prefix] == [False, False, True, False]
     for s in mpq(-1), mpq(1, 4), mpq(1):
         true = compute_prefix(network_at(family, span[0] + s * span[1]), BITS, 200, Workers())
@@ -293,7 +293,7 @@ def test_the_memory_limit(place):
 def test_a_moving_prefix_respects_the_memory_limit(audited):
     with pytest.raises(Rejected, match="it may need"):
         family = with_fields(audited("alpha")[1][0][0], span=(mpq(0), mpq(1, 64)))
-        prefix.with_moving_prefix(family, 100, 4.0, Workers(), 2**20)
+        cycles.with_moving_prefix(family, 100, 4.0, Workers(), 2**20)
 
 
 def test_worker_processes_run_a_moving_prefix(place):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 import audits
 from audits.arithmetic.rationals import entries
-from audits.planning import forecasts, pools, precision
+from audits.planning import forecasts, memory, precision
 from audits.verdicts.audit import derive
 from prover import Blend, Prompt, certify_reach
 from tests import tiny
@@ -236,7 +236,7 @@ def test_too_few_bits_are_followed_by_more_within_limits(place, honest, monkeypa
 
 
 def test_worker_processes_verify_and_reject(place, honest, monkeypatch):
-    monkeypatch.setattr(pools, "SMALL_STATE", 0)
+    monkeypatch.setattr(memory, "SMALL_STATE", 0)
     seen = []
     assert audited(place, honest, progress=lambda *event: seen.append(event)).verdict == "verified"
     assert seen[-1] == ("transitions", 2, 2)

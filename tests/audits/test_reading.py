@@ -54,10 +54,8 @@ def test_a_referee_reads_at_most_3000_lines():
 
 def test_no_code_for_other_kinds_or_families_is_loaded(loaded):
     """The records of all kinds are, since an archive is read before its kind is known."""
-    others = (
-        "fate chaos window bifurcations multipliers frames curves tipping reach forecasts intervals basins"
-    )
-    others += " arcs analytic chebyshev samples experts caps adapter gpt2"
+    others = "fate chaos frames curves tipping reach forecasts intervals basins"
+    others += " arcs analytic chebyshev scalings experts caps adapter gpt2"
     parts = {
         part
         for file in loaded

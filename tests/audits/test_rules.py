@@ -17,19 +17,19 @@ from audits.arithmetic.ellipsoids import Ellipsoid
 from audits.arithmetic.gaussian import density, distribution
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import power
-from audits.arithmetic.weights import as_balls, as_rationals
 from audits.network.activations import named
 from audits.network.caps import Cap
+from audits.network.tensors import as_balls, as_rationals
 from audits.network.values import Values
 from audits.outcomes.failures import Imprecise, Rejected
 from audits.second_level.curves import caps, rebuild
 from audits.second_level.curves.slopes import Sloped, Slopes
 from audits.second_level.curves.varying import Varying
 from audits.second_level.matrices import BITS, weights
-from audits.second_level.points.chain import expand
 from audits.second_level.points.jets import Jets
+from audits.second_level.points.models import expand
 from audits.second_level.sequences import compute_prefix
-from audits.second_level.workers import Workers
+from audits.second_level.verification import Workers
 from prover import Problem, Prompt, certify_orbit, certify_window
 from prover.model.setting import resolve
 from tests import published

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 import audits
 from audits.planning.forecasts import sequence_cuts
-from audits.second_level.forecasts.forests import Forest, grouped
+from audits.second_level.forecasts import Forest, grouped
 from prover import Prompt, certify_tipping
 from tests import tiny
 from tests.audits.forecasts import (

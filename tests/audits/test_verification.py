@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from safetensors.numpy import load_file, save_file
 
 import audits
-from audits.planning import points, pools
-from audits.planning.pools import local_executor
+from audits.planning import memory, points
+from audits.planning.memory import local_executor
 from audits.second_level.points import models
-from audits.second_level.workers import Workers
+from audits.second_level.verification import Workers
 from prover import Problem, Prompt, certify_orbit
 from tests import tiny
 from tests.audits.mutants import get, mutations, put, rewritten, scaled
@@ -191,7 +191,7 @@ def test_too_few_bits_are_followed_by_more(folder, monkeypatch):
 
 
 def test_worker_processes_verify_and_reject(folder, plain, verdicts, monkeypatch):
-    monkeypatch.setattr(pools, "SMALL_STATE", 0)
+    monkeypatch.setattr(memory, "SMALL_STATE", 0)
     seen = []
     assert (
         audits.audit(folder / "varied.zip", progress=lambda *event: seen.append(event)).verdict == "verified"

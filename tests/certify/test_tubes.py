@@ -9,7 +9,7 @@ from flint import arb
 from gmpy2 import mpq
 from msgspec.structs import replace
 
-from audits.first_level import tubes as their_tubes
+from audits.first_level import orbits as their_tubes
 from audits.first_level.evidence import Local
 from audits.outcomes.failures import Rejected
 from audits.second_level.points import models as rebuild

@@ -45,7 +45,7 @@ def ended(process):
     return True
 
 
-@pytest.mark.parametrize("pool", ["witnesses.system.processes.pool", "audits.planning.pools.local_executor"])
+@pytest.mark.parametrize("pool", ["witnesses.system.processes.pool", "audits.planning.memory.local_executor"])
 def test_workers_die_with_their_caller(pool):
     code = f"""if True:
         import os, time, {pool.rpartition(".")[0]}
@@ -140,8 +140,8 @@ def test_the_second_level_has_a_limit_too(monkeypatch):
 
 def test_real_archives_are_far_below_the_limit():
     for path in ROOT.glob("certificates/*.zip"):
-        archive, share = read(path), effort.first_share(path.stat().st_size)
-        effort.allow(kind_of(archive).plan().first_seconds(archive), share, effort.MAX_HOURS / 50)
+        archive, limits = read(path), {"hours": effort.MAX_HOURS / 50, "size": path.stat().st_size}
+        effort.Budget(archive, kind_of(archive).plan(), **limits).admit_first_level()
 
 
 def test_the_threads_of_a_worker_take_turns():

@@ -8,8 +8,8 @@ import pytest
 import sympy
 
 from audits.arithmetic.rationals import power
-from audits.arithmetic.weights import as_balls
 from audits.network.activations import named
+from audits.network.tensors import as_balls
 from audits.second_level.matrices import BITS
 from audits.second_level.points.sets import moving_weights
 from prover.arithmetic.balls import balls, midpoints, precise

@@ -12,8 +12,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from witnesses.archive.migration import from_version_1
-from witnesses.numbers import MAX_WIDTH, Array, Exponent
+from witnesses.numbers import MAX_WIDTH, Array, Dyadic, Exponent
 from witnesses.records.base import Digest, Record, Text
 from witnesses.records.claims import Chaos, Fate, LocalModel, Orbits
 from witnesses.records.forecasts import Reach, Tipping
@@ -157,3 +156,31 @@ def write(archive: Archive, path: str | os.PathLike[str]) -> None:
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o644 << 16
             container.writestr(entry, data, zipfile.ZIP_DEFLATED)
+
+
+def from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The same in version 2, with the fields that version 1 lacks. It is validated like any manifest."""
+    subject = manifest.get("subject")
+    if isinstance(subject, dict) and subject.get("kind") == "language-model":
+        _add(subject, rules=1, library=None)
+    claim = _record(manifest.get("claim"))
+    if claim.get("kind") == "fate":
+        _add(claim, tube=None)
+    orbits = claim.get("orbits")
+    for orbit in orbits if isinstance(orbits, list) else [claim.get("orbit")]:
+        if (stability := _record(_record(orbit).get("stability"))).get("kind") == "attracting":
+            radii = stability.get("radii")  # one size served all phases
+            size = msgspec.convert(stability.pop("size", None), Dyadic)
+            sizes = [[size.mantissa, size.exponent]] * (len(radii) if isinstance(radii, list) else 1)
+            _add(stability, sizes=sizes, tube=None)
+    return manifest | {"version": 2}
+
+
+def _record(item: object) -> dict[str, Any]:
+    return item if isinstance(item, dict) else {}
+
+
+def _add(record: dict[str, Any], **fields: object) -> None:
+    if known := record.keys() & fields.keys():
+        raise ValueError(f"version 1 has no field `{min(known)}`")
+    record.update(fields)

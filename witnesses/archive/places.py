@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from witnesses.archive import Archive
 from witnesses.records.subjects import LanguageModel, Source
+from witnesses.sources import Unobtainable
 from witnesses.sources.pinned import Folder
 from witnesses.system.atomic import replacing
 
@@ -35,10 +36,8 @@ def renamed(archive: Archive, rename: Callable[[Source], str]) -> Archive:
     def moved(source: Source | None) -> Source | None:
         return replace(source, name=rename(source)) if source and source.place == "folder" else source
 
-    return replace(
-        archive,
-        subject=replace(subject, checkpoint=moved(subject.checkpoint), adapter=moved(subject.adapter)),
-    )
+    subject = replace(subject, checkpoint=moved(subject.checkpoint), adapter=moved(subject.adapter))
+    return replace(archive, subject=subject)
 
 
 def public_name(source: Source, home: Path) -> str:
@@ -50,6 +49,21 @@ def public_name(source: Source, home: Path) -> str:
         return _masked(os.path.relpath(source.name, home))
     except ValueError:  # on Windows no way leads to another drive
         return f"{ANY}/{PurePath(source.name).name}"
+
+
+def locate(source: Source, given: str | Path | None, archive: Path, role: str) -> Folder:
+    """`given` is a folder or a hub name that replaces the archive's own."""
+    if given is None and source.place == "folder" and (given := find(source, archive)) is None:
+        raise Unobtainable(
+            f"{archive}: there is no folder {source.name} with the {role}; name it with --{role}"
+        )
+    if given is not None and Path(given).is_dir():
+        return Folder(Path(given).absolute())
+
+    from witnesses.sources.hub import Snapshot  # slow to import
+
+    name = source.name if given is None else str(given)
+    return Snapshot(name, source.revision if name == source.name else None)
 
 
 def find(source: Source, archive: Path) -> Path | None:

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -69,26 +70,20 @@ class Snapshot(Folder):
         return self._failure is None
 
     def _locate(self, revision: str | None) -> Path:
-        def folder(patterns: list[str], offline: bool) -> Path:
-            options: dict[str, Any] = {
-                "revision": revision,
-                "allow_patterns": patterns,
-                "tqdm_class": _Silent,
-            }
-            return Path(snapshot_download(self.name, local_files_only=offline, **options))
-
+        fetch = partial(snapshot_download, self.name, revision=revision, tqdm_class=_Silent)
+        cached = partial(fetch, allow_patterns=[], local_files_only=True)
         if revision and re.fullmatch("[0-9a-f]{40}", revision):
             with contextlib.suppress(OSError, ValueError):
-                return folder([], offline=True)  # a commit never changes
+                return Path(cached())  # a commit never changes
         if self._reachable(revision):
             try:
-                if not (path := folder([CONFIG, ADAPTER_CONFIG], offline=False)).is_dir():
+                if not (path := Path(fetch(allow_patterns=[CONFIG, ADAPTER_CONFIG]))).is_dir():
                     raise Unobtainable(f"it has neither {CONFIG} nor {ADAPTER_CONFIG}")
                 return path
             except Exception as error:
                 self._failure = error
         try:
-            return folder([], offline=True)
+            return Path(cached())
         except (OSError, ValueError) as error:
             raise Unobtainable(f"{self.name} is not a folder or in the cache, and {self._why()}") from error
 

@@ -15,14 +15,8 @@ from typing import Any
 import msgspec
 
 from witnesses.records.subjects import Chat, PlainText
-from witnesses.sources import Unobtainable, Unsupported
-from witnesses.sources.layout import (
-    CONFIG,
-    SPECIAL_TOKENS,
-    TOKENIZER_CONFIG,
-    TOKENIZER_FILES,
-    WHOLE_TOKENIZER,
-)
+from witnesses.sources import Unobtainable, Unsupported, layout
+from witnesses.sources.layout import TOKENIZER_CONFIG, TOKENIZER_FILES, WHOLE_TOKENIZER
 from witnesses.sources.pinned import PinnedFiles
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
@@ -59,7 +53,7 @@ class Tokenizer:
 
     def __init__(self, files: PinnedFiles, depart: Callable[[Exception], None] = _raise) -> None:
         self._files, self._depart = files, depart
-        names = sorted(files.digests.keys() & {CONFIG, *TOKENIZER_FILES})
+        names = sorted(files.digests.keys() & {layout.CONFIG, *TOKENIZER_FILES})
         contents = {name: self._contents(name) for name in names}
         with self._calling(), tempfile.TemporaryDirectory() as copy:
             from transformers import AutoTokenizer  # slow to import
@@ -76,11 +70,11 @@ class Tokenizer:
         self._check_spelling(PROBE, probe)
 
     def _contents(self, name: str) -> bytes:
-        if name not in (TOKENIZER_CONFIG, SPECIAL_TOKENS):
+        if name not in (TOKENIZER_CONFIG, layout.SPECIAL_TOKENS):
             return self._files.read(name).tobytes()
         options = self._files.json(name)
         for key in [key for key in options if key in FOLLOWED or PATHS.fullmatch(key)]:
-            if options.pop(key) and (key in FOLLOWED or name == SPECIAL_TOKENS):
+            if options.pop(key) and (key in FOLLOWED or name == layout.SPECIAL_TOKENS):
                 place = self._files.folder / name
                 self._depart(Unsupported(f"{place}: `{key}` is not supported, as it may name other files"))
         return json.dumps(options).encode()

@@ -5,8 +5,8 @@ from typing import Self
 from witnesses.archive import Archive
 from witnesses.records import claims
 from witnesses.statements.display import below, quoted
-from witnesses.statements.facts import Centers, models_at
-from witnesses.statements.orbits import OrbitFacts, OrbitsFacts, orbit_centers
+from witnesses.statements.facts import models_at
+from witnesses.statements.orbits import OrbitFacts, OrbitsFacts
 from witnesses.statements.tokens import Quote, token_ids, writing
 
 
@@ -22,11 +22,6 @@ class ChaosFacts(OrbitsFacts, frozen=True):
         models = models_at(archive, [claim.orbit.models[0], *claim.models])
         entropy = below(claim.entropy.fraction, 4)
         return cls([OrbitFacts.of(archive, claim.orbit)], entropy, token_ids(models), claim.text)
-
-    @staticmethod
-    def centers(archive: Archive) -> list[Centers]:
-        assert isinstance(archive.claim, claims.Chaos)
-        return [orbit_centers(archive, archive.claim.orbit)]
 
     def title(self, quote: Quote = quoted) -> str:
         return f"a chaotic invariant set, and {super().title(quote)}"

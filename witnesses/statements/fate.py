@@ -5,8 +5,8 @@ from typing import Self
 from witnesses.archive import Archive
 from witnesses.records import claims
 from witnesses.statements.display import quoted
-from witnesses.statements.facts import Centers, models_at
-from witnesses.statements.orbits import OrbitFacts, OrbitsFacts, orbit_centers, surviving, tolerances
+from witnesses.statements.facts import models_at
+from witnesses.statements.orbits import OrbitFacts, OrbitsFacts, surviving, tolerances
 from witnesses.statements.tokens import Quote, least_margin, token_ids, writing
 
 
@@ -36,11 +36,6 @@ class FateFacts(OrbitsFacts, frozen=True):
             claim.cycle_text,
             **tolerances(claim.tube),
         )
-
-    @staticmethod
-    def centers(archive: Archive) -> list[Centers]:
-        assert isinstance(archive.claim, claims.Fate)
-        return [orbit_centers(archive, archive.claim.orbit)]
 
     def title(self, quote: Quote = quoted) -> str:
         return f"{'the fixed' if self.fixed_start else 'a'} start ends on {super().title(quote)}"

@@ -39,10 +39,6 @@ def surviving(start: str, tokens: str, logit: float, state: float | None) -> lis
     ]
 
 
-def orbit_centers(archive: Archive, orbit: claims.Orbit) -> Centers:
-    return [model.center for model in models_at(archive, orbit.models)], 0
-
-
 class OrbitFacts(msgspec.Struct, frozen=True):
     period: int
     token_ids: list[int | None]
@@ -127,8 +123,10 @@ class OrbitsFacts(Facts, frozen=True):
 
     @staticmethod
     def centers(archive: Archive) -> list[Centers]:
-        assert isinstance(archive.claim, claims.Orbits)
-        return [orbit_centers(archive, orbit) for orbit in archive.claim.orbits]
+        claim = archive.claim
+        assert isinstance(claim, claims.Orbits | claims.Fate | claims.Chaos)
+        orbits = claim.orbits if isinstance(claim, claims.Orbits) else [claim.orbit]
+        return [([model.center for model in models_at(archive, orbit.models)], 0) for orbit in orbits]
 
     def title(self, quote: Quote = quoted) -> str:
         return "; ".join(orbit.title(quote) for orbit in self.orbits)

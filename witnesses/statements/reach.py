@@ -88,9 +88,9 @@ class ReachFacts(Facts, frozen=True):
     steps: int
     sampled: bool  # whether the chain is that of a language model
     states: list[State]
-    steered_step: list[SteeredStep]
-    sampler_distance: float | None
-    paths: list[PathFacts]
+    steered_step: list[SteeredStep] = msgspec.field(default_factory=list)
+    sampler_distance: float | None = None
+    paths: list[PathFacts] = msgspec.field(default_factory=list)
 
     @classmethod
     def of(cls, archive: Archive) -> Self:
@@ -110,9 +110,6 @@ class ReachFacts(Facts, frozen=True):
             steps=claim.steps,
             sampled=isinstance(archive.subject, LanguageModel),
             states=[State(token, text, field) for token, text, field in states],
-            steered_step=[],
-            sampler_distance=None,
-            paths=[],
         )
 
     def completed(self, claim: Reach, derived: Derived) -> Self:

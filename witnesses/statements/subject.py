@@ -20,10 +20,7 @@ MAX_VOCABULARY = 2**20  # a longer bias is only named by its hash
 
 def exactly(number: Dyadic) -> float | str:
     """The number if it is a binary64, or else its mantissa and exponent as a text."""
-    return _exactly(number.mantissa, number.exponent)
-
-
-def _exactly(mantissa: int, exponent: int) -> float | str:
+    mantissa, exponent = number.mantissa, number.exponent
     if mantissa.bit_length() < 100 and abs(exponent) < 900 and float(mantissa) == mantissa:
         return mantissa * 2.0**exponent
     return f"{mantissa}·2^{exponent}"
@@ -59,7 +56,7 @@ class Vector(msgspec.Struct, frozen=True):
         def at(index: int) -> tuple[int, float | str]:
             entry = int(entries[index])
             zeros = (entry & -entry).bit_length() - 1
-            return index, _exactly(entry >> zeros, array.exponent + zeros) if entry else 0.0
+            return index, exactly(Dyadic(entry >> zeros, array.exponent + zeros)) if entry else 0.0
 
         ends = at(int(entries.argmin())), at(int(entries.argmax()))
         return Vector(array.digest, array.exponent, int(np.count_nonzero(entries)), *ends)

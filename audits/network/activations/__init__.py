@@ -1,23 +1,31 @@
-"""Activations f(g) = g · switch(g). One class holds all that any pass needs to know of one."""
+"""Activations f(g) = g · switch(g). One class holds all that any pass needs to know of one.
 
+Most are g · S(c₁g + c₃g³), with S the logistic function (Lemma 8). Each other has its own file.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
+from audits.arithmetic.elementary import exps_above, logistic, pi
 
 if TYPE_CHECKING:
     from audits.arithmetic.arcs import Arcs
     from audits.network.layers import Linear
 
-# By the names of transformers: the file in this folder, and the activation in it.
+# By the names of transformers: the file in this folder unless it is this one, and the activation in it.
 NAMES = {
-    "silu": "logistic:SILU",
-    "swish": "logistic:SILU",
-    "gelu_new": "logistic:GELU_TANH",
-    "gelu_pytorch_tanh": "logistic:GELU_TANH",
-    "gelu_fast": "logistic:GELU_FAST",
-    "gelu": "gelu:GELU",
-    "relu": "relu:RELU",
+    "silu": ":SILU",
+    "swish": ":SILU",
+    "gelu_new": ":GELU_TANH",
+    "gelu_pytorch_tanh": ":GELU_TANH",
+    "gelu_fast": ":GELU_FAST",
+    "gelu": ".gelu:GELU",
+    "relu": ".relu:RELU",
 }
 
 
@@ -37,4 +45,51 @@ class Activation(Protocol):
 
 
 def named(name: str) -> Activation:
-    return resolve_name(f"{__name__}.{NAMES[name]}")
+    return resolve_name(f"{__name__}{NAMES[name]}")
+
+
+@dataclass(frozen=True)
+class Logistic(Activation):
+    """c₁ is `rate`, or √(8/π) if there is none, and c₃ is `cubic` times c₁."""
+
+    rate: mpq | None
+    cubic: mpq
+
+    def switch(self, g: Balls) -> Balls:
+        c1, c3 = _coefficients(self, g.bits)
+        return logistic(g if self == SILU else g * (g * g * c3 + c1))
+
+    def first(self, g: Balls, s: Balls) -> Balls:
+        return s + g * s * (-s + 1) * self._steepness(g)
+
+    def higher(self, g: Balls, s: Balls, drifts: Balls, gate: Any) -> tuple[Balls, Balls]:
+        turning, steep, six = s * (-s + 1), self._steepness(g), _coefficients(self, g.bits)[1] * 6
+        second = turning * (steep * 2 + g * ((-s * 2 + 1) * steep * steep + g * six))
+        x = abs(g) + drifts
+        steep = self._steepness(x)
+        turning = (turning * exps_above(steep * drifts)).capped(mpq(1, 4))
+        square, bent = steep * steep, x * six
+        return second, turning * ((square + bent) * 3 + x * (steep * (square + bent * 3) + six))
+
+    def on_arcs(self, g: "Arcs") -> tuple["Arcs", "Arcs"]:
+        from audits.arithmetic import analytic
+
+        (c1, c3), size = _coefficients(self, 96), abs(g)
+        s = analytic.logistic(g if self == SILU else g * (g * g * c3 + c1))
+        return s, abs(s) + size * s * (s - mpq(1)) * (size * size * (c3 * 3) + c1)
+
+    def _steepness(self, g: Balls) -> Balls:
+        """c₁ + 3c₃g²."""
+        c1, c3 = _coefficients(self, g.bits)
+        return g * g * (c3 * 3) + c1 if self.cubic else c1
+
+
+@lru_cache(256)
+def _coefficients(f: Logistic, bits: int) -> tuple[Balls, Balls]:
+    c1 = Balls.of(f.rate, bits) if f.rate else (pi(bits).reciprocal() * 8).sqrt()
+    return c1, c1 * f.cubic
+
+
+SILU = Logistic(mpq(1), mpq(0))
+GELU_TANH = Logistic(None, mpq(0.044715))
+GELU_FAST = Logistic(2 * mpq(0.7978845608), mpq(0.044715))

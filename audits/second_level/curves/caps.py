@@ -7,8 +7,8 @@ from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import waves
 from audits.arithmetic.rationals import power
-from audits.arithmetic.weights import as_matrix, transform
 from audits.network.map import Network
+from audits.network.tensors import as_matrix, transform
 from audits.second_level.curves.head import DIP, GRID, Scores, biases, lengths, row
 from audits.second_level.curves.slopes import Sloped
 from audits.second_level.matrices import BITS
@@ -55,7 +55,7 @@ def lead(network: Network, curve: Balls, token: int, wanted: mpq) -> mpq:
 
     own, dip = on_grid(token)
     floor, least = own.lower() - dip, []
-    for rows in network.vocabulary_slices():
+    for rows in network.embedding.slices():
         terms = as_matrix(table.read(rows)) @ curve.matrix().T
         mid = terms.mid.astype(object)
         highs = (mid[:, 0] + np.abs(mid[:, 1:]).sum(1)) * power(terms.exponent) + count * terms.radius

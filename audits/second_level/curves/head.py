@@ -11,13 +11,11 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import waves
 from audits.arithmetic.matrices import COARSE, FINE, NORMAL, Matrix
 from audits.arithmetic.rationals import entries, power, up
-from audits.arithmetic.weights import as_balls, as_rationals
 from audits.network.layers import Gain
 from audits.network.map import Network
-from audits.network.tensors import Tensor
+from audits.network.tensors import Tensor, as_balls, as_rationals
 from audits.second_level.curves.slopes import Sloped
-from audits.second_level.head import about
-from audits.second_level.matrices import BITS, factors
+from audits.second_level.matrices import BITS, about, factors
 
 GRID = 2048  # nodes on which a close lead is bounded
 DIP = mpq(987, 100) / (8 * GRID**2)  # is above π² / (8G²), the factor of item 4 of Lemma 19
@@ -59,7 +57,7 @@ def scores(network: Network, read: Sloped, coldness: Arcs, typical: Balls) -> Sc
 def bounds(network: Network, part: Scores, scale: Arcs, top: int) -> tuple[mpq, mpq]:
     """M and α by the last row of Lemma 22's table, where `scale` is α_n / T."""
     sums, center = [], row(network.embedding, top)
-    for rows in network.vocabulary_slices():
+    for rows in network.embedding.slices():
         (shifted, g), d = part(rows), abs(Arcs.of(lengths(network.embedding, rows, center)))
         powers = exp(shifted)
         sums.append([x.sum() for x in (powers, powers * d, powers * g, powers * (d * g))])
@@ -76,7 +74,7 @@ def lead(network: Network, curve: Balls, token: int, wanted: mpq) -> mpq:
     count, least = curve.shape[0], []
     bias, own = biases(network), row(network.output.weight, token)
     terms, grid = curve.matrix().T, waves(GRID, count, 96).matrix().T.at(NORMAL)
-    for rows in network.vocabulary_slices():
+    for rows in network.embedding.slices():
         leads = -about(network.output.weight, rows, own, FINE) @ terms
         if bias.any():
             leads += Matrix.of(bias[token] - bias[rows]).T @ Matrix.identity(count)[:1]
@@ -99,4 +97,4 @@ def steepest(network: Network, token: int, gain: Gain | None) -> mpq:
     """At least the slope of the token's lead: max ‖Z_j − Z_i‖ with the gain, or under a cap 2 max ‖Z_j‖."""
     table = network.output.weight
     center, factor = (row(table, token) * 0, 2) if network.cap else (row(table, token), 1)
-    return factor * max(lengths(table, rows, center, gain).upper() for rows in network.vocabulary_slices())
+    return factor * max(lengths(table, rows, center, gain).upper() for rows in network.embedding.slices())

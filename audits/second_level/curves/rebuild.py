@@ -14,21 +14,18 @@ from audits.arithmetic.analytic import disc
 from audits.arithmetic.arcs import Arcs
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes, distance, interpolant, noise, padded, sizes, tau
-from audits.arithmetic.elementary import nth_root
-from audits.arithmetic.logarithms import power_below
+from audits.arithmetic.elementary import nth_root, power_below
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, power, up
-from audits.arithmetic.samples import sharpened
 from audits.first_level.curves import Curved
 from audits.outcomes.failures import Imprecise, Refuted, Rejected, retried, within
 from audits.planning import curves as planning
 from audits.planning.curves import NESTING, PROBE_BITS, Plan
 from audits.second_level.curves import caps, head
-from audits.second_level.curves.chains import REACH, STEP, Errors, Links, Stage
+from audits.second_level.curves.chains import REACH, STEP, Errors, Links, Stage, sharpened
 from audits.second_level.curves.slopes import Sloped, Slopes
 from audits.second_level.curves.varying import Nodes, Rim, Varying
-from audits.second_level.head import LinearHead
-from audits.second_level.matrices import fed_back, weights
+from audits.second_level.matrices import LinearHead, fed_back, weights
 from audits.second_level.points.jets import Jets, by_residual
 
 HOPELESS = 2**16  # times its own error: if a value misses by that much more than the gap, no try will do

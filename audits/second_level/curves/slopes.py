@@ -15,10 +15,9 @@ from audits.arithmetic.analytic import disc, inverse_root, softmax
 from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import COARSE
-from audits.arithmetic.weights import as_balls
 from audits.network.forward import Bodies
 from audits.network.layers import Attention, Gain, Linear, Mlp, Norm
-from audits.network.tensors import Tensor
+from audits.network.tensors import Tensor, as_balls
 from audits.outcomes.failures import Rejected
 from audits.second_level.matrices import BITS, Weights, factors, turn, weights
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
@@ -12,7 +11,7 @@ from audits.arithmetic import analytic
 from audits.arithmetic.arcs import Arcs
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes, combined, difference, polynomials
-from audits.arithmetic.logarithms import log, powers_of_ten
+from audits.arithmetic.elementary import log, powers_of_ten
 from audits.arithmetic.rationals import entries
 from audits.network.map import Network
 from audits.network.values import Cache, Paths, Values
@@ -20,11 +19,8 @@ from audits.outcomes.failures import require
 from audits.second_level.matrices import BITS
 
 
-class Moving(NamedTuple):
+class Moving(Cache):
     """One block's keys and values as curves over a span of λ. The first term's radii hold the error."""
-
-    keys: Balls
-    values: Balls
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Varying:
     network: Network
     varied: int | None
     steered: int | None  # the block after which λ times `vector` is added
-    prefix: Sequence[Cache | Moving | None] = ()
+    prefix: Sequence[Cache | None] = ()
     span: tuple[mpq, mpq] = (mpq(0), mpq(1))  # the middle and half the length of a moving prefix's interval
 
     @staticmethod
@@ -93,7 +89,7 @@ class Nodes:
             curves = (combined(self.polynomials[nodes, : x.shape[0]], x.at(self.bits)) for x in past)
             cache: Cache | None = Cache(*(x.reshape(-1, *x.shape[2:]) for x in curves))
         else:
-            cache = past and Cache(past.keys.at(self.bits), past.values.at(self.bits))
+            cache = past and past.at(self.bits)
         paths = side_by_side(count, subject.window, len(subject.token_ids), isinstance(past, Moving))
         return Values(paths, cache)
 

@@ -9,7 +9,7 @@ from audits.arithmetic.rationals import less
 from audits.network.experts import Experts, Routing
 from audits.network.values import Traces
 from audits.second_level.matrices import BITS, Weights
-from audits.second_level.points.mlp import LinearMlp
+from audits.second_level.points.bodies import LinearMlp
 from audits.second_level.points.sets import centered, moving_weights
 
 

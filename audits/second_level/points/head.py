@@ -11,8 +11,7 @@ from audits.arithmetic.elementary import exps_above
 from audits.arithmetic.ellipsoids import Ellipsoid, image, segments
 from audits.arithmetic.matrices import Matrix
 from audits.network.map import Head, Network
-from audits.second_level.head import LinearHead, about, lead
-from audits.second_level.matrices import BITS
+from audits.second_level.matrices import BITS, LinearHead, about, lead
 from audits.second_level.points.sets import moving_weights
 
 LIKELY = 4096  # tokens whose segments keep their directions; those of the others make one ball

@@ -13,8 +13,7 @@ from audits.network.layers import Attention, Branch, Gain, Linear, Mlp, Norm
 from audits.network.map import Network
 from audits.network.values import Traces
 from audits.second_level.matrices import Weights, factors
-from audits.second_level.points.attention import LinearAttention
-from audits.second_level.points.mlp import LinearMlp
+from audits.second_level.points.bodies import LinearAttention, LinearMlp
 from audits.second_level.points.norms import LinearNorm
 from audits.second_level.points.sets import Spread
 
