@@ -10,7 +10,19 @@ from concurrent.futures import Executor
 ENVIRONMENT = {
     **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take loaded weights for a leak, and restart the worker
+    # A heap that keeps large temporary arrays mapped.
+    **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**28)),
 }
+
+
+def _kernels() -> dict[str, str]:
+    """OpenBLAS falls back on AVX2 where it does not know a processor's model, as in many virtual machines."""
+    import numpy as np
+    import threadpoolctl
+
+    wide = {"AVX512_SKX", "X86_V4"} & set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
+    narrow = {"Haswell", "Zen"} & {library.get("architecture") for library in threadpoolctl.threadpool_info()}
+    return {"OPENBLAS_CORETYPE": os.environ.get("OPENBLAS_CORETYPE", "SkylakeX")} if wide and narrow else {}
 
 
 def pool(most: int, environment: Mapping[str, str] = {}) -> Executor:
@@ -20,7 +32,7 @@ def pool(most: int, environment: Mapping[str, str] = {}) -> Executor:
     return loky.get_reusable_executor(
         max(1, min(most, loky.cpu_count())),
         timeout=120,
-        env={**ENVIRONMENT, **environment},
+        env={**ENVIRONMENT, **_kernels(), **environment},
         initializer=_serve,
         initargs=(os.getpid(),),
     )
