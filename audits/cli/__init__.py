@@ -6,9 +6,9 @@ Every decimal is rounded in the direction that keeps its statement true.
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import click
 import audits
 from audits.outcomes.failures import Unavailable
 from witnesses.statements.display import above, below, box_radius_log2, printable
+from witnesses.system.progress import Report, progress
 
 PASSED, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -50,6 +51,8 @@ def _without_verdict() -> Iterator[None]:
         stop_workers()
         _print("interrupted", err=True)
         sys.exit(INTERRUPTED)
+    except BrokenPipeError:  # the reader has left
+        sys.exit(BAD_INPUT)
     except Exception as error:
         cause = str(error) if isinstance(error, Unavailable | OSError) else f"the audit broke down: {error!r}"
         _print(f"Error: {cause}", err=True)
@@ -82,8 +85,8 @@ def audit(
     with cluster(scheduler) as executor:
         options |= {"executor": executor, "max_memory": max_memory << 30}
         for path in paths:
-            with _progress() as progress:
-                results.append(audits.audit(path, progress=progress, **options))
+            with progress() as report:
+                results.append(audits.audit(path, progress=partial(_checking, report), **options))
             for line in [] if as_json else audit_lines(results[-1]):
                 _print(line)
     if as_json:
@@ -129,18 +132,8 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Bars on a terminal, and otherwise one line as each phase begins."""
-    if not sys.stderr.isatty():
-        yield lambda name, done, _: None if done else click.echo(f"checking the {name}", err=True)
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bars:
-        task = cache(bars.add_task)
-        yield lambda name, done, total: bars.update(task(name), completed=done, total=total)
+def _checking(report: Report, name: str, done: int, total: int) -> None:
+    report(f"checking the {name}", done, total)
 
 
 def _print(line: str, err: bool = False) -> None:

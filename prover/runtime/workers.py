@@ -1,18 +1,14 @@
 """Where independent pieces of work run, and the progress bars that follow them."""
 
-import functools
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
-
 from prover.runtime.errors import BadInput, NotProved
+from witnesses.system.progress import progress
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -46,17 +42,17 @@ class Workers:
     progress: bool = False
 
     @contextmanager
-    def bar(self, label: str, total: int | None) -> Iterator[Callable[..., None]]:
-        """Show a bar with the time remaining; yields the function that advances it, by default by one."""
-        console = Console(stderr=True)
-        if self.progress and not console.is_terminal:
-            print(f"{label}...", file=sys.stderr, flush=True)
-        columns = *Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn()
-        hidden = not (self.progress and console.is_terminal)
-        with Progress(
-            *columns, console=console, transient=True, disable=hidden, redirect_stdout=False
-        ) as bars:
-            yield functools.partial(bars.advance, bars.add_task(label, total=total))
+    def bar(self, label: str, total: float | None) -> Iterator[Callable[..., None]]:
+        """Show a count and the time remaining; yields the function that advances it, by default by one."""
+        done = 0.0
+
+        def advance(amount: float = 1) -> None:
+            nonlocal done
+            report(label, done := done + amount, total)
+
+        with progress() if self.progress else nullcontext(lambda *_: None) as report:
+            advance(0)
+            yield advance
 
     def track(self, label: str, items: Iterable[T], total: int | None = None) -> Iterator[T]:
         with self.bar(label, total) as advance:
