@@ -5,7 +5,7 @@ Tasks run in this process or on an executor, and each must answer under its own 
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from audits.first_level.evidence import Encoding, Evidence, check_vocabulary, ha
 from audits.network.map import Network
 from audits.outcomes.failures import Rejected, Unavailable, require
 from audits.planning import memory
+from audits.second_level.receipts import Receipts
 from witnesses.archive import places
 from witnesses.records.subjects import LanguageModel
 from witnesses.sources.pinned import PinnedFiles
@@ -29,23 +30,27 @@ Progress = Callable[[str, int, int], None]  # the name of a phase, the tasks don
 class Workers:
     executor: Executor | None = None
     progress: Progress | None = None
+    receipts: Receipts = field(default_factory=Receipts)
 
     def run(
         self, function: Callable[..., Item], tasks: Sequence[tuple[Any, ...]], name: str = ""
     ) -> list[Item]:
         """The result of every task, in order. A task that is lost raises Unavailable."""
         mapper = self.executor.map if self.executor else map
+        results, keep = self.receipts.open(function, tasks, bool(name))
+        numbers = [number for number in range(len(tasks)) if number not in results]
         try:
-            answers = mapper(partial(_numbered, function), range(len(tasks)), tasks)
-            receipts, results = zip(*self.shown(answers, len(tasks), name), strict=True)
+            answers = mapper(partial(_numbered, function), numbers, [tasks[number] for number in numbers])
+            for number, (own, result) in zip(numbers, self.shown(answers, len(numbers), name), strict=True):
+                if own != number:
+                    raise Unavailable("a task was not confirmed under its own number")
+                results[number] = keep(number, result)
         except (Rejected, Unavailable):
             raise
         except Exception as error:  # each executor reports a lost worker by a type of its own
             reason = str(error).strip().partition("\n")[0]
             raise Unavailable(f"a task did not finish: {type(error).__name__}: {reason}") from error
-        if receipts != tuple(range(len(tasks))):
-            raise Unavailable("a task was not confirmed under its own number")
-        return list(results)
+        return [results[number] for number in range(len(tasks))]
 
     def shown(self, items: Iterable[Item], total: int, name: str) -> Iterator[Item]:
         report = self.progress if self.progress and name else lambda *_: None
@@ -75,7 +80,7 @@ def verify(
 ) -> list[str]:
     """Raise Rejected unless the subject is as stated, and the confirmations pass on its network.
 
-    Returns what a pass leaves unchecked: where the rules of version 1 departed from transformers.
+    Returns what a pass leaves unchecked: where version 1 departs from transformers, and what was resumed.
     """
     subject = evidence.subject
     if not isinstance(subject, LanguageModel):
@@ -93,12 +98,14 @@ def verify(
     evidence.budget.admit_second_level(network)
 
     def hire(need: int) -> Workers:
-        return Workers(memory.executor_for(executor, network, need, evidence.budget.memory), progress)
+        hired = memory.executor_for(executor, network, need, evidence.budget.memory)
+        return Workers(hired, progress, receipts)
 
-    for confirm in confirmations:
-        confirm(evidence, network, hire)
+    with Receipts(path) as receipts:
+        for confirm in confirmations:
+            confirm(evidence, network, hire)
     unchecked = "That transformers runs and reads the same, as the archive follows format version 1"
-    return [f"{unchecked}: {reason}." for reason in departures.noted]
+    return [f"{unchecked}: {reason}." for reason in departures.noted] + receipts.remarks()
 
 
 def check_texts(
