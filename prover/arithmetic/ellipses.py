@@ -18,8 +18,8 @@ SHRINK = 0.93  # the power that takes one ellipse to the next
 class Ellipses:
     """Each search starts near the result of the one before."""
 
-    def __init__(self) -> None:
-        self._latest = WIDEST
+    def __init__(self, latest: float = WIDEST) -> None:
+        self._latest = latest
 
     def widest(self, terms: np.ndarray, attempt: Callable[[float], T]) -> tuple[float, T]:
         """Nearly the widest ellipse on which the attempt succeeds for a curve, and its result."""

@@ -58,7 +58,12 @@ def _combined(matrix: arb_mat, stack: np.ndarray) -> tuple[np.ndarray, arb]:
     return flat.mid.reshape(-1, *stack.shape[1:]), flat.rad
 
 
-def aliasing(factors: Sequence[MatrixCurve], degree: int) -> arb:
-    """How far the product of the factors' polynomials, or their transposes, is from its interpolant."""
-    sizes = functools.reduce(arb_poly.__mul__, (arb_poly(factor.norms) for factor in factors))
-    return 2 * sum(sizes.coeffs()[degree + 1 :], arb(0))
+def aliasing(factors: Sequence[MatrixCurve], allowed: arb, most: int) -> tuple[int, arb]:
+    """The least degree, up to `most`, at which the product of the factors' polynomials, or of their
+    transposes, is within `allowed` of its interpolant, and how far it is."""
+    sizes = functools.reduce(arb_poly.__mul__, (arb_poly(factor.norms) for factor in factors)).coeffs()
+    degree = min(most, max(len(sizes) - 1, 0))
+    error = 2 * sum(sizes[degree + 1 :], arb(0))
+    while degree and error + 2 * sizes[degree] < allowed:
+        degree, error = degree - 1, error + 2 * sizes[degree]
+    return degree, error

@@ -11,6 +11,7 @@ import numpy as np
 
 from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import balls, midpoints, point, precision, require
+from prover.certify import curves
 from prover.certify.cycles import coarsest
 from prover.certify.job import Job
 from prover.certify.memory import CURVE, STEERED_CURVE
@@ -21,10 +22,11 @@ from prover.enclosure.weights import weight_norms
 from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
-from prover.premises.curves import SPARE_BITS, Path
+from prover.premises.curves import SPARE_BITS, CurveModel, Path
 from prover.runtime.errors import BadInput, Imprecise, check_number
 from prover.search.collocation import FloatCurve
 from prover.search.given import Points, Sought
+from prover.search.lockstep import Ask
 from prover.search.shooting import FloatStep
 from prover.theorems.branches import Phase
 from witnesses.numbers import Array
@@ -32,7 +34,6 @@ from witnesses.numbers import Array
 T = TypeVar("T")
 
 CENTER_SHORTFALL = 16  # a center needs this many bits less than a stage's values
-NEWTON_GAIN = 20  # bits, in each step
 MOST_DEGREE, MOST_STEERED_DEGREE = 96, 20  # of a center
 MOST_VALUE_BITS = 152
 MOST_JACOBIAN_BITS = 42  # float64 rounding outweighs any more
@@ -98,6 +99,21 @@ class FamilyJob(Job[Family]):
             return self.language.floats.at((value,))
         return lambda x: self.map.step(x, np.full(len(x), value))
 
+    def _tangents(self, x: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        assert self.language
+        reply = self.language.floats.reply([(value,) for value in values.tolist()], Ask(x, vectors[:, None]))
+        return reply.tangents[:, 0] * np.exp(-reply.lifts)[:, None]
+
+    def _images(self, paths: list[Path]) -> list[Array]:
+        if self.language:
+            return curves.images(self.workers, self.language, paths)
+        return self.workers.map("Refining the centers", self.map.image, paths)
+
+    def _models(self, paths: list[Path]) -> list[CurveModel]:
+        if self.language:
+            return curves.curve_models(self.workers, self.language, paths)
+        return self.workers.map("Curve models", self.map.curve_model, paths)
+
     def writing(self, cycle: np.ndarray, value: float) -> list[int]:
         return self.language.reply(cycle, np.full(len(cycle), value)).tokens.tolist() if self.language else []
 
@@ -138,15 +154,14 @@ class FamilyJob(Job[Family]):
         if self.language and self.varied is not None:
             self.workers.map("Enclosing the moving prefix", self.language.prepare, paths()[:1])
         for _ in range(8):
-            images = self.workers.map("Refining the centers", self.map.image, paths())
+            images = self._images(paths())
             misses = np.stack(list(map(balls, images)), axis=1) - np.roll(terms[..., :-1], -1, axis=1)
             residuals = np.pad(midpoints(misses), ((0, 0), (0, 0), (0, 1)))
             if request.free:
                 places = terms[:, 0] @ balls(curve.normal)
                 residuals[:, 0, -1] = midpoints(chebyshev.difference(balls(np.array(curve.line)), places))
-            correction = curve.correction(residuals)
+            correction, left = curve.correction(residuals, self._tangents if self.language else None)
             terms = terms + balls(correction)
-            left = np.linalg.norm(correction, axis=2).max() * 2.0**-NEWTON_GAIN
             if left < 2.0 ** (CENTER_SHORTFALL - effort.value_bits):
                 break
         return paths()
@@ -164,7 +179,7 @@ class FamilyJob(Job[Family]):
     def _attempt(self, request: Request, effort: Effort, theorem: Callable[[list[Phase], Array], T]) -> T:
         with precision(effort.value_bits + SPARE_BITS):
             paths = self._paths(request, effort)
-            models = self.workers.map("Curve models", self.map.curve_model, paths)
+            models = self._models(paths)
             following = [path.center for path in (*paths[1:], paths[0])]
             savers = [CurveSaver(*parts) for parts in zip(paths, models, following, strict=True)]
 

@@ -1,18 +1,24 @@
-"""A branch of cycles as polynomials: Newton's method at all Chebyshev nodes at once."""
+"""A branch of cycles as polynomials, solved at all Chebyshev nodes at once."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from prover.runtime.errors import NotProved
-from prover.search.shooting import FloatStep, cycle_solver, newton, residuals_of
+from prover.search.shooting import FloatStep, cycle_solver, newton, residuals_of, scale
 
 FamilyStep = Callable[[np.ndarray, np.ndarray], np.ndarray]  # (rows, a parameter for each) ↦ images
+FamilyPush = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # likewise, DF on a vector for each
 
 NOISE = 2.0**-42  # of a term, relative to the first
+SETTLED = 1e-13  # residual, relative to the size of a cycle
+EXACT_SHARE, DIFFERENCE_SHARE = 2.0**-40, 2.0**-20  # of an error, that a Newton step leaves
+CURVATURE = 2.0**8  # a typical second derivative
+MOST_TURNS, PATIENCE = 40, 4  # of Anderson's method: in all, and in a row without halving the residual
 
 
 def nodes(degree: int) -> np.ndarray:
@@ -28,6 +34,38 @@ def fitted(values: np.ndarray) -> np.ndarray:
     return np.tensordot(
         np.linalg.inv(chebyshev.chebvander(nodes(len(values) - 1), len(values) - 1)), values, 1
     )
+
+
+@np.errstate(all="ignore")
+def _settled(maps: list[FloatStep], first: np.ndarray, enough: float) -> tuple[np.ndarray, float]:
+    """Anderson's method on whole turns, for each row apart: the cycles, and the largest residual.
+
+    A turn costs one pass a phase, and the cycles have the axes (phase, row, coordinate).
+    """
+    turns: list[np.ndarray] = []
+    misses: list[np.ndarray] = []
+    best, least, idle = np.stack([first] * len(maps)), math.inf, 0
+    for _ in range(MOST_TURNS):
+        states = [first]
+        for advance in maps:
+            states.append(advance(states[-1]))
+        turns.append(np.stack([states[-1], *states[1:-1]]))
+        misses.append(states[-1] - first)
+        if not np.isfinite(error := _longest(misses[-1])):
+            break
+        cycles, kept = turns[-1].copy(), slice(-first.shape[1], None)
+        moves, changes = (np.diff(np.stack(x[kept], -1)) for x in (turns, misses))
+        for row, change in enumerate(changes if len(turns) > 1 else ()):
+            lengths = np.linalg.norm(change, axis=0) + 2.0**-500
+            cycles[:, row] -= moves[:, row] @ (
+                np.linalg.lstsq(change / lengths, misses[-1][row])[0] / lengths
+            )
+        idle = 0 if error < least / 2 else idle + 1
+        if error < least:
+            best, least = cycles, error
+        if error <= enough or idle == PATIENCE or not np.isfinite(first := cycles[0]).all():
+            break
+    return best, least
 
 
 @dataclass(frozen=True)
@@ -55,47 +93,58 @@ class FloatCurve:
         return self.line[0] + self.line[1] * nodes(degree)
 
     def _maps(self, degree: int) -> list[FloatStep]:
-        """For each phase, one map on the states of all nodes laid end to end."""
+        """For each phase, the map on one row for each node."""
 
-        def advance(rows: np.ndarray, pull: float) -> np.ndarray:
-            places = rows.reshape(degree + 1, -1)
+        def advance(places: np.ndarray, pull: float) -> np.ndarray:
             moved = places[:, -1] - pull * (places @ self.normal - self._targets(degree))
-            return np.column_stack([self.step(places[:, :-1], places[:, -1]), moved]).reshape(1, -1)
+            return np.column_stack([self.step(places[:, :-1], places[:, -1]), moved])
 
-        return [lambda rows: advance(rows, 1), *[lambda rows: advance(rows, 0)] * (self.terms.shape[1] - 1)]
-
-    def _states(self, terms: np.ndarray, degree: int) -> np.ndarray:
-        return sampled(terms, nodes(degree)).swapaxes(0, 1).reshape(terms.shape[1], -1)
+        return [partial(advance, pull=float(t == 0)) for t in range(self.terms.shape[1])]
 
     def _start(self, degree: int) -> np.ndarray:
-        states = self._states(self.terms, degree)
+        states = sampled(self.terms, nodes(degree)).swapaxes(0, 1)
         if self.normal[-1]:  # the same floats at each call, since a new parameter may need a new prefix
-            states.reshape(len(states), degree + 1, -1)[..., -1] = self._targets(degree)
+            states[..., -1] = self._targets(degree)
         return states
 
-    def _terms(self, states: np.ndarray) -> np.ndarray:
-        return fitted(states.reshape(len(states), -1, self.terms.shape[2]).swapaxes(0, 1))
-
     def solved(self, degree: int) -> "FloatCurve":
-        """The curve through the cycles at the nodes of `degree`."""
-        maps = self._maps(degree)
-        solve = cycle_solver(*maps)
-        states = newton(lambda x: _each(maps, x), solve, self._start(degree))
-        if states is None:
-            raise NotProved("Newton's method loses the orbit")
-        images = _each(maps, states)
-        return replace(
-            self, terms=self._terms(states + solve(states, images, residuals_of(states, images, True)))
-        )
+        """The curve through the cycles at the nodes of `degree`. Newton's method is the slower resort."""
+        maps, start = self._maps(degree), self._start(degree)
+        states, error = _settled(maps, start[0], SETTLED * scale(start))
+        if not (error < 1e-10 * scale(start) and np.abs(states - start).max() < scale(start) / 4):
+            flat, rows = _end_to_end(maps, start)
+            solve = cycle_solver(*flat)
+            if (found := newton(partial(_each, flat), solve, rows)) is None:
+                raise NotProved("Newton's method loses the orbit")
+            images = _each(flat, found)
+            states = (found + solve(found, images, residuals_of(found, images, True))).reshape(start.shape)
+        return replace(self, terms=fitted(states.swapaxes(0, 1)))
 
-    def correction(self, residuals: np.ndarray) -> np.ndarray:
-        """The terms of Newton's step, from those of each phase's image less the next phase.
+    def correction(self, residuals: np.ndarray, exact: FamilyPush | None) -> tuple[np.ndarray, float]:
+        """The terms of Newton's step, from those of each phase's image less the next phase, and an estimate
+        of the error that it leaves. `exact` tangents serve if the parameter stays, and else differences.
 
         The last coordinate of phase 0's residual is the line less `normal` · (x, λ).
         """
+        forcing = sampled(residuals, nodes(self.degree)).swapaxes(0, 1)
         maps, states = self._maps(self.degree), self._start(self.degree)
-        forcing = self._states(residuals, self.degree)
-        return self._terms(cycle_solver(*maps)(states, _each(maps, states), forcing))
+
+        def linear(x: np.ndarray, force: np.ndarray, v: np.ndarray) -> np.ndarray:
+            assert exact
+            return np.pad(exact(x[:, :-1], x[:, -1], v[:, :-1]), ((0, 0), (0, 1))) + force
+
+        if exact and self.normal[-1]:
+            size = _longest(forcing)
+            turn: list[FloatStep] = [partial(linear, *pair) for pair in zip(states, forcing, strict=True)]
+            steps, error = _settled(turn, forcing[-1], EXACT_SHARE * size)
+            if error < DIFFERENCE_SHARE * size:
+                share = max(EXACT_SHARE, CURVATURE * _longest(steps))
+                return fitted(steps.swapaxes(0, 1)), max(error / 16, _longest(steps) * share)
+        flat, rows = _end_to_end(maps, states)
+        steps = cycle_solver(*flat)(rows, _each(flat, rows), forcing.reshape(rows.shape)).reshape(
+            states.shape
+        )
+        return (terms := fitted(steps.swapaxes(0, 1))), _longest(terms) * DIFFERENCE_SHARE
 
     def resolved(self) -> "FloatCurve":
         """Solved at a degree that shows how fast the terms fall."""
@@ -117,6 +166,19 @@ class FloatCurve:
         if last < self.degree:
             rate = max(rate, sizes[last] - math.log2(NOISE))
         return last + 1 + max(0, math.ceil((bits + sizes[last]) / max(rate, 2.0**-10)))
+
+
+def _longest(x: np.ndarray) -> float:
+    return float(np.linalg.norm(x, axis=-1).max())
+
+
+def _end_to_end(maps: list[FloatStep], states: np.ndarray) -> tuple[list[FloatStep], np.ndarray]:
+    """The maps and the states, with the rows of all nodes laid end to end."""
+
+    def flat(advance: FloatStep, row: np.ndarray) -> np.ndarray:
+        return advance(row.reshape(states.shape[1:])).reshape(1, -1)
+
+    return [partial(flat, advance) for advance in maps], states.reshape(len(states), -1)
 
 
 def _each(maps: list[FloatStep], states: np.ndarray) -> np.ndarray:

@@ -101,8 +101,9 @@ def test_the_least_value_is_a_lower_bound(seed, count, grid):
 @precise
 def test_a_product_through_the_nodes_holds_between_them(seed, degree):
     a, b = MatrixCurve(decaying(seed, 5, 3, 4)), MatrixCurve(decaying(seed + 1, 4, 4, 2))
+    degree, error = aliasing([a, b], arb(2.0 ** -(seed % 8)), degree)
     values = [x @ y for x, y in zip(a.at_nodes(degree), b.at_nodes(degree), strict=True)]
-    product = MatrixCurve.through(values, aliasing([a, b], degree))
+    product = MatrixCurve.through(values, error)
     miss = np.linalg.norm(sampled(a.terms) @ sampled(b.terms) - sampled(product.terms), 2, (1, 2)).max()
     assert miss < product.rad < 100 * miss + 1e-12
 

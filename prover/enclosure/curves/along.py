@@ -2,21 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
 from flint import arb
 
 from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import Arcs, around
-from prover.arithmetic.balls import midpoints
-from prover.arithmetic.ellipses import Ellipses
+from prover.arithmetic.balls import balls, midpoints
 from prover.enclosure.curves.slopes import OnArcs, Sloped, SlopedOperations
 from prover.enclosure.values import Balls
 from prover.enclosure.weights import weight_norms
 from prover.model.forward import Forward, KeysValues
 from prover.model.network import Mixture, Mlp, Network, records
 from prover.model.setting import Setting
+from witnesses.numbers import Array
 
 ARCS = 48
 
@@ -35,44 +35,39 @@ def obstacle(network: Network) -> str | None:
 class Past:
     """Each layer's keys and values as polynomials in the parameter, with `span` stretched to [−1, 1].
 
-    The true ones are within `error` of them in each entry. The terms are exact balls.
+    The true ones are within `error` of them in each entry.
     """
 
-    def __init__(self, layers: list[np.ndarray], error: arb, span: tuple[float, float]) -> None:
-        self.layers, self.error = layers, arb(0, error.upper())
+    def __init__(self, layers: list[Array], error: arb, span: tuple[float, float]) -> None:
+        self.count, self.error = len(layers), arb(0, error.upper())
         self.middle, self.half = (arb(span[1]) + span[0]) / 2, (arb(span[1]) - span[0]) / 2
-
-    @cached_property
-    def _constants(self) -> list[KeysValues]:
-        return [tuple(terms[0] + self.error) for terms in self.layers]
-
-    @cached_property
-    def _floats(self) -> list[Arcs]:
-        return [Arcs.rounded(midpoints(terms)) for terms in self.layers]
+        self._terms = lru_cache(2)(lambda layer: balls(layers[layer]))
+        self._first = lru_cache(2)(lambda layer: tuple(self._terms(layer)[0] + self.error))
+        self._floats = lru_cache(2)(lambda layer: Arcs.rounded(midpoints(self._terms(layer))))
 
     def on_balls(self, layer: int | None, parameters: np.ndarray) -> list[KeysValues]:
         """Right at `layer` alone, with the axes of `parameters` in front unless it is constant."""
-        past = list(self._constants)
-        if past and layer is not None and len(terms := self.layers[layer]) > 1:
-            places = (parameters.ravel() - self.middle) / self.half
-            values = chebyshev.at(terms, places).swapaxes(0, 1) + self.error
-            past[layer] = tuple(values.reshape(2, *parameters.shape, *terms.shape[2:]))
-        return past
+        if not self.count:
+            return []
+        if layer is None or len(terms := self._terms(layer)) == 1:
+            return [self._first(layer or 0)] * self.count
+        places = (parameters.ravel() - self.middle) / self.half
+        values = chebyshev.at(terms, places).swapaxes(0, 1) + self.error
+        return [tuple(values.reshape(2, *parameters.shape, *terms.shape[2:]))] * self.count
 
     def on_arcs(self, layer: int | None, parameter: Arcs) -> list[KeysValues]:
         """Likewise, for a parameter of shape (arcs, 1, 1)."""
-        past = [(terms[0, 0], terms[0, 1]) for terms in self._floats]
-        if past and layer is not None:
-            terms, both = self._floats[layer], self._floats[layer][:1]
-            if (count := terms.shape[0]) > 1:
-                place = (parameter[:, 0] - self.middle) * (1 / self.half)
-                basis = [place * 0 + 1, place]
-                while len(basis) < count:
-                    basis.append(basis[-1] * place * 2 - basis[-2])
-                both = (Arcs.concatenate(basis, 1) @ terms.reshape(count, -1)).reshape(-1, *terms.shape[1:])
-            both = both + self.error
-            past[layer] = both[:, 0], both[:, 1]
-        return past
+        if not self.count:
+            return []
+        both = terms = self._floats(layer or 0)
+        if layer is not None and (count := terms.shape[0]) > 1:
+            place = (parameter[:, 0] - self.middle) * (1 / self.half)
+            basis = [place * 0 + 1, place]
+            while len(basis) < count:
+                basis.append(basis[-1] * place * 2 - basis[-2])
+            both = (Arcs.concatenate(basis, 1) @ terms.reshape(count, -1)).reshape(-1, *terms.shape[1:])
+        both = both + self.error
+        return [(both[:, 0], both[:, 1])] * self.count
 
 
 @dataclass(frozen=True)
@@ -90,7 +85,6 @@ class Along:
     def __init__(self, setting: Setting, varied: int | None, parameter: np.ndarray, past: Past) -> None:
         self.network, self.subject, self.norms = setting.network, setting.subject, weight_norms(setting)
         self.varied, self.parameter, self.past = varied, parameter, past
-        self.ellipses = Ellipses()
 
     def _layer(self, index: int) -> int | None:
         attention = self.network.blocks[index].attention if index < len(self.network.blocks) else None

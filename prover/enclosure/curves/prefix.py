@@ -23,6 +23,7 @@ from prover.arithmetic.balls import (
     require,
     up,
 )
+from prover.arithmetic.ellipses import Ellipses
 from prover.enclosure.cached import remembered
 from prover.enclosure.curves.along import Along, Continued, Past, reach_of
 from prover.enclosure.prefix import ACCURACY, GUARD, descend, stored_prefix
@@ -54,7 +55,7 @@ def stored_past(setting: Setting, varied: int | None, path: Path) -> list[Array]
 
 def past_over(setting: Setting, varied: int | None, path: Path) -> Past:
     error = power(-accuracy_for(path.value_bits, path.probed))
-    return Past(list(map(balls, stored_past(setting, varied, path))), error, path.span)
+    return Past(stored_past(setting, varied, path), error, path.span)
 
 
 def _continued(along: Along, index: int, node: np.ndarray, seeds: np.ndarray, ellipse: float) -> Continued:
@@ -110,7 +111,7 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
     with precision(math.ceil(bits) + 2 * GUARD):
         ends = h + chebyshev.at_nodes(parameter, 1)[:, None, None] * balls(steering[varied].vector)
         node, error = chebyshev.interpolant(ends)
-    seeds = np.ones(1)  # position j is within error · seeds[j] of the node
+    ellipses, seeds = Ellipses(), np.ones(1)  # position j is within error · seeds[j] of the node
 
     for index, loss in enumerate(losses, first):
         floats = midpoints(node)
@@ -118,7 +119,7 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
             error * peak(seeds) < NEAR * reach_of(floats), "the prefix's error leaves the domain of a stage"
         )
         real = _continued(along, index, floats, seeds, 1.0)
-        ellipse, wide = along.ellipses.widest(floats, partial(_continued, along, index, floats, seeds))
+        ellipse, wide = ellipses.widest(floats, partial(_continued, along, index, floats, seeds))
         size = peak((wide.output - floats[0]).lengths)
         size = largest([size, peak(wide.kept.value.size)]) if wide.kept else size
         bits -= loss

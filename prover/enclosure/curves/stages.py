@@ -1,14 +1,18 @@
 """One block, or the head, enclosed along a curve of nodes: the hypotheses of Lemma 23."""
 
+import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from flint import arb
 
 from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import Arcs, around
-from prover.arithmetic.balls import midpoints, peak, power, precision, require, up
+from prover.arithmetic.balls import ceiling, midpoints, peak, power, precision, require, up
+from prover.arithmetic.ellipses import SHRINK, Ellipses
 from prover.arithmetic.matrices import Matrix, row_norms
 from prover.arithmetic.matrix_curves import MatrixCurve
 from prover.enclosure.curves.along import ARCS, Along, reach_of
@@ -18,11 +22,14 @@ from prover.enclosure.stages import block_stage
 from prover.enclosure.weights import entry_matrix, linear_part
 from prover.model.activations import TANH
 from prover.premises.curves import Path
+from prover.runtime.errors import NotProved
 
 WIGGLE = 2.0**-18  # r′ of Lemma 22
 NUDGE = -96  # the exponent of a probe's step η
 JACOBIAN_PRECISION = 80
-BATCH = 12  # nodes evaluated at once
+BATCH = 2**19  # outputs of a stage, or logits, evaluated at once
+MOST_LIFT = 16.0  # of a stage's weight, toward that of the stages before it
+HEAD_ARCS = 12  # of a first try, since the head has many entries and is seldom the narrowest stage
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,10 @@ class StageBounds:
 
 @dataclass(frozen=True)
 class CurveStage:
-    """The next node and probe, e_k, the ball (A_k, ρ_k), the probe's residual, and C_k on radius r_k / 2."""
+    """The next node and probe, e_k, the ball (A_k, ρ_k), the probe's residual, and C_k on radius r_k / 2.
+
+    `scale` is μ_k / N_k.
+    """
 
     node: np.ndarray
     defect: arb
@@ -49,6 +59,7 @@ class CurveStage:
     ellipse: float
     bounds: StageBounds
     lead: arb | None
+    scale: arb
 
 
 class Stages:
@@ -62,8 +73,8 @@ class Stages:
     def values(self, index: int, h: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, list[Matrix]]:
         """A stage's outputs on a batch of balls, and the logits if it is the head."""
         outputs, logits = [], []
-        for start in range(0, len(h), BATCH):
-            batch = slice(start, start + BATCH)
+        each = 16 * h[0].size if index < len(self.network.blocks) else self.network.vocabulary
+        for batch in np.array_split(np.arange(len(h)), min(len(h), -(-len(h) * each // BATCH))):
             forward, x = self.along.on_balls(index, parameters[batch]), h[batch]
             if index < len(self.network.blocks):
                 outputs.append(forward.block(index, x if index else forward.enter(x)))
@@ -98,10 +109,10 @@ class Stages:
             slope = (arb(self.network.squared_scale).sqrt() * (1 + slope) - 1).upper()
         return _finite(StageBounds(peak(size), slope))
 
-    def _head_bounds(self, node: np.ndarray, rows: np.ndarray, ellipse: float) -> StageBounds:
-        forward = self.along.on_arcs(len(self.network.blocks), ellipse, ARCS, self.wiggle)
+    def _head_bounds(self, node: np.ndarray, rows: np.ndarray, arcs: int, ellipse: float) -> StageBounds:
+        forward = self.along.on_arcs(len(self.network.blocks), ellipse, arcs, self.wiggle)
         assert isinstance(forward.ops, OnArcs) and self.network.final_norm
-        h = around(node[:, -1:], ellipse, ARCS).widened(self._reach(len(self.network.blocks), node))
+        h = around(node[:, -1:], ellipse, arcs).widened(self._reach(len(self.network.blocks), node))
         n, inner = self.network.final_norm.on_arcs(forward.ops, h)
         logits, tanh = forward.readout(n)
         p, (inputs, outputs) = forward.probabilities(logits).size, rows
@@ -129,16 +140,16 @@ class Stages:
             distances[1, rows] = (outputs if network.cap else outputs.minus_row(origins[1])).row_norms()
         return distances
 
-    def _bounds(self, index: int, node: np.ndarray) -> tuple[float, StageBounds]:
-        floats = midpoints(node)
+    def _bounds(self, node: np.ndarray, earlier: Sequence[float]) -> tuple[float, StageBounds]:
+        floats, index, search = midpoints(node), len(earlier), Ellipses(*earlier[-1:])
         if index < len(self.network.blocks):
-            return self.along.ellipses.widest(
-                floats, lambda ellipse: self._block_bounds(index, floats, ellipse)
-            )
+            return search.widest(floats, partial(self._block_bounds, index, floats))
         middle = (chebyshev.at_nodes(terms, 0) for terms in (node, self.along.parameter))
         self.token = int(self.values(index, *middle)[1][0].mid.argmax())
-        rows = self._distances()
-        return self.along.ellipses.widest(floats, lambda ellipse: self._head_bounds(floats, rows, ellipse))
+        attempt = partial(self._head_bounds, floats, self._distances())
+        with contextlib.suppress(NotProved):
+            return earlier[-1], attempt(HEAD_ARCS, earlier[-1])
+        return Ellipses(earlier[-1] ** SHRINK).widest(floats, partial(attempt, ARCS))
 
     def _lead(self, logits: list[Matrix], error: arb) -> arb:
         """A lower bound on the token's lead along the curve, from the logits at the nodes."""
@@ -149,15 +160,29 @@ class Stages:
             chebyshev.least(chebyshev.float_matrix(chebyshev.analysis(len(values.mid) - 1)) @ leads) - error
         )
 
-    def stage(self, index: int, node: np.ndarray, probe: np.ndarray | None, size: arb) -> CurveStage:
-        """`size` is N_k."""
-        ellipse, bounds = self._bounds(index, node)
+    def stage(
+        self,
+        node: np.ndarray,
+        probe: np.ndarray | None,
+        size: arb,
+        ellipses: list[float],
+        weights: list[float],
+    ) -> CurveStage:
+        """The stage after those that had these ellipses and these weights (1 + α) N. `size` is N_k.
+
+        A block whose weight is low against theirs needs fewer bits.
+        """
+        index, (ellipse, bounds) = len(ellipses), self._bounds(node, ellipses)
+        own = ceiling((1 + bounds.slope) * size)
+        lift = min(max(math.hypot(*weights) / math.sqrt(index or 1) / own, 1.0), MOST_LIFT)
+        lift = lift if index < len(self.network.blocks) else 1.0
+        scale, spared = (1 + bounds.slope) * lift, math.log2(lift)
         reach = self._reach(index, midpoints(node))
         curvature = 8 * bounds.slope * size * size / reach
         if self.path.free:
             curvature += 8 * (bounds.slope * size + bounds.size / WIGGLE) / WIGGLE
 
-        degree = chebyshev.degree_for(ellipse, self.path.value_bits)
+        degree = chebyshev.degree_for(ellipse, self.path.value_bits - spared)
         truncation = chebyshev.truncation(ellipse, degree)
         h, parameters = (chebyshev.at_nodes(terms, degree) for terms in (node, self.along.parameter))
         values, logits = self.values(index, h, parameters)
@@ -177,14 +202,24 @@ class Stages:
             probe, probe_defect = chebyshev.interpolant((self.values(index, *moved)[0] - values) / nudge)
             probe_defect += truncation * quotient + nudge * curvature / 2
 
-        degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits)
+        degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits - spared)
         with precision(JACOBIAN_PRECISION):
             places = zip(*(chebyshev.at_nodes(x, degree) for x in (node, self.along.parameter)), strict=True)
             jacobians = [self._jacobian(index, *place) for place in places]
         jacobian = MatrixCurve.through(jacobians, chebyshev.truncation(ellipse, degree) * bounds.slope)
         defect = rounding + truncation * bounds.size
         return CurveStage(
-            following, defect, jacobian, probe, probe_defect, curvature, reach, ellipse, bounds, lead
+            node=following,
+            defect=defect,
+            jacobian=jacobian,
+            probe=probe,
+            probe_defect=probe_defect,
+            curvature=curvature,
+            reach=reach,
+            ellipse=ellipse,
+            bounds=bounds,
+            lead=lead,
+            scale=scale,
         )
 
 

@@ -1,0 +1,75 @@
+"""The work along the paths of a language model, cut into short tasks whose results are kept."""
+
+import operator
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from msgspec import structs
+
+from prover.enclosure.cached import remembered
+from prover.enclosure.curves import model
+from prover.enclosure.curves.sweep import Sweep
+from prover.maps.language_family import LanguageFamily
+from prover.model.setting import Setting
+from prover.premises.curves import CurveModel, Path
+from prover.runtime.workers import Workers
+from witnesses.numbers import Array
+
+NODES = 24  # the most in one task of `images`
+
+Leg = Callable[[Any], Any]
+
+
+def relay(workers: Workers, label: str, chains: Sequence[Sequence[Leg]]) -> list[Any]:
+    """The last result of each chain. A leg takes the result of the one before it, or None.
+
+    The chains take turns, so that they end together however many workers there are.
+    """
+    results: list[Any] = [None] * len(chains)
+    with workers.bar(label, sum(map(len, chains))) as advance:
+        running = {workers.submit(chain[0], None): (i, 1) for i, chain in enumerate(chains)}
+        try:
+            while running:
+                future = next(iter(wait(running, return_when=FIRST_COMPLETED).done))
+                i, done = running.pop(future)
+                (results[i],) = replace(workers, progress=False).gather(label, [future])
+                advance()
+                if done < len(chains[i]):
+                    running[workers.submit(chains[i][done], results[i])] = i, done + 1
+        finally:
+            for future in running:
+                future.cancel()
+    return results
+
+
+def _kept(setting: Setting, key: object, kind: type, task: Callable[[Any], Any], argument: Any) -> Any:
+    return remembered(setting, key, kind, partial(task, argument))
+
+
+def curve_models(workers: Workers, family: LanguageFamily, paths: Sequence[Path]) -> list[CurveModel]:
+    def chain(path: Path) -> list[Leg]:
+        *blocks, head = model.legs(family.setting, family.varied, path)
+        kinds = enumerate([*((Sweep, leg) for leg in blocks), (CurveModel, head)])
+        return [partial(_kept, family.setting, ("leg", family.varied, path, i), *pair) for i, pair in kinds]
+
+    return relay(workers, "Curve models", list(map(chain, paths)))
+
+
+def images(workers: Workers, family: LanguageFamily, paths: Sequence[Path]) -> list[Array]:
+    """The interpolant of F along each path. An even number of tasks keeps two cores busy."""
+    count = paths[0].center.shape[0]
+    parts = -(-count // NODES)
+    parts = min(parts + parts * len(paths) % 2, count)
+
+    def task(path: Path, part: int) -> Callable[[], Array]:
+        nodes = range(count * part // parts, count * (part + 1) // parts)
+        key = "images", family.varied, structs.replace(path, jacobian_bits=0), nodes.start, nodes.stop
+        compute = partial(model.images, family.setting, family.varied, path)
+        return partial(_kept, family.setting, key, Array, compute, nodes)
+
+    tasks = [task(path, part) for path in paths for part in range(parts)]
+    found = workers.map("Refining the centers", operator.call, tasks)
+    return [model.interpolated(path, found[t * parts : (t + 1) * parts]) for t, path in enumerate(paths)]
