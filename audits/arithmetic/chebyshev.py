@@ -125,7 +125,7 @@ def noise(values: Balls) -> mpq:
     return up(lebesgue(count) * values.rad.max() * root(values.rad.size // count) * power(-values.bits))
 
 
-def aliasing(count: int, *factors: Sequence[mpq]) -> mpq:
-    """The bound of item 3 for `count` nodes, from the norms of each factor's terms."""
+def aliasing(*factors: Sequence[mpq]) -> list[mpq]:
+    """The bound of item 3 for 0, 1, 2, … nodes, from the norms of each factor's terms. The last is 0."""
     products = reduce(np.convolve, (np.array(norms, object) for norms in factors))
-    return up(2 * sum(products[count:], mpq(0)))
+    return [*(up(2 * tail) for tail in np.cumsum(products[::-1])[::-1]), mpq(0)]

@@ -1,6 +1,7 @@
 """The plan for windows, flips and folds: ellipses, degrees and precisions, which floats choose."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from witnesses.records.claims import Norms
 from witnesses.records.intervals import CurveModel, Hints, Window
 
 ARCS = 48, 96, 192  # of each try at a stage
+HEAD_ARCS = 16, *ARCS  # the head has many entries, and is seldom the narrowest stage
 REAL_ARCS = 8, 48, 192  # and at the slopes of a moving prefix
 BATCH = 108  # rows of a block's input at a time, or the positions of three nodes
 LOGITS = 2**21  # at a time, or those of three nodes
@@ -30,14 +32,16 @@ MAX_PREFIX_NODES = 480
 MAX_NODES = 192  # of a matrix curve
 WIDEST = 32  # log₂ of the widest ellipse
 NESTING = 3  # every third node of the values is a node of the Jacobians
+SHORTFALL = 0.25  # bits of a first try against the hints, so that its ellipses are narrower
+LEG = 12  # blocks in one task
 SMALL = 128  # coordinates up to which fine matrices cost little
 PROBE_BITS = 96  # η = 2^-96
 PROBE_ACCURACY = 176  # of the prefix, for a probe
 
 
 class Plan(NamedTuple):
-    ellipse: mpq  # one for all stages
-    nodes: int  # of the Jacobians
+    ellipses: list[mpq]  # of each stage
+    nodes: list[int]  # of each stage's Jacobians
     bits: int  # after the point, of values
     matrix_bits: int
 
@@ -52,27 +56,37 @@ def prefix_width(hints: Hints, half: mpq) -> float:
 
 
 def plan(hints: Hints, probed: bool, dimension: int, *, thorough: bool) -> Plan:
-    """Reach the mean τ of the hinted stages on the narrowest ellipse that needs no more nodes.
+    """Each stage reaches about its hinted τ, on the narrowest ellipse that needs no more nodes.
 
     A thorough plan is for a second try: it keeps further from the singularities, and is more accurate.
     """
-    widths, extra = _widths(hints), 8 * thorough
-    values = min(_reached(widths, hints.value_bits), hints.value_bits + 32) + extra
-    jacobians = min(_reached(widths, hints.jacobian_bits), FINE) + extra
-    low, high = 0.0, min(widths) * (0.8 if thorough else 1)
-
-    def nodes(width: float) -> int:
-        return max(nodes_for(width, jacobians), -(-nodes_for(width, values) // NESTING))
-
-    count = nodes(high)
-    require(count <= MAX_NODES, f"the hints ask for more than {MAX_NODES} nodes")
-    for _ in range(12):  # bisections
-        middle = (low + high) / 2
-        low, high = (low, middle) if nodes(middle) <= count else (middle, high)
-    rise = math.ceil(high * NESTING * count)  # bits by which the last term grows on the ellipse
+    widths, counts, extra = [], [], 8 if thorough else -SHORTFALL
+    for hinted in _widths(hints):
+        values = min(_reached(hinted, hints.value_bits), hints.value_bits + 32) + extra
+        jacobians = min(_reached(hinted, hints.jacobian_bits), FINE) + extra
+        low, high = 0.0, hinted * (0.8 if thorough else 1)
+        count = _nested(high, values, jacobians)
+        require(count <= MAX_NODES, f"the hints ask for more than {MAX_NODES} nodes")
+        for _ in range(12):  # bisections
+            middle = (low + high) / 2
+            low, high = (low, middle) if _nested(middle, values, jacobians) <= count else (middle, high)
+        widths.append(high)
+        counts.append(count)
+    # The bits by which the last term of a stage's input grows on its ellipse.
+    rise = math.ceil(NESTING * max(map(operator.mul, widths, [counts[0], *counts])))
     bits = max(prefix_accuracy(hints, probed) + 16, rise + 40 + PROBE_BITS * probed)
     fine = thorough or dimension <= SMALL or hints.jacobian_bits > NORMAL - 3
-    return Plan(ellipse_of(high), count, bits, FINE if fine else NORMAL)
+    return Plan(list(map(ellipse_of, widths)), counts, bits, FINE if fine else NORMAL)
+
+
+def _nested(width: float, values: float, jacobians: float) -> int:
+    return max(nodes_for(width, jacobians), -(-nodes_for(width, values) // NESTING))
+
+
+def legs(network: Network) -> list[range]:
+    """The blocks of each task."""
+    count = len(network.blocks)
+    return [range(start, min(start + LEG, count)) for start in range(0, count, LEG)]
 
 
 def narrowing(width: float) -> Iterator[float]:
@@ -98,10 +112,9 @@ def nodes_for(width: float, bits: float) -> int:
     return max(math.ceil((bits + 2 - math.log2(2**width - 1)) / width), 1) + 1
 
 
-def _reached(widths: list[float], bits: int) -> float:
-    """−log₂ of the root mean square of the stages' τ."""
-    logs = [2 - w * (nodes_for(w, bits) - 1) - math.log2(2**w - 1) + bits for w in widths]
-    return bits - math.log2(sum(4**x for x in logs) / len(logs)) / 2
+def _reached(width: float, bits: int) -> float:
+    """−log₂ of the τ with which a stage reaches these bits, and at least 2."""
+    return max(width * (nodes_for(width, bits) - 1) + math.log2(2**width - 1) - 2, 2)
 
 
 def _widths(hints: Hints) -> list[float]:
@@ -143,9 +156,10 @@ def unpacked(saved: CurveModel) -> int:
 def task_memory(network: Network, saved: CurveModel) -> int:
     """For the last try that the hints allow. A node has 7 matrices and 8 vectors."""
     try:
-        _, count, bits, _ = plan(saved.hints, bool(saved.probe), network.dimension, thorough=True)
+        last = plan(saved.hints, bool(saved.probe), network.dimension, thorough=True)
     except Rejected:
-        _, count, bits, _ = plan(saved.hints, bool(saved.probe), network.dimension, thorough=False)
+        last = plan(saved.hints, bool(saved.probe), network.dimension, thorough=False)
+    count, bits = max(last.nodes), last.bits
     window, cached, nodes = network.subject.window, memory.cached(network), NESTING * count
     positions, batch = len(network.subject.token_ids) + window, max(min(BATCH // window, nodes), NESTING)
     logits = max(min(LOGITS, nodes * network.vocabulary), NESTING * network.vocabulary)

@@ -17,7 +17,7 @@ from audits.arithmetic.matrices import NORMAL, Matrix
 from audits.arithmetic.rationals import power
 from audits.outcomes.failures import Imprecise
 from audits.second_level.curves import chains
-from audits.second_level.curves.chains import Samples
+from audits.second_level.curves.chains import Samples, Sized
 from tests.audits.test_arithmetic import ball_and_member, holds, integers, oracle
 
 SEEDS = range(6)
@@ -128,7 +128,7 @@ def test_the_constants_of_lemma_19():
         )
     miss = np.abs(reference.chebval(s, reference.chebinterpolate(np.exp, 7)) - np.exp(s)).max()
     assert miss < chebyshev.tau(mpq(16), 8) * np.exp(8 + 1 / 32) < 32 * miss
-    assert chebyshev.aliasing(3, [1, 2, 3], [5, 7, 11]) == 2 * (2 * 11 + 3 * 7 + 3 * 11)
+    assert chebyshev.aliasing([1, 2, 3], [5, 7, 11])[3] == 2 * (2 * 11 + 3 * 7 + 3 * 11)
     assert [power_below(mpq(x, 3)) for x in (1, 3, 5, 6)] == [mpq(1, 4), 1, 1, 2]
 
 
@@ -152,7 +152,10 @@ def test_matrix_curves(bits, monkeypatch):
         true, radii = reference.chebval(s, terms), sum(term.radius for term in near.terms())
         assert norm(own - true) <= error + radii < 2 ** (8 - bits)
         assert 3 <= np.linalg.eigvalsh((lifted - true).astype(float))[0] < 3.1
-    assert all(norm(term) <= size + error for term, size in zip(terms, near.sizes, strict=True))
+    assert all(norm(term) <= size + error for term, size in zip(terms, Sized.of(near, 0).sizes, strict=True))
+    others = oracle(lambda x: mpmath.cos(mpmath.pi * x), [mpq(2 * i + 1, 6) for i in range(3)])
+    for node, own in zip(others, near.at_nodes(3), strict=True):
+        assert norm(exactly(own) - reference.chebval(node, terms)) <= error + own.radius < 2 ** (8 - bits)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,7 +1,7 @@
 """The second level of windows, flips and folds: rebuilt curve models are true, and forgeries fail."""
 
 from dataclasses import replace as with_fields
-from functools import cache, partial
+from functools import cache, partial, partialmethod
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,6 +20,7 @@ from audits.network import tensors
 from audits.outcomes.failures import Rejected
 from audits.planning import curves as plans
 from audits.planning.memory import local_executor
+from audits.second_level import receipts
 from audits.second_level.curves import cycles, head, rebuild
 from audits.second_level.curves.slopes import Sloped, Slopes
 from audits.second_level.curves.varying import Moving, Nodes, Rim
@@ -66,14 +67,19 @@ def audited(place):
 
     @cache
     def run(name):
-        calls, original = [], rebuild.rebuild
+        calls, whole, (confirm, closed) = [], [], (rebuild.confirm, rebuild.closed)
+
+        def noting(family, *arguments):
+            whole.append(family)
+            confirm(family, *arguments)
 
         def recording(*arguments):
-            calls.append((*arguments, original(*arguments)))
+            calls.append((whole[-1], *arguments[1:4], closed(*arguments)))
             return calls[-1][-1]
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(rebuild, "rebuild", recording)
+            patch.setattr(rebuild, "confirm", noting)
+            patch.setattr(rebuild, "closed", recording)
             return audits.audit(place(name)), calls
 
     return run
@@ -165,7 +171,10 @@ def test_the_head_in_slices(audited, monkeypatch):
     monkeypatch.setattr(tensors, "ROWS", 5)
     monkeypatch.setattr(plans, "BATCH", 1)
     monkeypatch.setattr(plans, "LOGITS", 1)
-    own = rebuild.rebuild(family, parameter, model, plan)
+    swept = None
+    for stop in 1, len(family.network.blocks):
+        swept = rebuild.advanced(family, parameter, model, plan, swept, stop)
+    own = rebuild.closed(family, parameter, model, plan, swept)
     assert abs(own.lead - whole.lead) < 2**-20 and abs(own.bounds.growth / whole.bounds.growth - 1) < 2**-10
     assert (own.jacobian[1] - whole.jacobian[1]).norm < 2**-30
 
@@ -298,3 +307,31 @@ def test_a_moving_prefix_respects_the_memory_limit(audited):
 
 def test_worker_processes_run_a_moving_prefix(place):
     assert audits.audit(place("alpha"), executor=local_executor(2**40)).verdict == "verified"
+
+
+def test_an_audit_counts_its_tasks_and_resumes_within_a_phase(place, monkeypatch):
+    monkeypatch.setattr(plans, "LEG", 1)
+    monkeypatch.setattr(receipts, "PATIENCE", -1)
+    counts = []
+
+    def interrupting(name, done, total):
+        if name == "curve models" and done == 7:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        audits.audit(place("gpt2"), progress=interrupting)
+    monkeypatch.setattr(rebuild._Sweep, "block", partialmethod(noted, rebuild._Sweep.block, blocks := []))
+    result = audits.audit(place("gpt2"), progress=lambda *count: counts.append(count))
+    assert result.verdict == "verified" and len(blocks) == 2 and counts[-1] == ("curve models", 5, 5)
+
+
+def noted(sweep, original, calls, swept):
+    calls.append(swept)
+    return original(sweep, swept)
+
+
+def test_a_sweep_that_stops_short_is_refused(audited):
+    family, parameter, model, plan, _ = audited("llama")[1][0]
+    swept = rebuild.advanced(family, parameter, model, plan, None, 1)
+    with pytest.raises(Rejected, match="left out"):
+        rebuild.closed(family, parameter, model, plan, swept)

@@ -1,16 +1,18 @@
 """Lemma 23: from the stages along a curve to the bounds of a curve model, one stage at a time."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
 
-from audits.arithmetic.chebyshev import aliasing, interpolator, lebesgue, tau
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.chebyshev import aliasing, interpolator, lebesgue, tau, waves
 from audits.arithmetic.matrices import FINE, MEDIUM, NORMAL, Matrix
+from audits.arithmetic.products import product_terms, width
 from audits.arithmetic.rationals import at_most, hypot, magnitude, power, root, up
-from audits.planning.curves import NESTING, PROBE_BITS, Plan
+from audits.outcomes.failures import require
+from audits.planning.curves import NESTING, PROBE_BITS
 
 BATCH = 2**16  # entries at a time, so that they stay in the processor's cache
 REACH = power(-18)  # r′
@@ -24,11 +26,12 @@ def sharpened(matrix: Matrix) -> Matrix:
     return copy
 
 
-class Samples:
+class Samples(NamedTuple):
     """The matrix curve that is exactly mid[i] · 2^exponent at node i, with integers of at most 2^bits."""
 
-    def __init__(self, mid: np.ndarray, exponent: int, bits: int) -> None:
-        self.mid, self.exponent, self.bits = mid, exponent, bits
+    mid: np.ndarray
+    exponent: int
+    bits: int
 
     @staticmethod
     def near(values: Sequence[Matrix], bits: int, top: int | None = None) -> tuple["Samples", mpq]:
@@ -53,32 +56,59 @@ class Samples:
         curve.mid[:, diagonal, diagonal] += int(-(-(floor + error) // power(curve.exponent)))
         return Samples(curve.mid, curve.exponent, bits)
 
-    def __getitem__(self, node: int) -> Matrix:
-        return Matrix(self.mid[node], self.exponent, bits=self.bits)
+    def at_nodes(self, count: int) -> list[Matrix]:
+        if count == (own := len(self.mid)):
+            return [Matrix(mid, self.exponent, bits=self.bits) for mid in self.mid]
+        return [x.at(self.bits) for x in self._combined(waves(count, own, 128) @ interpolator(own, 128))]
 
     def terms(self) -> list[Matrix]:
-        count = len(self.mid)
-        rounded = interpolator(count, 128).matrix().at(min(self.bits + 7, FINE))
-        transform = Matrix(rounded.mid, rounded.exponent, rounded.radius)
-        flat, step, radii = self.mid.reshape(count, -1), BATCH // count + 1, []
-        terms, grid = np.empty_like(flat), self.exponent + self.bits + 3 - FINE
-        for start in range(0, flat.shape[1], step):
-            part = (transform @ Matrix(flat[:, start : start + step].copy(), self.exponent)).on_grid(grid)
-            terms[:, start : start + step] = part.mid
-            radii.append(part.radius)
-        radius = hypot(radii)  # of all terms as rows, and so of each in the Frobenius norm
-        return [Matrix(term.reshape(self.mid.shape[1:]), grid, radius) for term in terms]
+        return self._combined(interpolator(len(self.mid), 128))
 
-    @cached_property
-    def sizes(self) -> list[mpq]:
-        """At least the norm of each term: the first by Lemma 2, and the others by Frobenius's."""
-        first, *others = self.terms()
-        return [term.norm for term in (sharpened(first), *others)]
+    def _combined(self, weights: Balls) -> list[Matrix]:
+        """For each row of weights, whose sizes add up to less than 7, that combination of the nodes."""
+        (rows, count), near = weights.shape, weights.at(min(self.bits + 8, FINE))
+        require(abs(near).sum().upper() < 7, "the weights of a combination are too large")
+        factors, flat = near.mid.astype(np.int64), self.mid.reshape(count, -1)
+        found, drop = np.zeros((rows, flat.shape[1]), np.int64), near.bits + self.bits + 3 - FINE
+        for start in range(0, flat.shape[1], step := BATCH // count + 1):
+            part = slice(start, start + step)
+            terms = product_terms(factors, width(factors), flat[:, part], self.bits + 1)
+            for integers, shift in terms:
+                found[:, part] += integers << shift - drop if shift >= drop else integers >> drop - shift
+        # Each entry loses less than a unit for each term, and the weights' radii times the largest integer.
+        grid, blur = self.exponent + drop - near.bits, near.rad.sum(1).max() * power(self.bits - drop)
+        radius = up((len(terms) + blur) * root(flat.shape[1]) * power(grid))
+        return [Matrix(row.reshape(self.mid.shape[1:]), grid, radius) for row in found]
+
+
+class Sized(NamedTuple):
+    """A curve, and at least the norm of each term: the first by Lemma 2, and the others by Frobenius's."""
+
+    curve: Samples
+    sizes: list[mpq]
+
+    @staticmethod
+    def of(curve: Samples, squarings: int) -> "Sized":
+        first, *others = curve.terms()
+        return Sized(curve, [min(first.norm, first.sharp_norm(squarings)), *(term.norm for term in others)])
+
+    def nodes_for(self, allowed: mpq, step: "Sized", times: int) -> tuple[int, mpq]:
+        """Few nodes on which a product with `times` steps has about the allowed aliasing, and that aliasing.
+
+        It keeps its own nodes if they are nearly the fewest, and takes no more than a factor has.
+        """
+        errors, own = aliasing(self.sizes, *[step.sizes] * times), len(self.sizes)
+        count = next(
+            n for n in range(1, len(errors)) if errors[n] <= allowed or n >= max(own, len(step.sizes))
+        )
+        count = own if own == count + 1 else count
+        return count, errors[count]
 
 
 class Stage(NamedTuple):
     """What Lemma 22 needs to know of one stage. A noise is that of `chebyshev.noise`."""
 
+    ellipse: mpq
     radius: mpq  # r
     size: mpq  # M
     slope: mpq  # α
@@ -110,44 +140,51 @@ class Errors(NamedTuple):
     drift: mpq  # 2 N_(n−1) (R + ε)
 
 
-class Links:
-    """P_k and X_k at the nodes, and the links so far. `omega` is 1 for a probe along the parameter."""
+class Links(NamedTuple):
+    """The links so far, and P_k and X_k at their nodes. `omega` is 1 for a probe along the parameter."""
 
-    def __init__(self, plan: Plan, omega: int) -> None:
-        self.plan, self.omega = plan, omega
-        self.product: Samples | None = None  # while P_k = I
-        self.gramian: Samples | None = None  # while X_k = 0
-        self.links: list[Link] = []
+    omega: int
+    links: list[Link]
+    product: Sized | None = None  # while P_k = I
+    gramian: Sized | None = None  # while X_k = 0
 
-    def extend(self, stage: Stage) -> None:
-        (ellipse, count, _, bits), product, gramian = self.plan, self.product, self.gramian
-        size = up(max(sum(product.sizes) if product else 1, 1) + sum(stage.probe, mpq(0)))
-        mu, fine = up((1 + stage.slope) * size), tau(ellipse, NESTING * count)
+    def extended(self, stage: Stage, bits: int) -> "Links":
+        """The aliasing of the products is kept small against the errors of the stage itself."""
+        size = up(max(sum(self.product.sizes) if self.product else 1, 1) + sum(stage.probe, mpq(0)))
+        count = len(stage.jacobians)
+        mu, fine = up((1 + stage.slope) * size), tau(stage.ellipse, NESTING * count)
         bend = 8 * stage.slope * size**2 / stage.radius
         bend += self.omega * 8 * (stage.slope * size + stage.size / REACH) / REACH
-        a, rounding = Samples.near(stage.jacobians, bits)
+        curve, rounding = Samples.near(stage.jacobians, bits)
         stage.jacobians.clear()
+        a, error = Sized.of(curve, 0), (stage.slope * tau(stage.ellipse, count) + rounding) * size
 
-        error = (stage.slope * tau(ellipse, count) + rounding) * size
-        self.product = a
-        if product:
-            self.product, rounding = Samples.near([a[i] @ product[i] for i in range(count)], bits)
-            error += rounding + aliasing(count, a.sizes, product.sizes)
+        if self.product:
+            count, aliased = self.product.nodes_for(error / 3, a, 1)
+            pairs = zip(a.curve.at_nodes(count), self.product.curve.at_nodes(count), strict=True)
+            curve, rounding = Samples.near([x @ p for x, p in pairs], bits)
+            error += rounding + aliased
 
-        spread, floor = [Matrix.zeros(a.mid.shape[1], a.mid.shape[1])] * count, mu * mu
-        if gramian:
-            coarse = (a[i].at(gramian.bits) for i in range(count))
-            spread = [x @ gramian[i] @ x.T for i, x in enumerate(coarse)]
-            floor += aliasing(count, a.sizes, gramian.sizes, a.sizes)
-        self.gramian = Samples.above(spread, floor, NORMAL if bits > NORMAL else MEDIUM)
+        spread, floor, coarse = (
+            [Matrix.zeros(*a.curve.mid.shape[1:2] * 2)],
+            mu * mu,
+            NORMAL if bits > NORMAL else MEDIUM,
+        )
+        if self.gramian:
+            count, aliased = self.gramian.nodes_for(floor / 2, a, 2)
+            steps = (x.at(coarse) for x in a.curve.at_nodes(count))
+            spread = [x @ g @ x.T for x, g in zip(steps, self.gramian.curve.at_nodes(count), strict=True)]
+            floor += aliased
 
         probe_error = self._probe_error(stage, size, bend, fine) if stage.probe else mpq(0)
         errors = (up(x / mu) for x in (stage.size * fine + stage.noise, error, probe_error, bend))
-        self.links.append(Link._make((*errors, size, _gain(gramian), stage.radius)))
+        link = Link._make((*errors, size, _gain(self.gramian), stage.radius))
+        gramian = Sized.of(Samples.above(spread, floor, coarse), 0)
+        return Links(self.omega, [*self.links, link], Sized.of(curve, 1), gramian)
 
     def _probe_error(self, stage: Stage, size: mpq, bend: mpq, fine: mpq) -> mpq:
         """Item 3 of Lemma 22."""
-        far = up(sum(term * self.plan.ellipse**j for j, term in enumerate(stage.probe)))
+        far = up(sum(term * stage.ellipse**j for j, term in enumerate(stage.probe)))
         at_most(STEP * max(far, 2 * size), stage.radius, "ηV ≤ r and 2ηN ≤ r (Lemma 22)")
         interpolation = ((1 + stage.slope) * far + 2 * self.omega * stage.size / REACH) * fine
         return STEP * bend / 2 + interpolation + stage.probe_noise
@@ -167,5 +204,5 @@ class Links:
         return Errors(up(2 * last * e), jacobian_error, probe_error, up(last * c), drift)
 
 
-def _gain(gramian: Samples | None) -> mpq:
+def _gain(gramian: Sized | None) -> mpq:
     return 2 * root(sum(gramian.sizes)) if gramian else mpq(0)

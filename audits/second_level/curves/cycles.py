@@ -25,8 +25,8 @@ from audits.network.values import Values
 from audits.outcomes.failures import Imprecise, Rejected, require, retried, within
 from audits.planning import curves as planning
 from audits.planning import memory, precision
-from audits.second_level.curves import rebuild
 from audits.second_level.curves.chains import REACH
+from audits.second_level.curves.phases import Phase, confirm_phases
 from audits.second_level.curves.slopes import Sloped, Slopes
 from audits.second_level.curves.varying import Moving, Varying, side_by_side
 from audits.second_level.matrices import weights
@@ -46,9 +46,9 @@ class Cycle(NamedTuple):
     def accuracy(self) -> int:
         return max(planning.prefix_accuracy(model.saved.hints, bool(model.probe)) for model in self.models)
 
-    def tasks(self, maps: Varying) -> list[tuple[Varying, np.ndarray, Curved, Curved, str]]:
+    def tasks(self, maps: Varying) -> list[Phase]:
         pairs = zip(self.models, [*self.models[1:], self.models[0]], strict=True)
-        return [(maps, self.parameter, *pair, f"{self.place}phase {t}") for t, pair in enumerate(pairs)]
+        return [Phase(maps, self.parameter, *pair, f"{self.place}phase {t}") for t, pair in enumerate(pairs)]
 
 
 def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
@@ -68,7 +68,7 @@ def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
             bits = accuracy + planning.FIXED_GUARD
             caches = compute_prefix(maps.network, bits, accuracy, workers)
             maps = replace(maps, prefix=[cache and cache.at(bits) for cache in caches])
-        workers.run(rebuild.confirm, [task for cycle in cycles for task in cycle.tasks(maps)], "curve models")
+        confirm_phases([task for cycle in cycles for task in cycle.tasks(maps)], workers)
         return
     for cycle in cycles:
         half = up(np.abs(cycle.parameter[1:]).sum() + (REACH if isinstance(claim, Fold) else mpq(0)))
@@ -77,7 +77,7 @@ def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
         with within(f"{cycle.place}the prefix"):
             moved = with_moving_prefix(spanning, cycle.accuracy, width, workers, evidence.budget.memory)
         workers = hire(need + planning.held(moved.prefix))
-        workers.run(rebuild.confirm, cycle.tasks(moved), "curve models")
+        confirm_phases(cycle.tasks(moved), workers)
 
 
 def _cycles(claim: Window | Flip | Fold, network: Network) -> Iterator[Cycle]:

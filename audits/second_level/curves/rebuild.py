@@ -1,11 +1,11 @@
 """Rebuilds a curve model stage by stage, and shows that the saved one follows from it.
 
-Each curve h_(k+1) or v_(k+1) is the exact interpolant of the midpoints of its values at the nodes.
+Each curve h_(k+1) or v_(k+1) is the exact interpolant of the midpoints of its values at the nodes of stage k.
 """
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
@@ -18,7 +18,7 @@ from audits.arithmetic.elementary import nth_root, power_below
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, power, up
 from audits.first_level.curves import Curved
-from audits.outcomes.failures import Imprecise, Refuted, Rejected, retried, within
+from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, retried, within
 from audits.planning import curves as planning
 from audits.planning.curves import NESTING, PROBE_BITS, Plan
 from audits.second_level.curves import caps, head
@@ -31,16 +31,15 @@ from audits.second_level.points.jets import Jets, by_residual
 HOPELESS = 2**16  # times its own error: if a value misses by that much more than the gap, no try will do
 OF_JACOBIANS = slice(NESTING // 2, None, NESTING)  # their nodes, among those of the values
 
+Run = Callable[..., Any]  # from a function and its arguments, its result
 
-class Track(NamedTuple):
-    """A curve of shape (positions, coordinates): its terms, and its values at the nodes."""
 
-    terms: Balls
-    values: Balls
+class Swept(NamedTuple):
+    """What the first k stages leave. The terms of h_k and v_k have the shape (positions, coordinates)."""
 
-    @staticmethod
-    def through(values: Balls) -> "Track":
-        return Track(interpolant(values.center), values.center)
+    h: Balls
+    v: Balls | None
+    links: Links
 
 
 class Rebuilt(NamedTuple):
@@ -53,15 +52,23 @@ class Rebuilt(NamedTuple):
     lead: mpq | None
 
 
-def confirm(maps: Varying, parameter: np.ndarray, model: Curved, following: Curved, place: str) -> None:
-    """Raise Rejected unless the saved model holds for the maps."""
+def confirm(maps: Varying, parameter: np.ndarray, model: Curved, following: Curved, run: Run) -> None:
+    """Raise Rejected unless the saved model holds for the maps. `run` does each task, one after another."""
 
     def attempt(thorough: bool) -> None:
         plan = planning.plan(model.saved.hints, bool(model.probe), model.dimension, thorough=thorough)
-        compare(rebuild(maps, parameter, model, plan), model, following)
+        swept = None
+        for blocks in planning.legs(maps.network):
+            swept = run(advanced, maps.at(blocks), parameter, model, plan, swept, blocks.stop)
+        run(_conclude, maps.at(()), parameter, model, plan, swept, following)
 
-    with within(place):
-        retried(attempt, (False, True), Rejected, Imprecise)
+    retried(attempt, (False, True), Rejected, Imprecise)
+
+
+def _conclude(
+    maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan, swept: Swept, following: Curved
+) -> None:
+    compare(closed(maps, parameter, model, plan, swept), model, following)
 
 
 def compare(own: Rebuilt, model: Curved, following: Curved) -> None:
@@ -85,107 +92,112 @@ def compare(own: Rebuilt, model: Curved, following: Curved) -> None:
         at_most(miss + own.bounds.probe_error, exact(model.probe.error), "⟦w − w′⟧ + the probe's error ≤ ρ′")
 
 
-def rebuild(maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan) -> Rebuilt:
-    """Lemma 23, along the saved center and direction and on the saved radius.
+def advanced(
+    maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan, swept: Swept | None, stop: int
+) -> Swept:
+    """Lemma 23 up to block `stop`, along the saved center and direction.
 
-    The entry multiplies a state by some a ≥ 1, and the lemma starts after it, on the radius aR. By the state,
-    A, ρ and ρ′ are then a times as large, and L is a² times as large.
+    The entry multiplies a state by some a ≥ 1, and the lemma starts after it.
     """
-    network, bits, count = maps.network, plan.bits, NESTING * plan.nodes
-    sweep = _Sweep(maps, parameter, plan, int(bool(model.probe and not model.probe.direction)))
-    shape, stretch = (network.subject.window, network.width), nth_root(network.stretch, 2, bits)
+    network, sweep = maps.network, _Sweep(maps, parameter, model, plan)
+    if swept is None:
+        shape, center = (-1, network.subject.window, network.width), Balls.of(model.center(), plan.bits)
+        constant = network.entered(center[0], network.state_paths).reshape(1, -1)
+        h = Balls.join([constant, network.lifted(center[1:])])
+        v = network.lifted(Balls.of(model.direction(), plan.bits)) if model.probe else None
+        swept = Swept(h.reshape(*shape), v and v.reshape(*shape), Links(sweep.omega, []))
+    while len(swept.links.links) < stop:
+        swept = sweep.block(swept)
+    return swept
 
-    def start(curve: Balls) -> Track:
-        return Track(curve.reshape(-1, *shape), at_nodes(curve, count).reshape(-1, *shape))
 
-    center = Balls.of(model.center(), bits)
-    direction = Balls.of(model.direction(), bits) if model.probe else None
-    constant = network.entered(center[0], network.state_paths).reshape(1, -1)
-    h = start(Balls.join([constant, network.lifted(center[1:])]))
-    v = start(network.lifted(direction)) if direction else None
-    for k in range(len(network.blocks)):
-        h, v = sweep.block(k, h, v)
+def closed(maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan, swept: Swept) -> Rebuilt:
+    """Lemma 23 through the head, on a times the saved radius.
+
+    By the state, A, ρ and ρ′ are then a times as large, and L is a² times as large.
+    """
+    network, stretch = maps.network, nth_root(maps.network.stretch, 2, plan.bits)
+    require(len(swept.links.links) == len(network.blocks), "a block was left out")
     a = stretch.upper() if network.stretch != 1 else 1
     with within("the head"):
-        y, w, lead_of = sweep.head(h, v)
-    e, rho, probe_error, growth, drift = sweep.links.close(a * model.radius)
+        (y, w, links), lead_of = _Sweep(maps, parameter, model, plan).head(swept)
+    e, rho, probe_error, growth, drift = links.close(a * model.radius)
 
-    def fed(state: Balls, token: Track) -> Balls:
-        length = max(state.shape[0], count)
-        return network.feedback(*(x.arranged(partial(padded, count=length)) for x in (state, token.terms)))
+    def fed(state: np.ndarray, token: Balls) -> Balls:
+        pad = partial(padded, count=max(len(state), token.shape[0]))
+        return network.feedback(Balls.of(state, plan.bits).arranged(pad), token.arranged(pad))
 
-    assert sweep.links.product
-    terms = [term if a == 1 else term * stretch.matrix() for term in sweep.links.product.terms()]
+    assert links.product
+    terms = [term if a == 1 else term * stretch.matrix() for term in links.product.curve.terms()]
     kept = 1 - exact(network.subject.memory)
     return Rebuilt(
-        fed(center, y),
+        fed(model.center(), y),
         [fed_back(network, term, constant=j == 0) for j, term in enumerate(terms)],
-        fed(direction, w) if direction and w else None,
+        fed(model.direction(), w) if w else None,
         Errors(kept * e, kept * a * rho, kept * a * probe_error, kept * a * a * growth, drift),
         lead_of(model.token.id, exact(model.token.margin), drift) if model.token else None,
     )
 
 
 class _Sweep:
-    """Takes h_k and v_k through one stage after another, and adds each stage to its links."""
+    """Takes h_k and v_k through a stage, and adds that stage to the links."""
 
-    def __init__(self, maps: Varying, parameter: np.ndarray, plan: Plan, omega: int) -> None:
-        self.maps, self.plan, self.count = maps, plan, NESTING * plan.nodes
-        self.links = Links(plan, omega)
-        self.nodes = Nodes(maps, parameter, mpq(0), self.count, plan.bits)
-        self.shifted = Nodes(maps, parameter, omega * STEP, self.count, plan.bits)
-        self.rim = cache(partial(Rim, maps, parameter, omega * REACH, plan.ellipse))
+    def __init__(self, maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan) -> None:
+        self.maps, self.plan, self.omega = maps, plan, int(bool(model.probe and not model.probe.direction))
+        self.nodes = cache(partial(Nodes, maps, parameter, bits=plan.bits))
+        self.rim = cache(partial(Rim, maps, parameter, self.omega * REACH))
 
-    def block(self, k: int, h: Track, v: Track | None) -> tuple[Track, Track | None]:
-        block, bits = self.maps.network.blocks[k], self.plan.matrix_bits
-        _, positions, hidden = h.values.shape
-        fine, radius = cache(partial(weights, bits=FINE)), planning.ball_radius(h.terms[0])
+    def block(self, swept: Swept) -> Swept:
+        k, h, (_, positions, hidden) = len(swept.links.links), swept.h, swept.h.shape
+        block, bits, ellipse = self.maps.network.blocks[k], self.plan.matrix_bits, self._ellipse(swept)
+        fine, radius = cache(partial(weights, bits=FINE)), planning.ball_radius(h[0])
         rounded = cache(lambda linear: sharpened(fine(linear).at(bits).filled()))
-        jacobians: list[Matrix] = []
 
         def on_arcs(arcs: int) -> tuple[mpq, mpq]:
             """M is taken about the first term of the input."""
-            rim = self.rim(arcs)
+            rim = self.rim(ellipse, arcs)
             outputs = list(Slopes(fine, rim.past(k)).block(block, _inputs(rim, h, radius)))
-            moves = [rim.steer(k, x.value) - h.terms[0, i].center for i, x in enumerate(outputs)]
+            moves = [rim.steer(k, x.value) - h[0, i].center for i, x in enumerate(outputs)]
             return Arcs.join(moves, 1).norm().upper(), Arcs.join([x.whole for x in outputs], 1).norm().upper()
 
-        def run(nodes: Nodes, inputs: Balls) -> Balls:
+        def run(nodes: Nodes, inputs: Balls, jacobians: list[Matrix] | None) -> Balls:
             outputs = []
-            for part in self._parts(planning.BATCH // positions):
+            for part in _parts(inputs, planning.BATCH // positions):
                 values = nodes.values_pass(k, part)
                 outputs.append(values.block(block, inputs[part].reshape(-1, hidden)))
-                firsts = range(0, outputs[-1].shape[0], positions)  # each node's first row
-                for first in firsts[OF_JACOBIANS] if nodes is self.nodes else ():
-                    jets = Jets(values.traces, slice(first, first + positions), rounded, bits, [])
-                    jacobian = jets.block(block, jets.input).jacobian
-                    assert jacobian
-                    jacobians.append(jacobian)
+                if jacobians is not None:
+                    for first in range(0, outputs[-1].shape[0], positions)[
+                        OF_JACOBIANS
+                    ]:  # a node's first row
+                        jets = Jets(values.traces, slice(first, first + positions), rounded, bits, [])
+                        jacobian = jets.block(block, jets.input).jacobian
+                        assert jacobian
+                        jacobians.append(jacobian)
             return nodes.steer(k, Balls.join(outputs).reshape(*inputs.shape))
 
-        return self._link(h, v, run, radius, *retried(on_arcs, planning.ARCS, Imprecise), jacobians)
+        return self._after(swept, run, radius, *retried(on_arcs, planning.ARCS, Imprecise))
 
-    def head(self, h: Track, v: Track | None) -> tuple[Track, Track | None, Callable[[int, mpq, mpq], mpq]]:
+    def head(self, swept: Swept) -> tuple[Swept, Callable[[int, mpq, mpq], mpq]]:
         """Also returns what bounds a token's lead, from the token, the lead that is wanted and the drift."""
-        network, middle = self.maps.network, slice(self.count // 2, self.count // 2 + 1)
-        cold, bits, rules = self.nodes.coldness(middle), self.plan.matrix_bits, caps if network.cap else head
-        radius = planning.ball_radius(h.terms[0]) * power_below(4 / max(cold.upper(), mpq(4)))
-        typical, fine = network.head(h.values[middle, -1], cold).weights.center, partial(weights, bits=FINE)
-        jacobians, reads = list[Matrix](), list[Balls]()
+        network, h, ellipse = self.maps.network, swept.h, self._ellipse(swept)
+        cold, rules = self.nodes(mpq(0), 1).coldness(slice(None)), caps if network.cap else head
+        radius = planning.ball_radius(h[0]) * power_below(4 / max(cold.upper(), mpq(4)))
+        typical, fine = network.head(at_nodes(h, 1)[:, -1], cold).weights.center, partial(weights, bits=FINE)
+        bits, reads = self.plan.matrix_bits, list[Balls]()
 
         def on_arcs(arcs: int) -> tuple[Sloped, tuple[mpq, mpq]]:
-            rim = self.rim(arcs)
+            rim = self.rim(ellipse, arcs)
             (read,) = Slopes(fine).final(network, _inputs(rim, h, radius)[-1:])
             assert not read.linear
             scores = rules.scores(network, read, rim.coldness(), typical)
             return read, head.bounds(network, scores, read.slope * rim.coldness(), int(typical.mid.argmax()))
 
-        def run(nodes: Nodes, inputs: Balls) -> Balls:
+        def run(nodes: Nodes, inputs: Balls, jacobians: list[Matrix] | None) -> Balls:
             outputs = []
-            for part in self._parts(planning.LOGITS // network.vocabulary):
+            for part in _parts(inputs, planning.LOGITS // network.vocabulary):
                 values = network.head(inputs[part, -1], nodes.coldness(part))
                 outputs.append(values.out[:, None])
-                if nodes is self.nodes:
+                if jacobians is not None:
                     reads.append(values.read)
                     rule = LinearHead(network, values, OF_JACOBIANS, bits)
                     e, z = (head.row(x, rule.order[0]) for x in (network.embedding, network.output.weight))
@@ -195,41 +207,48 @@ class _Sweep:
                         jacobians.append(by_residual(network, jets.final(network, jets.input), jacobian))
             return Balls.join(outputs)
 
-        read, limits = retried(on_arcs, planning.ARCS, Imprecise)
+        read, limits = retried(on_arcs, planning.HEAD_ARCS, Imprecise)
 
         def lead(token: int, wanted: mpq, drift: mpq) -> mpq:
             """The error of interpolation goes into the radii of the curve's first term."""
             curve = interpolant(Balls.join(reads))
-            error = read.value.norm().upper() * tau(self.plan.ellipse, self.count)
+            error = read.value.norm().upper() * tau(ellipse, curve.shape[0])
             curve.rad[0] += error * power(curve.bits) // 1 + 1
             loss = up(read.slope.upper() * drift * head.steepest(network, token, read.gain))
             return rules.lead(network, curve, token, wanted + loss) - loss
 
-        return *self._link(h, v, run, radius, *limits, jacobians), lead
+        return self._after(swept, run, radius, *limits), lead
 
-    def _link(
+    def _ellipse(self, swept: Swept) -> mpq:
+        return self.plan.ellipses[len(swept.links.links)]
+
+    def _after(
         self,
-        h: Track,
-        v: Track | None,
-        run: Callable[[Nodes, Balls], Balls],
+        swept: Swept,
+        run: Callable[[Nodes, Balls, list[Matrix] | None], Balls],
         radius: mpq,
         size: mpq,
         slope: mpq,
-        jacobians: list[Matrix],
-    ) -> tuple[Track, Track | None]:
-        """`run` gives the stage's values at some nodes, and at the unshifted ones it fills `jacobians`."""
-        values = run(self.nodes, h.values)
-        quotients = v and (run(self.shifted, h.values + v.values * STEP) - values) * 2**PROBE_BITS
-        probe, probe_noise = sizes(v.terms) if v else [], noise(quotients) if quotients else mpq(0)
-        self.links.extend(Stage(radius, size, slope, noise(values), jacobians, probe, probe_noise))
-        return Track.through(values), Track.through(quotients) if quotients else None
+    ) -> Swept:
+        """`run` gives the stage's values at some nodes, and adds the Jacobians at theirs to any list."""
+        (h, v, links), jacobians = swept, list[Matrix]()
+        count = NESTING * self.plan.nodes[len(links.links)]
+        values, quotients = run(self.nodes(mpq(0), count), inputs := at_nodes(h, count), jacobians), None
+        if v:
+            moved = run(self.nodes(self.omega * STEP, count), inputs + at_nodes(v, count) * STEP, None)
+            quotients = (moved - values) * 2**PROBE_BITS
+        probe = sizes(v) if v else [], noise(quotients) if quotients else mpq(0)
+        stage = Stage(self._ellipse(swept), radius, size, slope, noise(values), jacobians, *probe)
+        following = interpolant(quotients.center) if quotients else None
+        return Swept(interpolant(values.center), following, links.extended(stage, self.plan.matrix_bits))
 
-    def _parts(self, most: int) -> Iterator[slice]:
-        step = max(most // NESTING, 1) * NESTING
-        return (slice(start, start + step) for start in range(0, self.count, step))
+
+def _parts(inputs: Balls, most: int) -> Iterator[slice]:
+    step = max(most // NESTING, 1) * NESTING
+    return (slice(start, start + step) for start in range(0, inputs.shape[0], step))
 
 
-def _inputs(rim: Rim, h: Track, radius: mpq) -> list[Sloped]:
+def _inputs(rim: Rim, h: Balls, radius: mpq) -> list[Sloped]:
     """Each position of h(s) + u with the slope 1. The ball of u is enclosed in a box."""
-    box = rim.along(h.terms) + disc(radius)
+    box = rim.along(h) + disc(radius)
     return [Sloped(box[:, i], disc(mpq(1))) for i in range(box.shape[1])]

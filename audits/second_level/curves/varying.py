@@ -46,6 +46,10 @@ class Varying:
         blocks[last] = replace(blocks[last], steering=fixed)
         return Varying(replace(network, blocks=blocks), varied, last)
 
+    def at(self, blocks: Sequence[int]) -> "Varying":
+        """With only the part of the prefix that these blocks need."""
+        return replace(self, prefix=[past if k in blocks else None for k, past in enumerate(self.prefix)])
+
     def vector(self, bits: int) -> Balls:
         return Balls.of(entries(self.network.subject.steering[self.varied or 0].vector), bits)
 

@@ -11,7 +11,7 @@ from flint import arb
 
 from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import Arcs, around
-from prover.arithmetic.balls import ceiling, midpoints, peak, power, precision, require, up
+from prover.arithmetic.balls import midpoints, peak, power, precision, require, up
 from prover.arithmetic.ellipses import SHRINK, Ellipses
 from prover.arithmetic.matrices import Matrix, row_norms
 from prover.arithmetic.matrix_curves import MatrixCurve
@@ -28,7 +28,6 @@ WIGGLE = 2.0**-18  # r′ of Lemma 22
 NUDGE = -96  # the exponent of a probe's step η
 JACOBIAN_PRECISION = 80
 BATCH = 2**19  # outputs of a stage, or logits, evaluated at once
-MOST_LIFT = 16.0  # of a stage's weight, toward that of the stages before it
 HEAD_ARCS = 12  # of a first try, since the head has many entries and is seldom the narrowest stage
 
 
@@ -44,10 +43,7 @@ class StageBounds:
 
 @dataclass(frozen=True)
 class CurveStage:
-    """The next node and probe, e_k, the ball (A_k, ρ_k), the probe's residual, and C_k on radius r_k / 2.
-
-    `scale` is μ_k / N_k.
-    """
+    """The next node and probe, e_k, the ball (A_k, ρ_k), the probe's residual, and C_k on radius r_k / 2."""
 
     node: np.ndarray
     defect: arb
@@ -59,7 +55,6 @@ class CurveStage:
     ellipse: float
     bounds: StageBounds
     lead: arb | None
-    scale: arb
 
 
 class Stages:
@@ -161,28 +156,16 @@ class Stages:
         )
 
     def stage(
-        self,
-        node: np.ndarray,
-        probe: np.ndarray | None,
-        size: arb,
-        ellipses: list[float],
-        weights: list[float],
+        self, node: np.ndarray, probe: np.ndarray | None, size: arb, ellipses: list[float]
     ) -> CurveStage:
-        """The stage after those that had these ellipses and these weights (1 + α) N. `size` is N_k.
-
-        A block whose weight is low against theirs needs fewer bits.
-        """
+        """The stage after those that had these ellipses. `size` is N_k."""
         index, (ellipse, bounds) = len(ellipses), self._bounds(node, ellipses)
-        own = ceiling((1 + bounds.slope) * size)
-        lift = min(max(math.hypot(*weights) / math.sqrt(index or 1) / own, 1.0), MOST_LIFT)
-        lift = lift if index < len(self.network.blocks) else 1.0
-        scale, spared = (1 + bounds.slope) * lift, math.log2(lift)
         reach = self._reach(index, midpoints(node))
         curvature = 8 * bounds.slope * size * size / reach
         if self.path.free:
             curvature += 8 * (bounds.slope * size + bounds.size / WIGGLE) / WIGGLE
 
-        degree = chebyshev.degree_for(ellipse, self.path.value_bits - spared)
+        degree = chebyshev.degree_for(ellipse, self.path.value_bits)
         truncation = chebyshev.truncation(ellipse, degree)
         h, parameters = (chebyshev.at_nodes(terms, degree) for terms in (node, self.along.parameter))
         values, logits = self.values(index, h, parameters)
@@ -202,24 +185,14 @@ class Stages:
             probe, probe_defect = chebyshev.interpolant((self.values(index, *moved)[0] - values) / nudge)
             probe_defect += truncation * quotient + nudge * curvature / 2
 
-        degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits - spared)
+        degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits)
         with precision(JACOBIAN_PRECISION):
             places = zip(*(chebyshev.at_nodes(x, degree) for x in (node, self.along.parameter)), strict=True)
             jacobians = [self._jacobian(index, *place) for place in places]
         jacobian = MatrixCurve.through(jacobians, chebyshev.truncation(ellipse, degree) * bounds.slope)
         defect = rounding + truncation * bounds.size
         return CurveStage(
-            node=following,
-            defect=defect,
-            jacobian=jacobian,
-            probe=probe,
-            probe_defect=probe_defect,
-            curvature=curvature,
-            reach=reach,
-            ellipse=ellipse,
-            bounds=bounds,
-            lead=lead,
-            scale=scale,
+            following, defect, jacobian, probe, probe_defect, curvature, reach, ellipse, bounds, lead
         )
 
 

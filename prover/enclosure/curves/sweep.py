@@ -28,7 +28,6 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     squares: tuple[float, ...] = (0.0,) * 4  # of |e_k|, S, S′ and C
     room: float = math.inf  # for R + ε
     ellipses: list[float] = []
-    weights: list[float] = []
 
     @staticmethod
     def start(center: np.ndarray, probe: np.ndarray | None) -> "Sweep":
@@ -39,12 +38,12 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
 
     def stage(self, stages: Stages) -> CurveStage:
         probe = balls(self.probe) if self.probe else None
-        return stages.stage(balls(self.node), probe, arb(self.size), self.ellipses, self.weights)
+        return stages.stage(balls(self.node), probe, arb(self.size), self.ellipses)
 
     def after(self, stage: CurveStage) -> "Sweep":
         """P ← A·P and X ← A·X·Aᵀ + μ²I, each of the least degree whose error is small against the others."""
         step, product, form = stage.jacobian.exact, MatrixCurve(self.product), MatrixCurve(self.form)
-        weight, most = (stage.scale * self.size).upper(), max(step.degree, product.degree)
+        weight, most = ((1 + stage.bounds.slope) * self.size).upper(), max(step.degree, product.degree)
 
         degree, error = aliasing([step, product], stage.jacobian.rad * self.size, most)
         pairs = zip(step.at_nodes(degree), product.at_nodes(degree), strict=True)
@@ -74,7 +73,6 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
             squares=tuple(ceiling(x * x + total) for x, total in zip(shares, self.squares, strict=True)),
             room=min(self.room, floor(stage.reach / (4 * arb(self.size)))),
             ellipses=[*self.ellipses, stage.ellipse],
-            weights=[*self.weights, ceiling((1 + stage.bounds.slope) * self.size)],
         )
 
 
