@@ -1,6 +1,7 @@
 """Arb balls, alone and in numpy arrays of objects, and the exact ways into and out of them."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,18 @@ def precision(bits: int) -> Iterator[None]:
 
 
 precise = precision(PRECISION)  # the decorator of every entry point, which may meet any precision
+
+
+class Rounded(ABC):
+    """Balls of another kind, which lie within `radii` of their `floats`."""
+
+    @property
+    @abstractmethod
+    def floats(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def radii(self) -> np.ndarray: ...
 
 
 def require(holds: bool, inequality: str) -> None:
@@ -60,16 +73,25 @@ def as_array(matrix: arb_mat) -> np.ndarray:
     return objects(matrix.entries(), (matrix.nrows(), matrix.ncols()))
 
 
-def midpoints(x: np.ndarray) -> np.ndarray:
+def midpoints(x: np.ndarray | Rounded) -> np.ndarray:
     """The midpoints, each rounded to a neighbouring float."""
-    floats = x.astype(float)
+    floats = x.floats if isinstance(x, Rounded) else x.astype(float)
     require(bool(np.isfinite(floats).all()), "a value is not finite")
     return floats
 
 
-def radii(x: np.ndarray) -> np.ndarray:
+def radii(x: np.ndarray | Rounded) -> np.ndarray:
     """The radii as floats: exact, since they have 30 bits, unless they underflow."""
-    return np.fromiter((float(entry.rad()) for entry in x.flat), float, x.size).reshape(x.shape)
+    if isinstance(x, Rounded):
+        return x.radii
+    return np.fromiter(map(float, map(arb.rad, x.flat)), float, x.size).reshape(x.shape)
+
+
+def nearly(x: np.ndarray | Rounded) -> np.ndarray:
+    """Arb's balls that hold floats, or balls of either kind, to about the precision of a float."""
+    if isinstance(x, Rounded):
+        return objects(map(arb, midpoints(x).ravel().tolist(), x.radii.ravel().tolist()), x.radii.shape)
+    return x if x.dtype == object else balls(x)
 
 
 def up(x: Any) -> Any:
@@ -89,12 +111,12 @@ def exp_above(x: np.ndarray) -> np.ndarray:
     return up(bound)
 
 
-def sizes(x: np.ndarray) -> np.ndarray:
+def sizes(x: np.ndarray | Rounded) -> np.ndarray:
     """Floats that bound the absolute values."""
     return up(np.abs(midpoints(x)) + radii(x))
 
 
-def floors(x: np.ndarray) -> np.ndarray:
+def floors(x: np.ndarray | Rounded) -> np.ndarray:
     """Floats that are at most every point of the balls."""
     mids = midpoints(x)
     return mids - up(radii(x) + 4 * UNIT * np.abs(mids))  # with the rounding of the midpoint and of this
@@ -105,7 +127,7 @@ def length(x: np.ndarray) -> arb:
     return (x * x).sum().abs_upper().sqrt().upper()
 
 
-def magnitude(x: np.ndarray) -> int:
+def magnitude(x: np.ndarray | Rounded) -> int:
     """An exponent e with every midpoint below 2^e in size."""
     return math.frexp(up(float(np.abs(midpoints(x)).max())))[1]
 

@@ -14,6 +14,7 @@ from flint import arb
 from prover.arithmetic.balls import (
     TINY,
     UNIT,
+    Rounded,
     as_array,
     as_matrix,
     balls,
@@ -40,6 +41,15 @@ def row_norms(x: np.ndarray) -> np.ndarray:
     return up(np.sqrt(np.einsum("...j,...j->...", x, x)))
 
 
+def distances(x: np.ndarray | Rounded, y: np.ndarray | Rounded) -> np.ndarray:
+    """Upper bounds on the distance between each row of the balls x and each row of the balls y."""
+    first, second = midpoints(x), midpoints(y)
+    a, b = row_norms(first)[..., None], row_norms(second)[..., None, :]
+    squares = up(a * a + b * b) - 2 * (first @ second.swapaxes(-1, -2))  # `up` also covers this rounding
+    own, other = (row_norms(radii(z)) + UNIT * row_norms(mid) for z, mid in ((x, first), (y, second)))
+    return up(np.sqrt(squares) + own[..., None] + other[..., None, :])
+
+
 def _unit(result: np.ndarray) -> float:
     """u of Lemma 1. Arb keeps its rounding errors in its balls."""
     return 0.0 if result.dtype == object else UNIT
@@ -56,7 +66,7 @@ class Matrix:
         self.mid, self.rad = mid, arb(rad).upper()
 
     @staticmethod
-    def of(x: np.ndarray) -> "Matrix":
+    def of(x: np.ndarray | Rounded) -> "Matrix":
         """The enclosure of a two-dimensional array of balls."""
         mid = midpoints(x)
         return Matrix(mid, frobenius(radii(x)) + UNIT * frobenius(mid))

@@ -33,6 +33,15 @@ def _gram(x: Matrix) -> Matrix:
     return Matrix(np.multiply(single.T @ single, scale * scale, dtype=float), rounding + 2 * x.size * x.rad)
 
 
+def rough_norm(x: Matrix, squarings: int = 1) -> arb:
+    """An upper bound on the 2-norm, by Lemma 2."""
+    unit = x.size.upper()
+    gram = _gram((x if x.mid.shape[0] >= x.mid.shape[1] else x.T) * (1 / unit))
+    for _ in range(squarings):
+        gram = _gram(gram)
+    return (unit * gram.size.upper().root(2 << squarings)).upper()
+
+
 @dataclass(frozen=True)
 class Rows:
     """Linear functions on a set: the values of function j lie in mid[j] · (the unit ball) ± errors[j]."""
@@ -63,7 +72,4 @@ class Rows:
 
     def reach(self, weights: np.ndarray) -> arb:
         """At least the Euclidean norm, on the set, of the functions times `weights` (Lemma 2)."""
-        scaled = Matrix(self.mid).scale_rows(weights)
-        unit = scaled.size.upper()
-        square = _gram(_gram(scaled * (1 / unit)))
-        return (unit * square.size.upper().root(4) + frobenius(weights * self.errors)).upper()
+        return (rough_norm(Matrix(self.mid).scale_rows(weights)) + frobenius(weights * self.errors)).upper()

@@ -1,6 +1,5 @@
 """What the provers of windows, flips and folds share: from a float branch to its saved curve models."""
 
-import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -17,8 +16,6 @@ from prover.certify.job import Job
 from prover.certify.memory import CURVE, STEERED_CURVE
 from prover.certify.saving import CurveSaver
 from prover.enclosure.curves.prefix import accuracy_for
-from prover.enclosure.prefix import stored_prefix
-from prover.enclosure.weights import weight_norms
 from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
@@ -120,8 +117,7 @@ class FamilyJob(Job[Family]):
     def cycle(self, value: float, effort: Effort, probed: bool) -> np.ndarray:
         """The orbit that `certify orbit` would take at this value. Meanwhile the workers begin."""
         accuracy = accuracy_for(effort.value_bits, probed)
-        prefix = [functools.partial(stored_prefix, accuracy=accuracy)] if self.varied is None else []
-        self.prepare([*prefix, weight_norms])
+        self.prepare(accuracy if self.varied is None else None)
         return self.sought.cycles(self.member(value), self.map.start, self.workers)[0]
 
     def degree(self, curve: FloatCurve, effort: Effort) -> int:

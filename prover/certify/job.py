@@ -11,11 +11,12 @@ from threadpoolctl import threadpool_limits
 from prover.arithmetic.balls import balls, midpoints, point, precise
 from prover.arithmetic.platform import blas_build, check_platform
 from prover.certify.memory import POINT, Load, workers_for
-from prover.enclosure.prefix import stored_prefix
+from prover.enclosure.long import load_weights
+from prover.enclosure.prefix import ACCURACY, stored_prefix
 from prover.maps.language import LanguageMap, OfSetting
 from prover.maps.protocol import Family, Map
 from prover.model.problem import Problem
-from prover.model.setting import Setting, resolve
+from prover.model.setting import resolve
 from prover.premises.local import LocalModel
 from prover.runtime.errors import OUT_OF_MEMORY, TRY_NEARBY, BadInput, NotProved
 from prover.runtime.workers import Workers
@@ -36,10 +37,6 @@ def producer() -> str:
     return ", ".join([*(f"{name} {importlib.metadata.version(name)}" for name in names), blas_build()])
 
 
-def _discard(function: Callable[[Setting], object], setting: Setting) -> None:
-    function(setting)
-
-
 class Job(Generic[M]):
     """One proof in progress, about a map or a family of maps. `setting` is that of a language model."""
 
@@ -50,21 +47,25 @@ class Job(Generic[M]):
             workers_for(setting, executor, progress, load) if setting else Workers(executor, progress)
         )
         self.dimension = len(subject.start)
-        self._preparation: list[Future[None]] = []
+        self._loading: list[Future[None]] = []
+        self._accuracy: int | None = None
 
     def states(self, given: Points, what: str, exact: bool = False) -> np.ndarray:
         window = self.setting.subject.window if self.setting else 1
         return read_states(given, what, self.dimension, window, exact)
 
-    def prepare(self, tasks: Sequence[Callable[[Setting], object]] = (stored_prefix,)) -> None:
-        """Start on what all models share, such as the prefix, which then overlaps with the search."""
-        if self.setting:
-            self._preparation = [self.workers.submit(_discard, task, self.setting) for task in tasks]
+    def prepare(self, accuracy: int | None = ACCURACY) -> None:
+        """The workers load the weights during the search. The prefix will be needed to this accuracy."""
+        self._accuracy = accuracy
+        if self.setting and self.workers.executor:
+            self._loading = [
+                self.workers.submit(load_weights, self.setting) for _ in range(self.workers.count)
+            ]
 
     def await_preparation(self) -> None:
-        if self._preparation:
-            self.workers.gather("Enclosing the prefix", self._preparation)
-            self._preparation = []
+        if self.setting and self._accuracy:
+            stored_prefix(self.setting, self._accuracy, self.workers)
+            self._accuracy = None
 
     def text(self, models: Sequence[claims.LocalModel | CurveModel]) -> str | None:
         token_ids = [model.token.id for model in models if model.token]
@@ -97,7 +98,7 @@ class Job(Generic[M]):
         except MemoryError as error:
             raise BadInput(OUT_OF_MEMORY) from error
         finally:
-            for future in self._preparation:
+            for future in self._loading:
                 future.cancel()
 
 

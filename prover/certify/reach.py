@@ -159,6 +159,8 @@ def certify_reach(
         return [row for part in parts for row in part]
 
     def prove() -> Result[ReachFacts]:
+        job.prepare()
+        job.await_preparation()
         with job.workers.bar("Expanding states", None) as advance:
             found.grow(functools.partial(expand, advance), setting.subject.token_ids[-1], width, budget)
         return job.result([], claim := found.claim(setting.decode), _shortfall(claim, width, budget, most))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import bound, sizes, up
+from prover.arithmetic.balls import bound, nearly, sizes, up
 from prover.arithmetic.ellipsoids import Blocks, Ellipsoid
 from prover.arithmetic.matrices import Matrix
 from prover.enclosure.averages import Softmax, capped_bends, drifts_of
@@ -23,7 +23,7 @@ def _by_head(ops: Balls, heads: Heads, whole: Matrix, count: int, rotate: bool =
     for position in range(count):
         part = whole[position * each : (position + 1) * each]
         if rotate and heads.rotary:
-            cos, sin = (table[position] for table in ops.turns(heads.rotary, size, count))
+            cos, sin = (nearly(table[position]) for table in ops.turns(heads.rotary, size, count))
             rotated, rest = 2 * len(cos), np.full(size - 2 * len(cos), arb(0))
             partner = np.arange(each).reshape(-1, size)
             partner[:, :rotated] = np.roll(partner[:, :rotated], rotated // 2, axis=1)
@@ -103,18 +103,19 @@ def attend(ops: Balls, axes: Matrix | None, layer: int, heads: Heads, q: Jet, k:
     count, size, share = len(q.value), heads.size, heads.count // heads.groups
     value, scaled_queries, all_weights, tanh = ops.attention(layer, heads, q.value, k.value, v.value)
     all_keys, all_values = (
-        [Matrix.of(np.concatenate(pair)) for pair in zip(earlier, own, strict=True)]
-        for earlier, own in zip(ops.past[layer], ops.seen[layer], strict=True)
+        [Matrix.stack([Matrix.of(x[group]) for x in runs]) for group in range(heads.groups)]
+        for runs in zip(ops.past[layer], ops.seen[layer], strict=True)
     )
+    all_weights, tanh = nearly(all_weights), None if tanh is None else nearly(tanh)
 
-    looks = []
+    looks, outputs = [], Matrix.of(value)
     for position, head in np.ndindex(count, heads.count):
         group, row, stop = head // share, head % share * count + position, ops.offset + position + 1
         seen = slice(max(stop - (heads.lookback or stop), 0), stop)
         keys, values, p = all_keys[group][seen], all_values[group][seen], all_weights[group, row, seen]
         if tanh is None:
             keys = keys.minus_row(Matrix.of(p[None]) @ keys)
-        output = value[position, head * size : (head + 1) * size]
+        output = outputs[position : position + 1, head * size : (head + 1) * size]
         look = _Look(
             position=position,
             moving=range(max(seen.start - ops.offset, 0), position + 1),
@@ -123,8 +124,8 @@ def attend(ops: Balls, axes: Matrix | None, layer: int, heads: Heads, q: Jet, k:
             query=Matrix.of(scaled_queries[group, row][None]),
             keys=keys * ops.score_scale(heads),
             weights=p,
-            deviations=values.minus_row(Matrix.of(output[None])),
-            steepness=None if tanh is None else TANH.slope(ops, None, tanh[group, row, seen]),
+            deviations=values.minus_row(output),
+            steepness=None if tanh is None else TANH.slope(Balls(), None, tanh[group, row, seen]),
         )
         looks.append(look)
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from prover.model.setting import Setting
-from prover.runtime.cache import cached
+from prover.runtime.cache import Entry
 from witnesses.records.subjects import LanguageModel, Source
 from witnesses.sources.layout import TOKENIZER_FILES
 
@@ -24,10 +24,14 @@ def identity(subject: LanguageModel) -> LanguageModel:
     return replace(subject, checkpoint=checkpoint, adapter=adapter, prompt=None, rules=2, library=None)
 
 
+def entry(setting: Setting, key: object, kind: type[T], reads: Sequence[str] | None = None) -> Entry[T]:
+    """The whole subject joins the key, or its weights and the fields that the result `reads`."""
+    subject = identity(setting.subject)
+    fields = subject.__struct_fields__ if reads is None else ("checkpoint", "adapter", *reads)
+    return Entry(([getattr(subject, field) for field in fields], key), kind)
+
+
 def remembered(
     setting: Setting, key: object, kind: type[T], compute: Callable[[], T], reads: Sequence[str] | None = None
 ) -> T:
-    """As `cached`. The whole subject joins the key, or its weights and the fields that `compute` reads."""
-    subject = identity(setting.subject)
-    fields = subject.__struct_fields__ if reads is None else ("checkpoint", "adapter", *reads)
-    return cached(([getattr(subject, field) for field in fields], key), kind, compute)
+    return entry(setting, key, kind, reads).filled(compute)

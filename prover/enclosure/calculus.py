@@ -1,9 +1,12 @@
 """The network's operations on jets (Lemma 8)."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import PRECISION, bound, floors, midpoints, precision, radii, sizes, up
+from prover.arithmetic.balls import bound, floors, midpoints, nearly, precise, radii, sizes, up
 from prover.arithmetic.ellipsoids import Blocks, Ellipsoid, joined
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.rows import Rows
@@ -14,6 +17,8 @@ from prover.enclosure.values import Balls
 from prover.enclosure.weights import gains, linear_part
 from prover.model.network import Affine, Dense, Heads, Mixture, Mlp
 from prover.model.norms import Norm, Normalization
+
+_SHORT = Balls()  # for the factors of derivatives, which need no more bits than a float has
 
 
 class Calculus:
@@ -54,38 +59,43 @@ class Calculus:
         parts = [image * share, rest, *([n.after(x.bend.axes)] if x.bend else [])]
         return Jet(n.value, n.after(x.jacobian), Ellipsoid.sum(map(Ellipsoid.of, parts)))
 
+    @precise
+    def _gate(self, mlp: Mlp, x: Jet, factor: Jet | None) -> tuple[Matrix, Blocks | None]:
+        g, u = nearly(x.value).ravel(), factor and nearly(factor.value).ravel()
+        switch = _SHORT.apply(mlp.activation, g)
+        first = switch + g * mlp.activation.slope(_SHORT, g, switch)  # f′(g)
+        if not mlp.activation.smooth:  # a constant neuron may sit on the kink
+            first = np.where(np.tile(_moving(mlp), len(x.value)), first, arb(0))
+        tangent = x.jacobian.scale_rows(first * u if factor else first)
+        if factor:
+            tangent = tangent + factor.jacobian.scale_rows(g * switch)
+        return tangent, self._neurons(mlp, x, factor, g, u, switch, first) if self.axes else None
+
     def gate(self, mlp: Mlp, x: Jet, factor: Jet | None) -> Jet:
-        switch = self.ops.apply(mlp.activation, x.value)
-        value = x.value * switch
-        result = value * factor.value if factor else value
-        with precision(PRECISION):
-            g, switch = x.value.ravel(), switch.ravel()
-            first = switch + g * mlp.activation.slope(self.ops, g, switch)  # f′(g)
-            if not mlp.activation.smooth:  # a constant neuron may sit on the kink
-                first = np.where(np.tile(_moving(mlp), len(x.value)), first, arb(0))
-            if factor is None:
-                tangent = x.jacobian.scale_rows(first)
-            else:
-                tangent = x.jacobian.scale_rows(first * factor.value.ravel())
-                tangent = tangent + factor.jacobian.scale_rows(value.ravel())
-            return Jet(result, tangent, self._neurons(mlp, x, factor, switch, first))
+        return Jet(self.ops.gate(mlp, x.value, factor and factor.value), *self._gate(mlp, x, factor))
 
     def _neurons(
-        self, mlp: Mlp, x: Jet, factor: Jet | None, switch: np.ndarray, first: np.ndarray
-    ) -> Blocks | None:
+        self,
+        mlp: Mlp,
+        x: Jet,
+        factor: Jet | None,
+        g: np.ndarray,
+        u: Any,
+        switch: np.ndarray,
+        first: np.ndarray,
+    ) -> Blocks:
         """The bend of a layer of neurons."""
-        if self.axes is None:
-            return None
+        assert self.axes
         assert x.bend is None and (factor is None or factor.bend is None), "a gate's inputs are linear"
-        g, gates = x.value.ravel(), Rows.of(x.jacobian, self.axes)
-        drifts, second = gates.sizes, mlp.activation.second(self.ops, g, switch)
-        third = mlp.activation.third(self.ops, g, switch, drifts)
+        gates = Rows.of(x.jacobian, self.axes)
+        drifts, second = gates.sizes, mlp.activation.second(_SHORT, g, switch)
+        third = mlp.activation.third(_SHORT, g, switch, drifts)
         if not mlp.activation.smooth:
             self.rooms.append(_signs(mlp, x.value, drifts.reshape(x.value.shape)))
         if factor is None:
             lengths = up(drifts * up(sizes(second) + third * drifts / 2))
         else:
-            ups, u = Rows.of(factor.jacobian, self.axes), factor.value.ravel()
+            ups = Rows.of(factor.jacobian, self.axes)
             own, its = second * u, 2 * first
             lengths = gates.combined(midpoints(own), ups, midpoints(its))
             lengths += up(radii(own)) * drifts + up(radii(its)) * ups.sizes
@@ -101,13 +111,13 @@ class Calculus:
         """The positions choose apart, so the bend is the product of theirs."""
         assert x.tangent is None, "a mixture is a whole body"
         width, jets = x.value.shape[1], []
-        for t, row in enumerate(x.value):
+        for t in range(len(x.value)):
             own = Calculus(self.ops, self.axes and self.axes[t * width : (t + 1) * width], self.rooms)
-            jets.append(mixed(own, mixture, Jet(row[None])))
+            jets.append(mixed(own, mixture, Jet(x.value[t : t + 1])))
+        value = self.ops.mix(mixture, x.value)
         if len(jets) == 1:
-            return jets[0]
+            return replace(jets[0], value=value)
         bend = Blocks.product([jet.bends[0] for jet in jets]) if self.axes else None
-        value = np.concatenate([jet.value for jet in jets])
         return Jet(value, Matrix.diagonal([jet.jacobian for jet in jets]), bend)
 
 

@@ -13,9 +13,10 @@ from prover.arithmetic.balls import balls, ceiling, floor, length, point, precis
 from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.platform import check_platform
+from prover.enclosure.descent import Descent, at_head
 from prover.enclosure.head import Head
 from prover.enclosure.jets import Room
-from prover.enclosure.prefix import Descent, after_prefix
+from prover.enclosure.prefix import after_prefix
 from prover.enclosure.stages import Slopes, Stage, block_stage
 from prover.enclosure.weights import entry_matrix
 from prover.model.forward import Forward
@@ -46,9 +47,9 @@ class Expansion:
 
 def _forward_sweep(
     state: np.ndarray, slopes: Slopes, descent: Descent, forward: Forward
-) -> tuple[Forward, list[_Link], np.ndarray, Slopes]:
-    """From the set at the first block: the pass, the blocks' links, the last residual and its set."""
-    h, links = forward.enter(state), []
+) -> tuple[list[_Link], np.ndarray, Slopes]:
+    """From the set at the first block: the blocks' links, the last residual and its set."""
+    h, links = forward.enter(forward.ops.constant(state)), []
     for index, block in enumerate(forward.network.blocks):
         stage = block_stage(forward, index, h, slopes)
         assert stage.image and stage.bend
@@ -56,7 +57,7 @@ def _forward_sweep(
         links.append((block, replace(stage, image=None), slopes.reach))  # the way back needs no image
         image = slopes.axes + stage.image if block.residual else stage.image
         slopes = Slopes.of(Ellipsoid.sum([Ellipsoid.of(image), stage.bend]))
-    return forward, links, h, slopes
+    return links, h.balls(), slopes
 
 
 def expansion(setting: Setting, center: Array, first: Slopes) -> Expansion:
@@ -64,7 +65,8 @@ def expansion(setting: Setting, center: Array, first: Slopes) -> Expansion:
     state = balls(center).reshape(setting.subject.window, -1)
     entry = entry_matrix(setting.network, len(state))
     slopes = Slopes.of(Ellipsoid.of(entry @ first.axes)) if entry else first
-    forward, links, h, slopes = after_prefix(setting, functools.partial(_forward_sweep, state, slopes))
+    links, h, slopes = after_prefix(setting, functools.partial(_forward_sweep, state, slopes))
+    forward = at_head(setting)
     head, room = Head(forward, h, slopes), min(stage.room for _, stage, _ in links)
     product, rounding = Matrix(head.stage.jacobian.mid), head.stage.jacobian.rad * slopes.reach
 
@@ -156,11 +158,7 @@ def set_model(setting: Setting, center: Array, shape: Shape, logit_error: float)
 
 @precise
 def approximate_value(setting: Setting, center: Array) -> Array:
-    """F(center) to about 80 bits. It only serves to choose centers."""
-    state = balls(center).reshape(setting.subject.window, -1)
-    ops = after_prefix(setting, lambda _, forward: forward.ops)
-    forward = Forward(ops, setting.network, setting.subject)
-    h = forward.enter(state)
-    for index in range(len(setting.network.blocks)):
-        h = np.frompyfunc(arb.mid, 1, 1)(forward.block(index, h))
-    return point(forward.advance(state, forward.soft_token(forward.logits(h[-1:]))).ravel())
+    """F(center) to about 70 bits. It only serves to choose centers."""
+    state, head = balls(center).reshape(setting.subject.window, -1), at_head(setting)
+    h = after_prefix(setting, lambda descent, forward: descent.through(forward, forward.ops.constant(state)))
+    return point(head.advance(state, head.soft_token(head.logits(h[-1:].balls()))).ravel())

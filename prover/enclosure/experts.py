@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import floors, sizes
+from prover.arithmetic.balls import floors, nearly, sizes
 from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.arithmetic.matrices import Matrix
 from prover.enclosure.averages import Softmax
 from prover.enclosure.jets import Jet, Room
-from prover.enclosure.values import router_tie
+from prover.enclosure.values import Balls, router_tie
 from prover.model.network import Mixture
 
 if TYPE_CHECKING:
@@ -21,10 +21,10 @@ def mixed(calculus: "Calculus", mixture: Mixture, x: Jet) -> Jet:
     """A softmax average, in which an expert that is not chosen has the value 0 or the weight 0."""
     ops, axes, logits = calculus.ops, calculus.axes, mixture.router(calculus, x)
     (chosen,) = mask = ops.chosen(mixture, logits.value)
-    (p,) = ops.softmax(logits.value, mask if mixture.renormalized else None)
+    (p,) = Balls().softmax(z := nearly(logits.value), mask if mixture.renormalized else None)
     jets = {j: mixture.experts[j](calculus, x) for j in np.flatnonzero(chosen).tolist()}
     values = np.full((len(p), x.value.size), arb(0))
-    values[chosen] = [jet.value[0] for jet in jets.values()]
+    values[chosen] = [nearly(jet.value)[0] for jet in jets.values()]
     average = (values[chosen] * p[chosen, None]).sum(axis=0, keepdims=True)
     deviations = Matrix.of(values).minus_row(Matrix.of(average))
     scores = logits.jacobian.minus_row(Matrix.of(p[None]) @ logits.jacobian)
@@ -32,7 +32,7 @@ def mixed(calculus: "Calculus", mixture: Mixture, x: Jet) -> Jet:
     if axes is None:
         return Jet(average, tangent)
 
-    moves, weights, z = (scores @ axes).row_norms(), sizes(p), logits.value[0]
+    moves, weights, z = (scores @ axes).row_norms(), sizes(p), z[0]
     shares = Room.shares(floors(z[chosen, None] - z[~chosen]), moves[chosen, None] + moves[~chosen])
     calculus.rooms.append(Room(float(shares.min(initial=np.inf)), router_tie(mixture)))
     softmax = Softmax.of(weights, moves)

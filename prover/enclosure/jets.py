@@ -7,6 +7,7 @@ import numpy as np
 
 from prover.arithmetic.ellipsoids import Blocks, Ellipsoid
 from prover.arithmetic.matrices import Matrix
+from prover.model.forward import Tensor
 
 MARGIN_SLACK = 1.25  # for a checker whose sets are a little larger; it also covers a quotient's rounding
 
@@ -18,7 +19,7 @@ class Jet:
     `bend` is a bend of y on the set of the input. It is None if y is linear, or if there is no set.
     """
 
-    value: np.ndarray
+    value: Tensor
     tangent: Matrix | None = None
     bend: Ellipsoid | Blocks | None = None
 

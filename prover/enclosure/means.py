@@ -7,10 +7,21 @@ import msgspec
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import floor, largest, midpoints, on_grid, precise, require
+from prover.arithmetic.balls import (
+    PRECISION,
+    floor,
+    largest,
+    midpoints,
+    on_grid,
+    precise,
+    precision,
+    radii,
+    require,
+)
+from prover.arithmetic.digits import Digits
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import remembered
-from prover.enclosure.prefix import Descent, descend, radius_exponent
+from prover.enclosure.descent import Descent, at_head, descend
 from prover.model.forward import Forward, KeysValues
 from prover.model.setting import Setting
 from witnesses.numbers import Array
@@ -30,18 +41,16 @@ class Greedy(msgspec.Struct, frozen=True):
 
 def _mean(residuals: np.ndarray) -> Array:
     mean = residuals.sum(axis=0) / len(residuals)
-    require(radius_exponent(mean) <= GRID, f"a mean residual is not known within 2^{GRID}")
+    require(bool(radii(mean).max() <= 2.0**GRID), f"a mean residual is not known within 2^{GRID}")
     return on_grid(mean, GRID)
 
 
 def _penultimate(
     setting: Setting, descent: Descent, past: Sequence[KeysValues], ids: list[int]
-) -> tuple[Forward, np.ndarray]:
+) -> tuple[Forward, Digits]:
     """Run `ids` after `past` through all layers but the last."""
-    forward = descent.begin(setting.network, setting.subject, past)
-    return forward, descent.run(
-        forward, forward.enter(forward.embed(ids)), stop=setting.network.blocks_before(-1)
-    )
+    forward = descent.begin(setting, past)
+    return forward, descent.through(forward, forward.embed(ids), setting.network.blocks_before(-1))
 
 
 @precise
@@ -50,7 +59,7 @@ def phrase_mean(setting: Setting, ids: list[int]) -> Array:
 
     def work(descent: Descent) -> Array:
         check_platform()
-        return _mean(_penultimate(setting, descent, (), ids)[1])
+        return _mean(_penultimate(setting, descent, (), ids)[1].balls())
 
     compute = partial(descend, work, setting.network.blocks_before(-1), ACCURACY)
     return remembered(setting, ("mean", ids), Array, compute, reads=["steering"])
@@ -68,12 +77,15 @@ class _Reader:
     def _logits(self, ids: list[int]) -> np.ndarray:
         shared = min(len(self.ids), len(ids) - 1)
         shared = next((i for i in range(shared) if self.ids[i] != ids[i]), shared)
-        kept = [(keys[:, :shared], values[:, :shared]) for keys, values in self.past if shared]
+        kept = [
+            (keys.rows(slice(shared)), values.rows(slice(shared))) for keys, values in self.past if shared
+        ]
         forward, h = _penultimate(self.setting, self.descent, kept, ids[shared:])
         last = self.descent.run(forward, h, start=self.setting.network.blocks_before(-1))
-        self.ids, self.residuals = ids, np.concatenate([self.residuals[:shared], h])
+        self.ids, self.residuals = ids, np.concatenate([self.residuals[:shared], h.balls()])
         self.past = forward.ops.lengthened()
-        return forward.logits(last[-1:])[0]
+        with precision(PRECISION):
+            return at_head(self.setting).logits(last[-1:].balls())[0]
 
     def read(self, ids: list[int]) -> Greedy | None:
         logits = self._logits(ids)
@@ -81,7 +93,7 @@ class _Reader:
         margin = floor(logits[token] - largest(np.delete(logits, token)) - arb(MARGIN_SLACK))
         if margin > 0:
             _, h = _penultimate(self.setting, self.descent, self.past, [token])
-            return Greedy(token, margin, _mean(np.concatenate([self.residuals, h])))
+            return Greedy(token, margin, _mean(np.concatenate([self.residuals, h.balls()])))
         return None
 
 

@@ -1,140 +1,150 @@
-"""The prefix's keys and values as narrow balls, computed once and cached."""
+"""The prefix's keys and values as narrow balls. Chunks of tokens run side by side, and each is cached."""
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, takewhile
+from operator import eq
 from typing import TypeVar
 
-import numpy as np
-from flint import arb, ctx
+import msgspec
 
-from prover.arithmetic.balls import PRECISION, balls, magnitude, on_grid, power, precision, require
-from prover.enclosure.cached import remembered
-from prover.enclosure.values import Balls
+from prover.arithmetic.balls import precision
+from prover.arithmetic.digits import Digits
+from prover.enclosure.cached import entry
+from prover.enclosure.descent import Descent, descend
 from prover.model.forward import Forward, KeysValues
-from prover.model.network import Network
 from prover.model.setting import Setting
-from witnesses.numbers import Array
-from witnesses.records.subjects import LanguageModel
+from prover.runtime.cache import Entry
+from prover.runtime.errors import Widened
+from prover.runtime.workers import Workers
 
 T = TypeVar("T")
+Past = list[KeysValues]  # by layer
 
-ACCURACY = 104  # every key and value is known within 2^-ACCURACY
-SPARE = 32  # bits by which the prefix is more accurate than a position after it
-LOSS_PER_BLOCK = 12  # bits; a first guess, which decides the time and nothing else
-GUARD = 24
-MAX_BITS = 2**14
+STATE_ACCURACY = 72  # bits after the point, of the last residual at a position after the prefix
+SPARE = 16  # bits by which the prefix is more accurate than that
+ACCURACY = STATE_ACCURACY + SPARE
 CHUNK = 32  # tokens in one pass
 
-
-class Widened(Exception):
-    """The balls grew too wide. `bits` is a starting precision that should do."""
-
-    def __init__(self, bits: int) -> None:
-        self.bits = bits
+_latest: dict[bytes, tuple[int, Past]] = {}  # the one prefix that this process holds
 
 
-def radius_exponent(x: np.ndarray) -> int:
-    """An exponent e with every radius at most 2^e."""
-    total = sum(map(arb.rad, x.flat), power(-2 * MAX_BITS)).upper()
-    require(total.is_finite(), "a value is not finite")
-    mantissa, exponent = total.man_exp()
-    return int(exponent) + mantissa.bit_length()
+class _Saved(msgspec.Struct):
+    """Some tokens, with their keys and values after those of an earlier text."""
+
+    ids: list[int]
+    past: list[tuple[Digits, Digits]]
 
 
-@dataclass(frozen=True)
-class Descent:
-    """A pass through `blocks` blocks that starts at `bits` of precision and ends within 2^-accuracy.
+@dataclass
+class Chunk:
+    """Some positions, their residual after the layers that they have passed, and those layers' keys."""
 
-    Balls lose some bits in every block, so the precision falls with the accuracy that is left. This is
-    the one place that changes the precision other than for the length of a `with`.
+    rows: slice
+    residual: Digits | None = None
+    past: Past = field(default_factory=list)
+
+
+def _joined(first: KeysValues | None, second: KeysValues) -> KeysValues:
+    if first is None:
+        return second
+    return Digits.concatenate([first[0], second[0]], -2), Digits.concatenate([first[1], second[1]], -2)
+
+
+def _layer(
+    setting: Setting, descent: Descent, layer: int, chunk: Chunk, earlier: KeysValues | None
+) -> tuple[Digits, KeysValues]:
+    network = setting.network
+    with precision(descent.scalars):
+        forward = descent.begin(setting, [earlier] * (layer + 1) if earlier else ())
+        h = forward.enter(forward.prefix()[chunk.rows]) if chunk.residual is None else chunk.residual
+        stop = min(network.blocks_before(layer + 1), descent.blocks)
+        return descent.run(forward, h, network.blocks_before(layer), stop), forward.ops.seen[layer]
+
+
+def passed(setting: Setting, descent: Descent, past: Past, workers: Workers) -> Iterator[Chunk]:
+    """The chunks of the prefix after `past`, in order, each through the descent's blocks.
+
+    A chunk can enter a layer once the chunk before it has left that, so several run at once.
     """
-
-    blocks: int
-    accuracy: int
-    bits: int
-
-    def begin(self, network: Network, subject: LanguageModel, past: Sequence[KeysValues] = ()) -> Forward:
-        """A pass over the positions after `past`, at the full precision."""
-        ctx.prec = self.bits
-        return Forward(Balls(past), network, subject)
-
-    def run(self, forward: Forward, h: np.ndarray, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The residual after the blocks from `start` up to `stop`. Lowers the current precision."""
-        for index in range(start, self.blocks if stop is None else stop):
-            h = self.settled(forward, index, forward.block(index, h))
-        return h
-
-    def settled(self, forward: Forward, index: int, h: np.ndarray) -> np.ndarray:
-        """The residual h after block `index`, once it is known to be narrow enough."""
-        attention = forward.network.blocks[index].attention
-        parts = (h, *forward.ops.seen[attention.layer]) if attention else (h,)
-        left = -max(map(radius_exponent, parts))
-        if left < self.accuracy + 1:
-            raise Widened(self.accuracy + 2 * GUARD + (self.bits - left) * self.blocks // (index + 1))
-        ctx.prec = max(PRECISION, min(ctx.prec, left + magnitude(h) + GUARD))
-        return h
-
-    def read(self, network: Network, subject: LanguageModel) -> tuple[list[KeysValues], np.ndarray]:
-        """Each layer's keys and values on the prefix, and the last residual.
-
-        A chunk at a time, so that the masked half of the attention is neither computed nor held.
-        """
-        x = self.begin(network, subject).prefix()
-        past: list[KeysValues] = []
-        residuals = []
-        for start in range(0, len(x), CHUNK):
-            forward = self.begin(network, subject, past)
-            residuals.append(self.run(forward, forward.enter(x[start : start + CHUNK])))
-            past = forward.ops.lengthened()
-        return past, np.concatenate(residuals)
+    network, start = setting.network, past[0][0].shape[-2] if past else 0
+    layers = sum(network.blocks_before(layer) < descent.blocks for layer in range(len(network.layers)))
+    length = len(setting.subject.token_ids) - start
+    count = max(-(-length // CHUNK), min(length // 8, 2))
+    chunks = [Chunk(slice(*ends)) for ends in pairwise(start + length * i // count for i in range(count + 1))]
+    earlier: list[KeysValues | None] = [*past] or [None] * layers
+    running: dict[Future[tuple[Digits, KeysValues]], Chunk] = {}
+    with workers.bar("Enclosing the prefix", count * layers) as advance, workers.cancelling(running):
+        while chunks:
+            front = chunks[: 2 * workers.count - 1]
+            for chunk, ahead in zip(front, [layers, *(len(chunk.past) for chunk in front)], strict=False):
+                if (layer := len(chunk.past)) < ahead and all(chunk is not busy for busy in running.values()):
+                    task = setting, descent, layer, replace(chunk, past=[]), earlier[layer]
+                    running[workers.submit(_layer, *task)] = chunk
+            future = workers.first(running)
+            chunk = running.pop(future)
+            chunk.residual, own = future.result()
+            earlier[len(chunk.past)] = _joined(earlier[len(chunk.past)], own)
+            chunk.past.append(own)
+            advance()
+            if len(chunks[0].past) == layers:
+                yield chunks.pop(0)
 
 
-def descend(work: Callable[[Descent], T], blocks: int, accuracy: int) -> T:
-    """The result of `work` at the first precision at which its balls stay narrow."""
-    bits = accuracy + 2 * GUARD + LOSS_PER_BLOCK * blocks
-    while True:
-        require(bits <= MAX_BITS, f"the text needs more than {MAX_BITS} bits of precision")
-        try:
-            with precision(bits):
-                return work(Descent(blocks, accuracy, bits))
-        except Widened as widened:
-            bits = widened.bits
+def _read(setting: Setting, descent: Descent, workers: Workers) -> Past:
+    """A chunk is saved under the text up to its first token, where any text that begins alike finds it."""
+    ids, done = setting.subject.token_ids, 0
+
+    def place(start: int) -> Entry[_Saved]:
+        return entry(setting, ("chunk", descent, ids[: start + 1]), _Saved, ("steering", "blend"))
+
+    def whole() -> Past:
+        by_layer = (zip(*layer, strict=True) for layer in zip(*parts, strict=True))
+        return [(Digits.concatenate(keys, -2), Digits.concatenate(values, -2)) for keys, values in by_layer]
+
+    parts: list[Past] = []
+    while done < len(ids) and (saved := place(done).read()):
+        shared = sum(takewhile(bool, map(eq, saved.ids, ids[done:])))
+        parts.append([(keys.rows(slice(shared)), values.rows(slice(shared))) for keys, values in saved.past])
+        done += shared
+    for chunk in passed(setting, descent, whole(), workers) if done < len(ids) else ():
+        place(chunk.rows.start).write(_Saved(ids[chunk.rows], chunk.past))
+        parts.append(chunk.past)
+    return whole()
 
 
-def stored_prefix(setting: Setting, accuracy: int = ACCURACY) -> tuple[int, list[Array]]:
-    """The precision that the prefix needed, and for each layer its exact keys and values.
+def stored_prefix(
+    setting: Setting, accuracy: int = ACCURACY, workers: Workers | None = None
+) -> tuple[int, Past]:
+    """The precision that the prefix needed, and its keys and values within 2^-accuracy.
 
-    They are within two steps of their grid of the true ones, and so within 2^-accuracy. Early layers have
-    far finer grids, which a later position needs, since it loses bits in each block as the prefix does.
+    Early layers are far more accurate. A later position needs that, as it loses bits like the prefix.
     """
+    name = entry(setting, ("prefix", accuracy), int, ("token_ids", "steering", "blend")).name
+    if found := _latest.get(name):
+        return found
+    _latest.clear()
+    needed = entry(setting, ("bits", accuracy), int, ())
 
-    def work(descent: Descent) -> tuple[int, list[Array]]:
-        past, _ = descent.read(setting.network, setting.subject)
-        layers = [(x, max(radius_exponent(x), -descent.bits)) for x in map(np.stack, past)]
-        return descent.bits, [on_grid(x, min(grid, -accuracy - 1)) for x, grid in layers]
+    def work(descent: Descent) -> tuple[int, Past]:
+        return descent.bits, _read(setting, descent, workers or Workers())
 
-    compute = functools.partial(descend, work, setting.network.prefix_blocks, accuracy)
-    reads = "token_ids", "steering", "blend"
-    return remembered(setting, ("prefix", accuracy), tuple[int, list[Array]], compute, reads)
-
-
-@functools.lru_cache(maxsize=1)
-def _as_balls(bits: int, layers: tuple[Array, ...]) -> list[KeysValues]:
-    with precision(bits + PRECISION):
-        return [(keys, values) for keys, values in (balls(x) + arb(0, (2, x.exponent)) for x in layers)]
+    found = descend(work, setting.network.prefix_blocks, accuracy, needed.read() or 0)
+    needed.write(found[0])
+    return found if workers and workers.executor else _latest.setdefault(name, found)
 
 
 def after_prefix(
-    setting: Setting, work: Callable[[Descent, Forward], T], accuracy: int = ACCURACY - SPARE
+    setting: Setting, work: Callable[[Descent, Forward], T], accuracy: int = STATE_ACCURACY
 ) -> T:
     """The result of `work` on a pass after the prefix, which is precise enough for it to reach `accuracy`."""
-    spare, network = SPARE, setting.network
+    spare = SPARE
     while True:
-        bits, layers = stored_prefix(setting, accuracy + spare)
-        descent, past = Descent(len(network.blocks), accuracy, bits), _as_balls(bits, tuple(layers))
+        bits, past = stored_prefix(setting, accuracy + spare)
+        descent = Descent(len(setting.network.blocks), accuracy, bits)
         try:
-            with precision(bits):
-                return work(descent, descent.begin(network, setting.subject, past))
+            with precision(descent.scalars):
+                return work(descent, descent.begin(setting, past))
         except Widened:
             spare *= 4

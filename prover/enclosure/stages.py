@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 from flint import arb
 
 from prover.arithmetic.ellipsoids import Ellipsoid, joined
@@ -11,10 +10,10 @@ from prover.arithmetic.matrices import Matrix
 from prover.enclosure.calculus import Calculus
 from prover.enclosure.jets import WHOLE_SET, Jet, Room
 from prover.enclosure.values import Balls
-from prover.model.forward import Forward
+from prover.model.forward import Forward, Tensor
 from prover.model.norms import Norm, Normalization
 
-Body = Callable[[np.ndarray, Matrix | None], Jet]  # from its input at the center, and the axes of its set
+Body = Callable[[Tensor, Matrix | None], Jet]  # from its input at the center, and the axes of its set
 
 
 @dataclass(frozen=True)
@@ -33,14 +32,14 @@ class Slopes:
 class Stage:
     """The body's value and its Jacobian by the stage's input. On a set Y also Jacobian · Y, and a bend."""
 
-    value: np.ndarray
+    value: Tensor
     jacobian: Matrix
     image: Matrix | None = None
     bend: Ellipsoid | None = None
     room: Room = WHOLE_SET
 
 
-def stage(ops: Balls, norm: Norm | None, body: Body, h: np.ndarray, slopes: Slopes | None) -> Stage:
+def stage(ops: Balls, norm: Norm | None, body: Body, h: Tensor, slopes: Slopes | None) -> Stage:
     n = Normalization(ops, norm, h) if norm else None
     if slopes is None:
         jet = body(n.value if n else h, None)
@@ -55,7 +54,7 @@ def stage(ops: Balls, norm: Norm | None, body: Body, h: np.ndarray, slopes: Slop
     return Stage(jet.value, n.before(jet.jacobian), image, Ellipsoid.sum(parts))
 
 
-def block_stage(forward: Forward, index: int, h: np.ndarray, slopes: Slopes | None = None) -> Stage:
+def block_stage(forward: Forward, index: int, h: Tensor, slopes: Slopes | None = None) -> Stage:
     """The body of block `index`, behind its norm."""
     block, ops, rooms = forward.network.blocks[index], forward.ops, [WHOLE_SET]
     assert isinstance(ops, Balls)

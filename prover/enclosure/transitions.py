@@ -4,15 +4,15 @@ import msgspec
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import floor, magnitude, midpoints, precise
+from prover.arithmetic.balls import PRECISION, floor, magnitude, midpoints, precise, precision
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import remembered
-from prover.enclosure.prefix import Descent, after_prefix
-from prover.enclosure.values import Balls
+from prover.enclosure.descent import Descent, at_head
+from prover.enclosure.prefix import STATE_ACCURACY, after_prefix
 from prover.model.forward import Forward
 from prover.model.setting import Setting
 
-ACCURACY = 64  # of the last residual, when T is at least 1
+ACCURACY = 56  # of the last residual, when T is at least 1
 KEPT = 4096  # the likeliest successors of a state; the others count as unexplored
 
 
@@ -33,13 +33,15 @@ def _row(probabilities: np.ndarray, goals: list[int]) -> Row:
 
 @precise
 def transition_rows(setting: Setting, goals: list[int], states: list[int]) -> list[Row]:
-    def work(descent: Descent, forward: Forward) -> list[Row]:
-        h = descent.run(forward, forward.enter(forward.embed(states)[:, None]))
-        return [_row(forward.probabilities(z), goals) for z in forward.logits(h[:, 0])]
+    def last(descent: Descent, forward: Forward) -> np.ndarray:
+        return descent.through(forward, forward.embed(states)[:, None])[:, 0].balls()
 
     def compute() -> list[Row]:
         check_platform()
-        coldness = magnitude(np.array([1 / Forward(Balls(), setting.network, setting.subject).temperature]))
-        return after_prefix(setting, work, ACCURACY + max(coldness, 0))
+        coldness = max(magnitude(np.array([1 / at_head(setting).temperature])), 0)
+        h = after_prefix(setting, last, max(ACCURACY + coldness, STATE_ACCURACY))
+        with precision(PRECISION + coldness):
+            head = at_head(setting)
+            return [_row(head.probabilities(z), goals) for z in head.logits(h)]
 
     return remembered(setting, ("rows", goals, states), list[Row], compute)

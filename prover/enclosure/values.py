@@ -17,6 +17,10 @@ _sliced = PerMatrix(ExactWeights)
 _sliced_transpose = PerMatrix(lambda weight: ExactWeights(weight.T))
 
 
+def sliced(weight: np.ndarray, transposed: bool) -> ExactWeights:
+    return (_sliced_transpose if transposed else _sliced)(weight)
+
+
 def router_tie(mixture: Mixture) -> str:
     return f"in layer {mixture.layer} the router's choice is not proved: two experts are tied or too close"
 
@@ -52,8 +56,7 @@ class Balls(Values):
         return largest([arb(1), rotary.gain(self)]) if rotary else arb(1)
 
     def product(self, weight: np.ndarray, x: np.ndarray, transposed: bool = False) -> np.ndarray:
-        weights = (_sliced_transpose if transposed else _sliced)(weight)
-        return weights.apply(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
+        return sliced(weight, transposed).on_balls(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
 
     def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         if a.ndim == 2:

@@ -3,12 +3,14 @@
 import numpy as np
 from flint import arb
 
-from prover.arithmetic.balls import balls, ceiling, precise
+from prover.arithmetic.balls import balls, bound, precise
 from prover.arithmetic.matrices import Matrix
+from prover.arithmetic.rows import rough_norm
 from prover.enclosure.cached import remembered
 from prover.enclosure.values import Balls
 from prover.model.network import Affine, Dense, Network
 from prover.model.setting import Setting
+from prover.model.stored import PerMatrix
 
 
 def gains(affine: Affine) -> np.ndarray:
@@ -33,11 +35,17 @@ def entry_matrix(network: Network, count: int) -> Matrix | None:
     return Matrix.diagonal([matrix * arb(network.squared_scale or 1).sqrt()] * count)
 
 
+@PerMatrix
 @precise
+def dense_norm(dense: Dense) -> float:
+    """An upper bound on the 2-norm of the linear part."""
+    return bound(rough_norm(linear_part(dense), 2))
+
+
 def weight_norms(setting: Setting) -> dict[str, float]:
-    """An upper bound on the 2-norm of the linear part of each dense layer of the blocks."""
+    """The norm of each dense layer of the blocks."""
 
     def compute() -> dict[str, float]:
-        return {dense.name: ceiling(linear_part(dense).norm(1)) for dense in setting.network.denses()}
+        return {dense.name: dense_norm(dense) for dense in setting.network.denses()}
 
     return remembered(setting, "norms", dict[str, float], compute, reads=())

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from flint import arb
 
+from prover.arithmetic import series
 from prover.arithmetic.arcs import SINGULAR, Arcs
 from prover.arithmetic.balls import balls, bound, exp_above, require, sizes, up
+from prover.arithmetic.digits import Digits
 from prover.runtime.errors import NotProved
 
 if TYPE_CHECKING:
@@ -45,8 +47,20 @@ class Pointwise(ABC):
         return self.slope(ops, x, y).size
 
 
+class OfSigmoid(Pointwise):
+    """Made of the logistic function, which digits evaluate without Arb."""
+
+    @abstractmethod
+    def on_digits(self, ops: "Values", x: Digits) -> Digits: ...
+
+
 class Activation(Pointwise):
     smooth: ClassVar = True  # or else f is affine on each side of 0, and the sign of x is a margin to prove
+
+    @property
+    def steepest(self) -> float:
+        """A bound on |f′| (Lemma 3c)."""
+        return 1.25
 
     @abstractmethod
     def second(self, ops: "Values", x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -58,11 +72,15 @@ class Activation(Pointwise):
 
 
 @dataclass(frozen=True)
-class Logistic(Activation):
+class Logistic(Activation, OfSigmoid):
     """S = σ(c₁x + c₃x³), with c₃ = `cubic` · c₁. c₁ is `linear`, or without it the real number √(8/π)."""
 
     linear: float | None
     cubic: float = 0.0
+
+    @property
+    def steepest(self) -> float:
+        return 1.75 if self.cubic else 1.25
 
     def _terms(self, ops: "Values") -> tuple[Any, Any]:
         linear = ops.number(self.linear) if self.linear else (8 / ops.pi()) ** 0.5
@@ -80,6 +98,9 @@ class Logistic(Activation):
 
     def on_arcs(self, ops: "Values", x: Arcs) -> Arcs:
         return self._inner(ops, x).sigmoid()
+
+    def on_digits(self, ops: "Values", x: Digits) -> Digits:
+        return series.sigmoid(self._inner(ops, x))
 
     def slope(self, ops: "Values", x: "Tensor", y: "Tensor") -> "Tensor":
         c1, c3 = self._terms(ops)
@@ -166,7 +187,7 @@ class Rectifier(Activation):
         return np.zeros(x.shape)
 
 
-class Tanh(Pointwise):
+class Tanh(OfSigmoid):
     """A cap c takes x to c · tanh(x / c)."""
 
     CURVATURE: ClassVar = 0.8  # above |tanh″|, which peaks at 4 / √27
@@ -176,6 +197,9 @@ class Tanh(Pointwise):
 
     def on_arcs(self, ops: "Values", x: Arcs) -> Arcs:
         return (x * 2).sigmoid() * 2 - 1
+
+    def on_digits(self, ops: "Values", x: Digits) -> Digits:
+        return series.sigmoid(x * 2) * 2 - 1
 
     def slope(self, ops: "Values", x: "Tensor", y: "Tensor") -> "Tensor":
         return 1 - y * y

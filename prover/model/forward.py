@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -202,12 +203,15 @@ class Forward:
         temperature = free.get(None, ops.number(subject.temperature))
         self.temperature = temperature if subject.temperature_scale == "plain" else 10**temperature
         self.memory = ops.number(subject.memory)
-        self.bias = None if subject.logit_bias is None else ops.constant(subject.logit_bias)
         self.pushes: dict[int, Tensor] = {}  # what is added after a block
         for index, steering in enumerate(subject.steering):
             push = ops.constant(steering.vector) * free.get(index, ops.number(steering.alpha))
             last = network.blocks_before(steering.layer + 1) - 1
             self.pushes[last] = push + self.pushes.get(last, 0)
+
+    @cached_property
+    def bias(self) -> Tensor | None:
+        return None if self.subject.logit_bias is None else self.ops.constant(self.subject.logit_bias)
 
     def embed(self, token_ids: Sequence[int]) -> Tensor:
         return self.ops.constant(self.network.embedding[list(token_ids)])
@@ -216,8 +220,8 @@ class Forward:
         """The embeddings of the prefix."""
         x = self.embed(self.subject.token_ids)
         if blend := self.subject.blend:
-            change = self.embed([blend.token_id])[0] - x[blend.position]
-            x[blend.position] = x[blend.position] + change * self.ops.number(blend.weight)
+            change = (self.embed([blend.token_id]) - x[blend.position]) * self.ops.number(blend.weight)
+            x = x + self.ops.constant(np.eye(len(self.subject.token_ids), 1, -blend.position)) * change
         return x
 
     def enter(self, x: Tensor) -> Tensor:

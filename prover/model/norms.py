@@ -1,4 +1,4 @@
-"""The norm, with all its rules: its value, its jet (Lemma 8) and its slope on arcs (Lemma 22)."""
+"""The norm, with all its rules: its value, its jet (Lemma 8) and its slopes (Lemmas 3c and 22)."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,9 +7,11 @@ import numpy as np
 from flint import arb
 
 from prover.arithmetic.arcs import Arcs
-from prover.arithmetic.balls import require, sizes, up
+from prover.arithmetic.balls import nearly, require, sizes, up
+from prover.arithmetic.digits import Digits, moved
 from prover.arithmetic.ellipsoids import Blocks, Ellipsoid
 from prover.arithmetic.matrices import Matrix
+from prover.runtime.errors import Widened
 
 if TYPE_CHECKING:
     from prover.model.forward import Tensor, Values
@@ -36,6 +38,14 @@ class Norm:
         inverse = 1 / ops.xp.sqrt((x * x).sum(axis=-1, keepdims=True) / width + ops.number(self.epsilon))
         return x * inverse, inverse
 
+    def on_digits(self, ops: "Values", x: Digits) -> Digits:
+        """The norm of the derivative is at most 1 / σ, and σ moves no more than x does."""
+        n, inverse = self.by_parts(ops, x.center.at(x.places + 1))
+        slopes = sizes(inverse).reshape(*x.shape[:-1], -1).max(-1, keepdims=True)
+        if not up(slopes.max() * up(moved(x.errors.max(), -x.places))) < 2.0**-9:
+            raise Widened
+        return n.reshape(*x.shape).within(x.errors * up(slopes * (1 + 2.0**-8)), x.places)
+
     def on_arcs(self, ops: "Values", x: Arcs) -> tuple[Arcs, np.ndarray]:
         """The value, and for each position a bound on the norm of the derivative."""
         n, inverse = self.by_parts(ops, x)
@@ -46,15 +56,18 @@ class Norm:
 class Normalization:
     """A norm at the balls x, which have one row for each position."""
 
-    def __init__(self, ops: "Values", norm: Norm, x: np.ndarray) -> None:
-        n, inverse = norm.by_parts(ops, x)
-        (count, self.width), self.value, self._inverses = n.shape, n.reshape(x.shape), inverse[:, 0]
+    def __init__(self, ops: "Values", norm: Norm, x: "Tensor") -> None:
+        self.value = ops.normalize(norm, x)
+        self._inverses = nearly(norm.by_parts(ops, x)[1])[:, 0]
+        count, self.width = len(self._inverses), x.size // len(self._inverses)
         # The Jacobian is symmetric: diag(1/σ) (I − NNᵀ), with N made of each part's n/√d and 1/√d.
-        columns = np.stack([n, np.full(n.shape, arb(1))] if norm.centered else [n], -1)
-        directions = np.full((count, self.width, count, columns.shape[-1]), arb(0))
-        directions[range(count), :, range(count)] = columns * (1 / arb(self.width).sqrt())
-        self._directions = Matrix.of(directions.reshape(x.size, -1))
-        self._scales = np.repeat(self._inverses, self.width) if count > 1 else inverse[0]
+        n, ones = (
+            Matrix.of(self.value.reshape(count, -1)).T,
+            [Matrix(np.ones((self.width, 1)))] * norm.centered,
+        )
+        parts = [Matrix.stack([n[:, i : i + 1], *ones], axis=1) for i in range(count)]
+        self._directions = Matrix.diagonal(parts) * (1 / arb(self.width).sqrt())
+        self._scales = np.repeat(self._inverses, self.width) if count > 1 else self._inverses
         self._units = self._directions[:, :: 1 + norm.centered]
 
     def after(self, tangent: Matrix) -> Matrix:

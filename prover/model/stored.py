@@ -1,10 +1,8 @@
-"""Things derived from a stored matrix, kept for as long as the matrix itself."""
+"""Things derived from a stored matrix or a layer, kept for as long as that itself."""
 
 import weakref
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-import numpy as np
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -12,11 +10,11 @@ T = TypeVar("T")
 class PerMatrix(Generic[T]):
     """A memo of `derive`, keyed by the identity of its argument, which its results must not refer to."""
 
-    def __init__(self, derive: Callable[[np.ndarray], T]) -> None:
+    def __init__(self, derive: Callable[[Any], T]) -> None:
         self.derive = derive
         self.results: dict[int, T] = {}
 
-    def __call__(self, matrix: np.ndarray) -> T:
+    def __call__(self, matrix: object) -> T:
         key = id(matrix)
         if key not in self.results:
             self.results[key] = self.derive(matrix)

@@ -10,7 +10,7 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import diskcache
 import msgspec
@@ -74,29 +74,52 @@ def _optional() -> Iterator[None]:
 
 
 def _pack(item: Any) -> Any:
-    if isinstance(item, Array):
-        return item.shape, item.exponent, item.width, item.data
-    buffer = io.BytesIO()
-    np.save(buffer, item, allow_pickle=False)
-    return buffer.getvalue()
+    if isinstance(item, np.ndarray):
+        buffer = io.BytesIO()
+        np.save(buffer, item, allow_pickle=False)
+        return buffer.getvalue()
+    return (item.shape, item.exponent, item.width, item.data) if isinstance(item, Array) else item.packed()
 
 
-def _unpack(kind: type, item: Any) -> Any:
-    return Array(*item) if kind is Array else np.load(io.BytesIO(item), allow_pickle=False)
+def _unpack(kind: Any, item: Any) -> Any:
+    """Any other kind has the methods `packed` and `unpacked`, and `Packed` for the type between them."""
+    if kind is np.ndarray:
+        return np.load(io.BytesIO(item), allow_pickle=False)
+    if kind is Array:
+        return Array(*item)
+    return kind.unpacked(*msgspec.convert(item, kind.Packed, dec_hook=_unpack))
 
 
-def cached(key: object, kind: type[T], compute: Callable[[], T]) -> T:
-    """The stored result for `key`, or else `compute()`. A damaged entry is computed again."""
-    name = hashlib.sha256(_CODE + msgspec.msgpack.encode(key, enc_hook=_pack)).digest()
-    with _optional():
-        stored = _store(folder()).get(name)
-        if isinstance(stored, bytes) and hashlib.sha256(name + stored[32:]).digest() == stored[:32]:
-            return msgspec.msgpack.decode(stored[32:], type=kind, dec_hook=_unpack)
-    result = compute()
-    payload = msgspec.msgpack.encode(result, enc_hook=_pack)
-    with _optional():
-        _store(folder()).set(name, hashlib.sha256(name + payload).digest() + payload)
-    return result
+class Entry(Generic[T]):
+    """The place of one result."""
+
+    def __init__(self, key: object, kind: type[T]) -> None:
+        self.name = hashlib.sha256(_CODE + msgspec.msgpack.encode(key, enc_hook=_pack)).digest()
+        self.kind = kind
+
+    def _checksum(self, payload: bytes | memoryview) -> bytes:
+        return hashlib.sha256(self.name + hashlib.sha256(payload).digest()).digest()
+
+    def read(self) -> T | None:
+        """None if it is missing or damaged."""
+        with _optional():
+            stored = _store(folder()).get(self.name)
+            if (
+                isinstance(stored, bytes)
+                and self._checksum(payload := memoryview(stored)[32:]) == stored[:32]
+            ):
+                return msgspec.msgpack.decode(payload, type=self.kind, dec_hook=_unpack)
+        return None
+
+    def write(self, result: T) -> T:
+        payload = msgspec.msgpack.encode(result, enc_hook=_pack)
+        with _optional():
+            _store(folder()).set(self.name, self._checksum(payload) + payload)
+        return result
+
+    def filled(self, compute: Callable[[], T]) -> T:
+        """The stored result, or else that of `compute`."""
+        return self.write(compute()) if (result := self.read()) is None else result
 
 
 def size() -> int:

@@ -24,6 +24,17 @@ class Imprecise(NotProved):
         self.jacobian = jacobian
 
 
+class Widened(NotProved):
+    """Balls have grown too wide. `bits` is a starting precision that should do, if one is known."""
+
+    def __init__(self, bits: int = 0) -> None:
+        super().__init__(bits)
+        self.bits = bits
+
+    def __str__(self) -> str:
+        return "a ball is too wide for its function"
+
+
 def check_count(name: str, count: int, least: int, most: int) -> None:
     if not (isinstance(count, Integral) and least <= count <= most):
         raise BadInput(f"{name} must be from {least} to {most}, not {count}")

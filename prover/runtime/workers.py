@@ -7,6 +7,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import loky
+
 from prover.runtime.errors import BadInput, NotProved
 from witnesses.system.progress import progress
 
@@ -40,6 +42,11 @@ class Workers:
 
     executor: Executor | None = None
     progress: bool = False
+
+    @property
+    def count(self) -> int:
+        """About how many tasks run at once. An executor does not say, and a wrong guess only costs time."""
+        return loky.cpu_count() if self.executor else 1
 
     @contextmanager
     def bar(self, label: str, total: float | None) -> Iterator[Callable[..., None]]:
@@ -76,16 +83,29 @@ class Workers:
         with _delegating():
             return future.result()
 
-    def gather(self, label: str, futures: Sequence[Future[T]]) -> list[T]:
-        """Every result, in order."""
+    @staticmethod
+    @contextmanager
+    def cancelling(futures: Iterable[Future[Any]]) -> Iterator[None]:
+        """Tasks that have not begun at the end of this are dropped."""
         try:
-            with _delegating(), self.bar(label, len(futures)) as advance:
-                for future in as_completed(futures):
-                    future.result()
-                    advance()
+            yield
         finally:
             for future in futures:
                 future.cancel()
+
+    @staticmethod
+    def first(futures: Iterable[Future[T]]) -> Future[T]:
+        """One that has a result."""
+        with _delegating():
+            (future := next(as_completed(futures))).result()
+        return future
+
+    def gather(self, label: str, futures: Sequence[Future[T]]) -> list[T]:
+        """Every result, in order."""
+        with self.cancelling(futures), _delegating(), self.bar(label, len(futures)) as advance:
+            for future in as_completed(futures):
+                future.result()
+                advance()
         return [future.result() for future in futures]
 
     def map(self, label: str, function: Callable[[A], T], items: Sequence[A]) -> list[T]:

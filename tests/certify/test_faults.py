@@ -68,34 +68,36 @@ class Trap:
 
 
 def test_an_entry_is_never_unpickled(problem, tmp_path):
-    assert cache.cached("key", int, lambda: 1) == 1
+    assert cache.Entry("key", int).filled(lambda: 1) == 1
     (key,) = entries()
     cache._store(cache.folder())[key] = Trap(tmp_path / "ran")
-    assert cache.cached("key", int, lambda: 2) == 2 and not (tmp_path / "ran").exists()
+    assert cache.Entry("key", int).filled(lambda: 2) == 2 and not (tmp_path / "ran").exists()
 
 
 def test_a_damaged_index_is_made_anew(problem):
     cache.folder().mkdir(parents=True)
     (cache.folder() / "cache.db").write_bytes(b"no database" * 1000)
-    assert [cache.cached("key", int, lambda n=n: n) for n in (1, 2)] == [1, 1]
+    assert [cache.Entry("key", int).filled(lambda n=n: n) for n in (1, 2)] == [1, 1]
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path / "file"))
-    assert [cache.cached("key", int, lambda n=n: n) for n in (1, 2)] == [1, 2]
+    assert [cache.Entry("key", int).filled(lambda n=n: n) for n in (1, 2)] == [1, 2]
 
 
 def test_the_cache_keeps_to_its_limit(problem, monkeypatch):
     monkeypatch.setattr(cache, "LIMIT_BYTES", 10**6)
     for number in range(32):
-        cache.cached(number, bytes, lambda: bytes(10**5))
+        cache.Entry(number, bytes).filled(lambda: bytes(10**5))
     assert 0 < cache.size() <= 10**6
 
 
 def test_runs_at_once_share_the_cache(problem):
     with ThreadPoolExecutor(4) as threads:
-        results = threads.map(lambda n: cache.cached(n % 3, bytes, lambda: bytes([n % 3]) * 10**5), range(60))
+        results = threads.map(
+            lambda n: cache.Entry(n % 3, bytes).filled(lambda: bytes([n % 3]) * 10**5), range(60)
+        )
         assert list(results) == [bytes([n % 3]) * 10**5 for n in range(60)]
     assert len(entries()) == 3
 

@@ -27,6 +27,7 @@ from audits.second_level.verification import Workers
 from prover.arithmetic.balls import balls, precise
 from prover.arithmetic.ellipsoids import Ellipsoid
 from prover.enclosure import chain, prefix
+from prover.enclosure.descent import at_head
 from prover.enclosure.head import Head
 from prover.enclosure.stages import Slopes, block_stage
 from prover.model.forward import Forward
@@ -74,11 +75,12 @@ class Prover:
             found = chain.expansion(setting, Array.of_floats(around.x.ravel()), slopes)
             head, bend = found.head, found.bend
         else:
-            ops = prefix.after_prefix(setting, lambda _, forward: forward.ops)
-            forward = Forward(ops, setting.network, setting.subject)
             if part != "head":
-                return Bounds(block_stage(forward, part, balls(around.x), slopes).bend.axes.mid)
-            head = Head(forward, balls(around.x), slopes)
+                stage = prefix.after_prefix(
+                    setting, lambda _, f: block_stage(f, part, f.ops.constant(around.x), slopes)
+                )
+                return Bounds(stage.bend.axes.mid)
+            head = Head(at_head(setting), balls(around.x), slopes)
             bend = head.stage.bend
         return Bounds(bend.axes.mid, head.noise(logit_error).axes.mid * logit_error, head.lead()[1])
 

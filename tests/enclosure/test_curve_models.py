@@ -113,7 +113,8 @@ def test_the_prefix_follows_the_parameter(family):
         for layer, true in enumerate(prefix.after_prefix(member(family, value), lambda _, f: f.ops.past)):
             for ours, theirs in zip(past.on_balls(layer, np.array(arb(value)))[layer], true, strict=True):
                 assert all(
-                    a.overlaps(b) and a.rad() < 2.0**-100 for a, b in zip(ours.flat, theirs.flat, strict=True)
+                    a.overlaps(b) and a.rad() < 2.0 ** (4 - prefix.ACCURACY)
+                    for a, b in zip(ours.flat, theirs.balls().flat, strict=True)
                 )
 
 

@@ -8,8 +8,9 @@ from flint import ctx
 
 from prover import Path, Prompt
 from prover.arithmetic.balls import balls, midpoints, radii
+from prover.arithmetic.digits import moved
 from prover.arithmetic.matrices import Matrix
-from prover.enclosure import chain, prefix
+from prover.enclosure import chain, descent, long, prefix
 from prover.enclosure.chain import local_model
 from prover.enclosure.curves.prefix import stored_past
 from prover.model.setting import resolve
@@ -122,29 +123,36 @@ def test_the_radius_of_a_stage_s_jacobian_reaches_the_models(blurred, tmp_path, 
     assert 0.9 < abs(true[0, 0] / 1024 - image.mid[0, 0]) / image.rad <= 1
 
 
-@pytest.mark.parametrize("chunk", [1, 4, prefix.CHUNK])
-def test_the_prefix_holds_the_reference_even_if_the_first_precision_is_too_low(case, chunk, monkeypatch):
+@pytest.mark.parametrize(("chunk", "few"), [(1, long.FEW), (4, 0), (prefix.CHUNK, long.FEW)])
+def test_the_prefix_holds_the_reference_even_if_the_first_precision_is_too_low(
+    case, chunk, few, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path))
+    monkeypatch.setattr(prefix, "_latest", {})
     monkeypatch.setattr(prefix, "CHUNK", chunk)
+    monkeypatch.setattr(long, "FEW", few)
+    monkeypatch.setattr(descent, "LOSS_PER_BLOCK", -10)
     setting, _, _, exact = case
-    monkeypatch.setattr(prefix, "LOSS_PER_BLOCK", -10)
-    network = setting.network
-    computed, _ = prefix.descend(
-        lambda descent: descent.read(network, setting.subject), len(network.blocks), prefix.ACCURACY
-    )
-    for enclosed in (computed, prefix.after_prefix(setting, lambda _, forward: forward.ops.past)):
-        for x, true in zip(np.array(enclosed).flat, np.array(exact.ops.past).flat, strict=True):
-            assert abs(mp.mpf(x.mid()) - true) <= float(x.rad()) < 2.0**-103
+    for _ in "computed", "read from the cache":
+        prefix._latest.clear()
+        for pair, truths in zip(prefix.stored_prefix(setting)[1], exact.ops.past, strict=True):
+            for x, true in zip(pair, truths, strict=True):
+                misses = (np.frompyfunc(lambda y: mp.mpf(y.mid()), 1, 1)(x.balls()) - true).astype(float)
+                errors = moved(x.errors[..., 0], -x.places)
+                assert (
+                    np.linalg.norm(misses, axis=-1) <= errors
+                ).all() and errors.max() < 2.0**-prefix.ACCURACY
 
 
 @pytest.mark.parametrize("guess", [-13, -11, -9])
 def test_the_prefix_of_a_curve_keeps_its_accuracy_when_the_precision_barely_suffices(
     guess, tmp_path, monkeypatch
 ):
-    """Each chunk of tokens is narrow enough, but the sum of all their radii is not."""
     monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(prefix, "CHUNK", 1)
-    monkeypatch.setattr(prefix, "GUARD", 12)
-    monkeypatch.setattr(prefix, "LOSS_PER_BLOCK", guess)
+    monkeypatch.setattr(descent, "GUARD", 12)
+    monkeypatch.setattr(descent, "LOSS_PER_BLOCK", guess)
+    monkeypatch.setattr(prefix, "_latest", {})
     weights = {"embed_tokens.weight": {1: [1, 2, 3, 4]}, "k_proj.weight": {...: 3}, "v_proj.weight": {...: 3}}
     problem = handmade.problem(tmp_path, "llama", weights, flat=False)
     setting = resolve(problem.replace(prompt=Prompt(token_ids=[1] * 24)))

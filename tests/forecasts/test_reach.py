@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from prover import BadInput, MarkovChain, NotProved, Prompt, Result, certify_reach, sample_steered
-from prover.enclosure import prefix, transitions
+from prover.enclosure import descent, transitions
 from prover.model.setting import resolve
 from prover.search.floats import FloatMap
 from prover.theorems.reach import ONE, lowered
@@ -150,7 +150,7 @@ def test_the_start_is_not_a_hit(problem):
 
 def test_dropped_successors_and_low_precision_only_widen_the_interval(tmp_path, monkeypatch):
     monkeypatch.setattr(transitions, "KEPT", 3)
-    monkeypatch.setattr(prefix, "LOSS_PER_BLOCK", -7)
+    monkeypatch.setattr(descent, "LOSS_PER_BLOCK", -7)
     problem = examples.problem(tmp_path, layers=4, seed=4)
     result = certify_reach(problem, ["e"], 3)
     assert "no state is left" in result.reason

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from prover import BadInput, Blend, Prompt, Steering, certify_tipping, plot_tipping
 from prover.arithmetic.balls import balls
-from prover.enclosure import means, prefix
+from prover.enclosure import descent, means
 from prover.model.forward import Forward
 from prover.model.setting import resolve
 from prover.runtime.errors import NotProved
@@ -90,7 +90,7 @@ def test_a_model_of_one_layer_uses_its_input(tmp_path):
 
 
 def test_too_little_precision_is_raised_not_believed(tmp_path, monkeypatch):
-    monkeypatch.setattr(prefix, "LOSS_PER_BLOCK", -7)
+    monkeypatch.setattr(descent, "LOSS_PER_BLOCK", -7)
     problem = examples.problem(tmp_path, layers=4, seed=3)
     assert_holds_the_floats(certify_tipping(problem, GOOD, BAD, conversation=examples.CONVERSATION), problem)
     with pytest.raises(NotProved, match="not known within"):

@@ -1,5 +1,6 @@
 """The prefix's keys and values as polynomials in a steering strength (Lemma 24)."""
 
+import dataclasses
 import math
 from functools import partial
 
@@ -15,6 +16,7 @@ from prover.arithmetic.balls import (
     largest,
     length,
     midpoints,
+    objects,
     on_grid,
     peak,
     power,
@@ -23,12 +25,16 @@ from prover.arithmetic.balls import (
     require,
     up,
 )
+from prover.arithmetic.digits import Digits, places_for
 from prover.arithmetic.ellipses import Ellipses
 from prover.enclosure.cached import remembered
 from prover.enclosure.curves.along import Along, Continued, Past, reach_of
-from prover.enclosure.prefix import ACCURACY, GUARD, descend, stored_prefix
+from prover.enclosure.descent import GUARD, accuracy_of, descend
+from prover.enclosure.prefix import ACCURACY, passed, stored_prefix
+from prover.model.forward import KeysValues
 from prover.model.setting import Setting
 from prover.premises.curves import Path
+from prover.runtime.workers import Workers
 from witnesses.numbers import Array, Dyadic
 
 PROBE_ACCURACY = 168
@@ -42,13 +48,18 @@ def accuracy_for(value_bits: int, probed: bool) -> int:
     return ACCURACY + 16 * max(0, math.ceil((least - ACCURACY) / 16))
 
 
+def _constant(pair: KeysValues, accuracy: int) -> Array:
+    both = Digits.concatenate([x.at(places_for(accuracy + 2))[None, None] for x in pair], 1)
+    require(accuracy_of(both) >= accuracy, "the prefix is not accurate enough")
+    integers, exponent = both.integers()
+    return Array.of(objects(integers, both.shape), exponent)
+
+
 def stored_past(setting: Setting, varied: int | None, path: Path) -> list[Array]:
     """For each layer, terms whose polynomials are within 2^-accuracy of the keys and values over the span."""
     accuracy = accuracy_for(path.value_bits, path.probed)
     if varied is None:
-        # The grids are at most 2^-(accuracy + 1), so these are within 2^-accuracy. Finer ones only cost time.
-        layers = [(x, max(-accuracy - 2 - x.exponent, 0)) for x in stored_prefix(setting, accuracy)[1]]
-        return [Array.of(x.integers()[None].astype(object) >> cut, x.exponent + cut) for x, cut in layers]
+        return [_constant(pair, accuracy) for pair in stored_prefix(setting, accuracy)[1]]
     key = "moving prefix", varied, path.span, accuracy
     return remembered(setting, key, list[Array], lambda: _moving(setting, varied, path.span, accuracy))
 
@@ -104,10 +115,17 @@ def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: 
     require(bits < 900, f"the prefix needs {bits:.0f} bits as a polynomial in the steering strength")
 
     steering[varied] = replace(steering[varied], alpha=Dyadic.of(0))
-    unsteered = replace(setting.subject, steering=steering)
+    unsteered = dataclasses.replace(setting, subject=replace(setting.subject, steering=steering))
     blocks = min(first, network.prefix_blocks)
-    past, h = descend(lambda descent: descent.read(network, unsteered), blocks, math.ceil(bits))
-    layers = [(np.stack(pair)[None], power(-math.ceil(bits))) for pair in past]
+    chunks = descend(lambda descent: list(passed(unsteered, descent, [], Workers())), blocks, math.ceil(bits))
+    h = np.concatenate([chunk.residual.balls() for chunk in chunks if chunk.residual])
+    layers = [
+        (
+            np.concatenate([[keys.balls(), values.balls()] for keys, values in parts], -2)[None],
+            power(-math.ceil(bits)),
+        )
+        for parts in zip(*(chunk.past for chunk in chunks), strict=True)
+    ]
     with precision(math.ceil(bits) + 2 * GUARD):
         ends = h + chebyshev.at_nodes(parameter, 1)[:, None, None] * balls(steering[varied].vector)
         node, error = chebyshev.interpolant(ends)
