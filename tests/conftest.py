@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from prover.enclosure import prefix
 from tests import cases
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -14,6 +15,12 @@ def private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache and record of folders."""
     os.environ["ORBITPROOF_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def no_prefix_in_memory():
+    """A test that plants a bug must not meet the prefix of another."""
+    prefix._latest.clear()
 
 
 @pytest.fixture

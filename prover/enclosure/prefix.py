@@ -11,6 +11,7 @@ import msgspec
 
 from prover.arithmetic.balls import precision
 from prover.arithmetic.digits import Digits
+from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import entry
 from prover.enclosure.descent import Descent, descend
 from prover.model.forward import Forward, KeysValues
@@ -55,6 +56,7 @@ def _joined(first: KeysValues | None, second: KeysValues) -> KeysValues:
 def _layer(
     setting: Setting, descent: Descent, layer: int, chunk: Chunk, earlier: KeysValues | None
 ) -> tuple[Digits, KeysValues]:
+    check_platform()
     network = setting.network
     with precision(descent.scalars):
         forward = descent.begin(setting, [earlier] * (layer + 1) if earlier else ())

@@ -128,7 +128,6 @@ def test_the_prefix_holds_the_reference_even_if_the_first_precision_is_too_low(
     case, chunk, few, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path))
-    monkeypatch.setattr(prefix, "_latest", {})
     monkeypatch.setattr(prefix, "CHUNK", chunk)
     monkeypatch.setattr(long, "FEW", few)
     monkeypatch.setattr(descent, "LOSS_PER_BLOCK", -10)
@@ -152,7 +151,6 @@ def test_the_prefix_of_a_curve_keeps_its_accuracy_when_the_precision_barely_suff
     monkeypatch.setattr(prefix, "CHUNK", 1)
     monkeypatch.setattr(descent, "GUARD", 12)
     monkeypatch.setattr(descent, "LOSS_PER_BLOCK", guess)
-    monkeypatch.setattr(prefix, "_latest", {})
     weights = {"embed_tokens.weight": {1: [1, 2, 3, 4]}, "k_proj.weight": {...: 3}, "v_proj.weight": {...: 3}}
     problem = handmade.problem(tmp_path, "llama", weights, flat=False)
     setting = resolve(problem.replace(prompt=Prompt(token_ids=[1] * 24)))
