@@ -83,10 +83,5 @@ class OnDevice(Floats):
     def matrix(self, weight: np.ndarray) -> Tensor:
         return _copies(self.device)(weight)
 
-    def product(self, weight: np.ndarray, x: Tensor, transposed: bool = False) -> Tensor:
-        if x.shape[:-1] == (2, 1, 1):  # one state and its tangent: BLAS takes longer to pack the matrix
-            return x @ (self.matrix(weight) if transposed else self.matrix(weight).T)
-        return super().product(weight, x, transposed)
-
     def constant(self, array: np.ndarray | Array) -> Tensor:
         return self.table(array.floats()) if isinstance(array, Array) else self.matrix(array)

@@ -1,5 +1,6 @@
 """The feedback map, and ordinary greedy decoding, in float64."""
 
+import itertools
 import math
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from prover.model.forward import Forward, KeysValues, Values
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
 from prover.model.stored import PerMatrix
+from prover.search.products import product
 from witnesses.numbers import Array, Dyadic
 
 widened = PerMatrix(lambda weight: weight.astype(float))
@@ -31,8 +33,9 @@ class Floats(Values):
         return widened(weight)
 
     def product(self, weight: np.ndarray, x: np.ndarray, transposed: bool = False) -> np.ndarray:
-        matrix = self.matrix(weight)
-        return (x.reshape(-1, x.shape[-1]) @ (matrix if transposed else matrix.T)).reshape(*x.shape[:-1], -1)
+        matrix, rows = self.matrix(weight), x.reshape(-1, x.shape[-1])
+        matrix = matrix.T if transposed else matrix
+        return (product(rows, matrix) if self.xp is np else rows @ matrix.T).reshape(*x.shape[:-1], -1)
 
     def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a @ b
@@ -47,7 +50,7 @@ class Floats(Values):
 @np.errstate(over="ignore")
 def prefix_past(forward: Forward) -> list[KeysValues]:
     """Each layer's keys and values on the prefix, from a forward pass that has no past."""
-    for _ in forward.residuals(forward.prefix()):
+    for _ in itertools.islice(forward.residuals(forward.prefix()), forward.network.prefix_blocks):
         pass
     return list(forward.ops.seen.values())
 
