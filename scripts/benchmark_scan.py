@@ -1,7 +1,7 @@
 """Compares a scan of steering strength against temperature with a plain transformers loop.
 
-One run scans a grid, times the plain loop in the same precision on a few cells, compares labels with
-the float64 loop's on cells drawn with a fixed seed, and scans a tenth as many cells of the same window.
+One run scans a grid, times the plain loop in the same precision on a few cells, and compares labels with
+the float64 loop's on cells drawn with a fixed seed. Both are timed by the clock, with every core.
 Needs torch and pandas.
 """
 
@@ -18,7 +18,6 @@ from prover import Problem
 from prover.model.setting import Setting, resolve
 from prover.scan.atlas import canonical
 from scripts.measure import ORBITPROOF, run
-from witnesses.system import processes
 
 STEERED = Path(__file__).parents[1] / "problems/smollm2/steered-three.toml"
 OFFSETS = {"float64": 1e-6, "float32": 1e-3}  # of the plain loop's twin
@@ -26,7 +25,7 @@ Label = tuple[str, tuple[int, ...], float]  # the kind, a cycle's tokens, and th
 
 
 def plain_loop(setting: Setting, cells: np.ndarray, precision: str, stop: bool) -> tuple[list[Label], float]:
-    """The labels of rows (alpha, log10 T) by transformers, and the processor seconds.
+    """The labels of rows (alpha, log10 T) by transformers, and the seconds.
 
     It takes 300 steps, then 300 with a twin. With `stop`, a cell leaves once it returns within 1e-11.
     """
@@ -41,7 +40,7 @@ def plain_loop(setting: Setting, cells: np.ndarray, precision: str, stop: bool) 
         torch.no_grad(),
     ):
         model = AutoModelForCausalLM.from_pretrained(setting.checkpoint, dtype=dtype).eval()
-        began, embedding = time.process_time(), model.get_input_embeddings().weight
+        began, embedding = time.perf_counter(), model.get_input_embeddings().weight
         (steering,), ids = setting.subject.steering, setting.subject.token_ids
         pushes = torch.tensor(np.outer(cells[:, 0], steering.vector.floats()), dtype=dtype)[:, None]
         temperatures, live = torch.tensor(10 ** cells[:, 1:], dtype=dtype), torch.arange(len(cells))
@@ -81,7 +80,7 @@ def plain_loop(setting: Setting, cells: np.ndarray, precision: str, stop: bool) 
             if done.any():
                 cache.batch_select_indices((~done).nonzero()[:, 0])
                 live = live[~done]
-    return [labels[cell] for cell in range(len(cells))], time.process_time() - began
+    return [labels[cell] for cell in range(len(cells))], time.perf_counter() - began
 
 
 def agreement(rows: pd.DataFrame, labels: list[Label]) -> int:
@@ -106,7 +105,7 @@ def agreement(rows: pd.DataFrame, labels: list[Label]) -> int:
 @click.option("--log10-temperature", type=(float, float), default=(-0.23, 0.39), show_default=True)
 @click.option("--precision", type=click.Choice(list(OFFSETS)), default="float64", show_default=True)
 @click.option("--side", default=32, show_default=True)
-@click.option("--timed", default=2, show_default=True, help="Cells on which the plain loop runs in full.")
+@click.option("--timed", default=1, show_default=True, help="Cells on which the plain loop runs in full.")
 @click.option("--compared", default=30, show_default=True)
 def main(
     folder: Path,
@@ -120,25 +119,18 @@ def main(
 ) -> None:
     folder.mkdir()  # a scan that resumed would look fast
 
-    def scan(count: int) -> float:
-        axes = ["--vary", "alpha", *alpha, count, "--vary", "log10_temperature", *log10_temperature, count]
-        cost = run(ORBITPROOF, "scan", problem, *axes, "--precision", precision, "-o", folder / str(count))
-        click.echo(f"{count**2} cells: {cost.clock:.0f} s, {cost}")
-        return cost.processor / count**2
-
-    ours = scan(side)
-    table, setting = pd.read_csv(folder / str(side) / "scan.csv"), resolve(Problem.load(problem))
+    axes = ["--vary", "alpha", *alpha, side, "--vary", "log10_temperature", *log10_temperature, side]
+    cost = run(ORBITPROOF, "scan", problem, *axes, "--precision", precision, "-o", folder)
+    ours = cost.clock / side**2
+    click.echo(f"{side**2} cells: {cost.clock:.0f} s, or {ours:.3f} s a cell; {cost}")
+    table, setting = pd.read_csv(folder / "scan.csv"), resolve(Problem.load(problem))
     rows = table.iloc[np.random.RandomState(0).choice(len(table), compared, replace=False)]
-    cells, pool = rows[["alpha", "log10_temperature"]].to_numpy(), processes.pool(2)
-    batched = pool.submit(plain_loop, setting, cells, "float64", True)
-    full = [pool.submit(plain_loop, setting, cell[None], precision, False) for cell in cells[:timed]]
-    plain = [future.result()[1] for future in full]
-    click.echo(f"Plain loop, processor s per cell: {', '.join(f'{s:.1f}' for s in plain)}; scan: {ours:.3f}")
-    click.echo(f"The scan is {min(plain) / ours:.1f} times as fast as the fastest of these")
+    cells = rows[["alpha", "log10_temperature"]].to_numpy()
+    plain = min(plain_loop(setting, cell[None], precision, False)[1] for cell in cells[:timed])
+    click.echo(f"The plain loop takes {plain:.1f} s for a cell, which is {plain / ours:.0f} times as long")
     click.echo(f"Drawn cells: {rows.numerical_label.value_counts().to_dict()}")
-    click.echo(f"Labels agree on {agreement(rows, batched.result()[0])} of {compared} cells")
-    pool.shutdown()
-    scan(max(2, round(side / 10**0.5)))
+    labels = plain_loop(setting, cells, "float64", True)[0]
+    click.echo(f"Labels agree on {agreement(rows, labels)} of {compared} cells")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ EFFORT = Effort(value_bits=100, jacobian_bits=36)
 DIGITS = 15  # of the interval's ends, which are rounded outward
 FIRST_REACH = 0.125  # of a window that is not given, on each side and relative to max(1, the parameter)
 SINGLE_DEGREE = 48  # the most for such a window's centers
+ROUGH_HALVINGS = 2  # of the stride that meets an obstacle, if that only leads to a refusal
+CLEAR = 0.75  # how much of the way to an obstacle a refusal suggests
 MOST_FAILURES = 6  # pieces that may fail in the proof itself; each costs as much as one that is proved
 FINEST = 2.0**-12  # piece, relative to the interval
 
@@ -34,9 +36,7 @@ class _Pieces:
 
     def __init__(self, job: FamilyJob, anchor: float) -> None:
         self.job, self.anchor = job, anchor
-        self.walker = Walker(job.member, job.writing, anchor, {anchor: job.cycle(anchor, EFFORT, False)})
-        if obstacle := self.walker.obstacle(anchor):
-            raise NotProved(f"at {anchor:g} {obstacle}; a window needs an attracting orbit")
+        self.walker = Walker(job.member, anchor, {anchor: job.cycle(anchor, EFFORT, False)})
         self.proved: list[Piece] = []
         self.multiplier_bound = 0.0
         self.obstacles: list[str] = []
@@ -44,11 +44,26 @@ class _Pieces:
 
     def reach(self, low: float, high: float) -> tuple[float, float]:
         """The part of the interval that floats can follow."""
-        with self.job.workers.bar("Following the branch", None):
-            (low, below_it), (high, above_it) = self.walker.reach(low), self.walker.reach(high)
+        with self.job.workers.bar("Following the branch", 100) as advance:
+            percent = 100 / (high - low)
+            (low, below_it), (high, above_it) = (
+                self.walker.reach(end, lambda gain: advance(gain * percent)) for end in (low, high)
+            )
         self.obstacles = [obstacle for obstacle in (below_it, above_it) if obstacle]
         require(low < high, "; ".join(self.obstacles) or "the interval is too narrow to follow")
         return low, high
+
+    def refusal(self, asked: list[float], reached: tuple[float, float]) -> NotProved:
+        """It names a part that keeps clear of the obstacles, next to which a proof is slowest."""
+        digits = 2 - math.floor(math.log10(reached[1] - reached[0]))
+        low, high = (
+            round(self.anchor + CLEAR * (end - self.anchor), digits) if asked[0] < end < asked[1] else own
+            for own, end in zip(asked, reached, strict=True)
+        )
+        return NotProved(
+            f"the search finds that {'; '.join(self.obstacles)}; "
+            f"ask for a part of the interval, such as `--from {low!r} --to {high!r}`"
+        )
 
     def fitted(self, low: float, high: float, most: float) -> FloatCurve:
         with self.job.workers.bar("Fitting the branch", None):
@@ -128,6 +143,7 @@ def certify_window(
     high: float | None = None,
     period: int | None = None,
     centers: Points | None = None,
+    partial: bool = False,
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Result[WindowFacts]:
@@ -136,7 +152,9 @@ def certify_window(
     `vary` is "log10_temperature", "alpha", "alpha2", …, and is left out for a family of maps. The
     orbit is the one that `certify_orbit` would take at the problem's value, or at the middle of an
     interval that does not hold that value. Without `low` and `high`, the interval is about the widest
-    that one piece covers. If only a part is proved, the result has both its archive and a `reason`.
+    that one piece covers. An interval in which the float search meets an obstacle, such as a flip, is
+    refused at once, unless `partial` asks for a proof of the part before it. If only a part is proved, the
+    result has both its archive and a `reason`.
     """
     if (low is None) != (high is None):
         raise BadInput("give both ends of the interval, or neither")
@@ -148,7 +166,11 @@ def certify_window(
 
     def prove() -> Result[WindowFacts]:
         found = _Pieces(job, anchor)
+        if asked and not partial:
+            found.walker.halvings = ROUGH_HALVINGS
         low, high = found.reach(*_outward(*asked)) if asked else found.widest()
+        if found.obstacles and not partial:
+            raise found.refusal(asked, (low, high))
         found.fill(low, high, (high - low) * FINEST)
         return found.result(asked)
 

@@ -16,7 +16,6 @@ from prover.files import outputs
 from prover.files.reading import reading
 from prover.scan.atlas import NUMERICAL, resolution, shown
 from prover.scan.drawing import BESIDE, COORDINATE, Write, draw_multipliers, picture
-from prover.scan.palette import hues
 from prover.search.continuation import Event
 
 TABLE, CENTERS, DIAGRAM, MULTIPLIERS = "branch.csv", "branch", "branch.png", "branch-multipliers.png"
@@ -140,6 +139,8 @@ class Branch:
         return files
 
     def _draw(self, write: Write) -> None:
+        from prover.scan.palette import hues  # which imports matplotlib
+
         colours = hues(orbit.period for orbit in self.orbits)
         with picture(write, DIAGRAM, "Bifurcation diagram") as axes:
             for (period, style), group in itertools.groupby(itertools.pairwise(self.orbits), _line):

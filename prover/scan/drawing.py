@@ -3,14 +3,12 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from matplotlib import font_manager
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Circle
+
+if TYPE_CHECKING:  # matplotlib is slow to import, and a branch without a folder has no picture
+    from matplotlib.axes import Axes
 
 _STYLE: Any = {
     "text.parse_math": False,
@@ -25,9 +23,12 @@ COORDINATE = "state along the fixed start"
 
 
 @contextmanager
-def picture(write: Write, name: str, title: str, height: float = 5.6) -> Iterator[Axes]:
+def picture(write: Write, name: str, title: str, height: float = 5.6) -> Iterator["Axes"]:
     """Axes that are saved as a PNG. Text is never read as mathematics."""
-    with matplotlib.rc_context(_STYLE):
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(_STYLE):
         axes = (figure := Figure(figsize=(6.6, height))).subplots()
         axes.set_title(f"{title} (numerical)")
         yield axes
@@ -37,6 +38,8 @@ def picture(write: Write, name: str, title: str, height: float = 5.6) -> Iterato
 
 def drawable(text: str) -> str:
     """The text with the characters that the font lacks escaped."""
+    from matplotlib import font_manager
+
     font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
     return "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in text)
 
@@ -45,6 +48,8 @@ def draw_multipliers(
     write: Write, name: str, parameter: str, runs: Sequence[tuple[float, Sequence[complex]]]
 ) -> None:
     """The multipliers at each value of a parameter, and their conjugates. Values without any are counted."""
+    from matplotlib.patches import Circle
+
     multipliers = [multiplier for _, own in runs for multiplier in own]
     values, missing = [value for value, own in runs for _ in own], sum(not own for _, own in runs)
     with picture(write, name, "Multipliers" + f", without {missing} {UNRESOLVED}" * bool(missing)) as axes:

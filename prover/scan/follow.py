@@ -14,7 +14,8 @@ from prover.model.setting import resolve
 from prover.runtime.errors import BadInput, NotProved
 from prover.runtime.workers import Workers
 from prover.scan.branch import Branch, Orbit, check_folder, fill, holds_another
-from prover.search.continuation import MAX_POINTS, MULTIPLIERS, Point, Tracer
+from prover.search.continuation import MAX_POINTS, Tracer
+from prover.search.correction import Point
 from prover.search.devices import Device
 from prover.search.family import FloatFamily, check_parameter, problem_at, value_of
 from prover.search.given import MAX_GIVEN_PERIOD, Points, Sought, given_states
@@ -27,15 +28,14 @@ QUIET = 2  # seconds between lines of progress, at least
 
 def _reported(orbits: Iterable[Orbit], vary: str, first: float, to: float) -> Iterator[Orbit]:
     """Say where the branch has got to. A bar would not do, as a branch may turn back."""
-    said = -np.inf
+    said, began = -np.inf, None
     for count, orbit in enumerate(orbits, 1):
+        began = began or time.monotonic()
         if orbit.event or time.monotonic() > said + QUIET:
             said, share = time.monotonic(), abs((orbit.value - first) / (to - first))
-            what = f"{orbit.event or 'orbit'} of period {orbit.period}"
-            print(
-                f"Point {count}: {what} at {vary} = {orbit.value:.7g}, {share:.0%} of the way",
-                file=sys.stderr,
-            )
+            what = f"{orbit.event or 'orbit'} of period {orbit.period} at {vary} = {orbit.value:.7g}"
+            left = f", about {(said - began) * (1 / share - 1):.0f} s to its end" if 0.1 < share < 1 else ""
+            print(f"Point {count}: {what}, {share:.0%} of the way{left}", file=sys.stderr)
         yield orbit
 
 
@@ -90,9 +90,8 @@ def follow_orbit(
         tracer = Tracer(lambda value: family.at((value,)), cycle, first, to, strides, memory)
         for point, event in tracer.points(doublings):
             ids, states = point.tokens, point.states
-            multipliers = point.multipliers[: min(MULTIPLIERS, point.resolved)].tolist()
             text, samples = setting.decode(ids), coordinates(states, start)
-            yield Orbit(point.value, event, ids, text, multipliers, point.unresolved, states, samples)
+            yield Orbit(point.value, event, ids, text, point.resolved, point.unresolved, states, samples)
             if event and first_event:
                 return
 

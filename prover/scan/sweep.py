@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import loky
 
@@ -50,6 +50,11 @@ class Batch:
         return list(zip(self.runs, results, strict=True))
 
 
+def _fitting(setting: Setting) -> int:
+    """How many processes can hold the weights in both precisions."""
+    return int(0.8 * total_memory()) // (memory_needs(setting)[0] * 3 // 2 + 2 * PREFIX_BYTES)
+
+
 @contextmanager
 def _pool(
     setting: Setting, device: Device, executor: Executor | None
@@ -62,9 +67,7 @@ def _pool(
         yield None, 1
     else:
         workers_for(setting, None, False)  # refuses a model that cannot fit
-        weights += weights // 2 if device.precision == "float32" else 0  # it may need float64 too
-        fitting = int(0.8 * total_memory()) // (weights + 2 * PREFIX_BYTES)
-        pool = processes.pool(count := max(1, min(fitting, loky.cpu_count())))
+        pool = processes.pool(count := max(1, min(_fitting(setting), loky.cpu_count())))
         try:
             yield pool, count
         except BaseException:
@@ -111,6 +114,7 @@ def sweep(
     total = labeller.transient + labeller.measured
     stages = math.ceil(total / STAGE)
     order = sorted(range(grid.size), key=grid.prefix_key)
+    labeller = replace(labeller, hurried=device == Device() and _fitting(grid.setting) > 0)
 
     def batch(runs: list[int], steps: range) -> Batch:
         values = [tuple(grid.parameters(run).values()) for run in runs]
@@ -125,7 +129,10 @@ def sweep(
             if not (runs := [run for run in order if run not in past]):
                 continue
             most = rows if steps.stop <= labeller.transient else max(1, rows // 2)
-            portions = list(_portions(grid, runs, most, min(at_once, loky.cpu_count())))
+            quick = {run for run in runs if stage and labeller.hurried and journal.underway(run).wandering}
+            groups = [run for run in runs if run in quick], [run for run in runs if run not in quick]
+            cores = min(at_once, loky.cpu_count())
+            portions = [portion for own in groups if own for portion in _portions(grid, own, most, cores)]
             finished = _finished(Workers(executor), (batch(portion, steps) for portion in portions), at_once)
             label = f"Steps {steps.start + 1} to {steps.stop} of {len(runs)} trajectories"
             for results in workers.track(label, finished, len(portions)):

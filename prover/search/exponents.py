@@ -24,14 +24,14 @@ def _stretches(reply: Reply) -> tuple[np.ndarray, np.ndarray]:
 
 
 def benettin_step(
-    x: np.ndarray, tangents: np.ndarray, needed: int
+    x: np.ndarray, tangents: np.ndarray, needed: int, precision: str | None = None
 ) -> Walk[tuple[Reply, np.ndarray, np.ndarray]]:
     """The reply, the next orthonormal tangents, and their log stretches, which are NaN if not resolved.
 
     The step is taken again in float64 if a coarser precision loses one of the first `needed`.
     """
-    for fine in False, True:
-        reply = yield Ask(x, tangents, fine)
+    for asked in precision, "float64":
+        reply = yield Ask(x, tangents, asked)
         turned, logs = _stretches(reply)
         if (
             reply.epsilons <= DOUBLE

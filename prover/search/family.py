@@ -3,20 +3,20 @@
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from prover.files.reading import suggestion
-from prover.model.forward import Forward, KeysValues, Tensor, Values
-from prover.model.network import Heads
+from prover.model.forward import Forward, KeysValues, Tensor
 from prover.model.problem import Problem
 from prover.model.setting import Setting
 from prover.runtime.errors import BadInput
 from prover.search.devices import Device, OnDevice
-from prover.search.floats import Floats, prefix_past
+from prover.search.floats import Floats
 from prover.search.lockstep import Ask, Differentiable, Reply
+from prover.search.products import in_threads
 from prover.search.tangents import Dual, Tangents
 from witnesses.numbers import Dyadic
 from witnesses.records.subjects import LanguageModel
@@ -78,25 +78,20 @@ def value_of(problem: Problem, name: str) -> float:
     return (values | dict(zip(strengths(len(problem.steering)), alphas, strict=True)))[name]
 
 
-class _Mixed(Values):
-    """Operations on a batch in which each run of rows has a prefix of its own."""
+class _Runs:
+    """One layer's keys or values of the prefix, for a batch in which each run of rows has its own."""
 
-    runs: Sequence[tuple[slice, list[KeysValues]]]
+    __array_ufunc__ = None  # so that numpy leaves array @ _Runs to __rmatmul__
 
-    def attend(self, layer: int, heads: Heads, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        parts = []
-        for rows, past in self.runs:
-            self.past = past
-            parts.append(super().attend(layer, heads, *(x[..., rows, :, :] for x in (queries, keys, values))))
-        return self.xp.concatenate(parts, axis=-3)
+    def __init__(self, xp: Any, rows: Sequence[slice], tensors: Sequence[Tensor]) -> None:
+        self.xp, self.rows, self.tensors, self.shape = xp, rows, tensors, tensors[0].shape
 
+    def swapaxes(self, *axes: int) -> "_Runs":
+        return _Runs(self.xp, self.rows, [tensor.swapaxes(*axes) for tensor in self.tensors])
 
-class _MixedFloats(_Mixed, OnDevice):
-    pass
-
-
-class _MixedTangents(_Mixed, Tangents):
-    pass
+    def __rmatmul__(self, x: Tensor) -> Tensor:
+        parts = [x[..., rows, :, :, :] @ tensor for rows, tensor in zip(self.rows, self.tensors, strict=True)]
+        return self.xp.concatenate(parts, axis=-4)
 
 
 class FloatFamily:
@@ -104,24 +99,47 @@ class FloatFamily:
 
     def __init__(self, setting: Setting, names: Sequence[str], device: Device, kept: int) -> None:
         self.network, self.names, self.device = setting.network, names, device
-        self._setting, self._kept = setting, kept
         self._subject = replace(setting.subject, logit_bias=None)
         self._forward = Forward(OnDevice(device), self.network, setting.subject)
         self._member = functools.lru_cache(kept)(self._constants)
         self._past = functools.lru_cache(kept)(self._prefix)
-
-    @functools.cached_property
-    def _fine(self) -> "FloatFamily":
-        """Not every device has float64, so this one uses numpy."""
-        return FloatFamily(self._setting, self.names, Device(), self._kept)
+        # Not every device has float64, so another precision uses numpy.
+        self._in = functools.cache(
+            lambda precision: FloatFamily(setting, names, Device(None, precision), kept)
+        )
 
     def _constants(self, values: Parameters) -> Forward:
         subject = subject_at(self._subject, dict(zip(self.names, values, strict=True)))
         return Forward(Floats(), self.network, subject)
 
+    @functools.cached_property
+    def _shared(self) -> tuple[int, Tensor, dict[int, KeysValues]]:
+        """The first block that a parameter touches, its input on the prefix, and the past of those before."""
+        forward, steering = (
+            Forward(OnDevice(self.device), self.network, self._subject),
+            self._subject.steering,
+        )
+        weights = [self.network.embedding, *(dense.weight for dense in self.network.denses())]
+        in_threads(cast(OnDevice, forward.ops).matrix, weights)
+        varied = (
+            entry
+            for name, entry in zip(strengths(len(steering)), steering, strict=True)
+            if name in self.names
+        )
+        touched = [self.network.blocks_before(entry.layer + 1) - 1 for entry in varied]
+        first = 0 if "blend" in self.names else min([*touched, self.network.prefix_blocks])
+        h = functools.reduce(
+            lambda h, index: forward.block(index, h), range(first), forward.enter(forward.prefix())
+        )
+        return first, h, forward.ops.seen
+
     def _prefix(self, values: tuple[tuple[str, float], ...]) -> list[KeysValues]:
-        subject = subject_at(self._subject, dict(values))
-        return prefix_past(Forward(OnDevice(self.device), self.network, subject))
+        forward = Forward(OnDevice(self.device), self.network, subject_at(self._subject, dict(values)))
+        first, h, seen = self._shared
+        h = h if first else forward.enter(forward.prefix())
+        for index in range(first, self.network.prefix_blocks):
+            h = forward.block(index, h)
+        return list((seen | forward.ops.seen).values())
 
     def _prefix_values(self, values: Parameters) -> tuple[tuple[str, float], ...]:
         return tuple(pair for pair in zip(self.names, values, strict=True) if changes_prefix(pair[0]))
@@ -131,12 +149,28 @@ class FloatFamily:
 
     def _loaded(self, values: Sequence[Parameters], tangents: bool) -> Forward:
         """The forward pass in which row i has the parameters `values[i]`."""
-        runs, first = [], 0
+        runs, pasts, first = [], [], 0
         for key, rows in itertools.groupby(values, self._prefix_values):
-            runs.append((slice(first, first := first + len(list(rows))), self._past(key)))
-        forward, members, past = self._forward, [self._member(row) for row in values], runs[0][1]
-        ops = _MixedTangents(OnDevice(self.device, past)) if tangents else _MixedFloats(self.device, past)
-        forward.ops, ops.runs = ops, runs
+            runs.append(slice(first, first := first + len(list(rows))))
+            pasts.append(self._past(key))
+
+        def joined(tensors: Sequence[Tensor]) -> Tensor:
+            return (
+                tensors[0]
+                if all(own is tensors[0] for own in tensors)
+                else _Runs(self.device.xp, runs, tensors)
+            )
+
+        past = [
+            (joined([k for k, _ in layer]), joined([v for _, v in layer]))
+            for layer in zip(*pasts, strict=True)
+        ]
+        forward, members, ops = (
+            self._forward,
+            [self._member(row) for row in values],
+            OnDevice(self.device, past),
+        )
+        forward.ops = Tangents(ops) if tangents else ops
         forward.temperature = self._column([member.temperature for member in members])
         forward.memory = self._column([member.memory for member in members])
         forward.pushes = {k: self._column([member.pushes[k] for member in members]) for k in forward.pushes}
@@ -148,8 +182,8 @@ class FloatFamily:
     @np.errstate(all="ignore")
     def reply(self, values: Sequence[Parameters], ask: Ask) -> Reply:
         """Row i goes through the map at `values[i]`. Rows that share a prefix should be adjacent."""
-        if ask.fine and self.device.precision != "float64":
-            return self._fine.reply(values, ask)
+        if ask.precision not in (None, self.device.precision):
+            return self._in(ask.precision).reply(values, ask)
         count, shape = ask.directions.shape[1], (len(values), self._subject.window, -1)
         forward, states = self._loaded(values, count > 0), self.device.put(ask.state).reshape(shape)
         epsilons = np.full(len(values), self.device.resolution.epsilon)
@@ -168,7 +202,8 @@ class FloatFamily:
             largest = self._fetch(self.device.xp.amax(scores.value, axis=-1)).ravel()
             blurs = LOGIT_NOISE * epsilons * (np.abs(largest) + leads)
         images, tokens = self._fetch(images).reshape(ask.state.shape), self.device.fetch(logits.argmax(-1))
-        return Reply(images, tokens[:, 0], tangents, lifts, blurs, epsilons)
+        memories = np.array([self._member(row).memory for row in values])
+        return Reply(images, tokens[:, 0], tangents, lifts, blurs, epsilons, memories)
 
     def _advanced(
         self, values: Sequence[Parameters], tangents: np.ndarray, token: np.ndarray, leads: np.ndarray

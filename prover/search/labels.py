@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from prover.runtime.errors import BadInput
-from prover.search.devices import Resolution
+from prover.search.devices import RESOLUTIONS, Resolution
 from prover.search.exponents import ALIGNING, benettin_step
 from prover.search.lockstep import DOUBLE, Ask, Walk, finely, no_directions
 from prover.search.multipliers import (
@@ -34,6 +34,8 @@ ROUNDS = 8  # of Newton's method on a cycle, at most
 SHORT = 4  # a longer cycle must return twice, as chaos may do so once and a look at it costs many turns
 UNSTABLE = 1.1  # a multiplier that needs no second look
 NEAR = 1 / 8  # the longest step of it, relative to the state's size
+WANDERING = 1e-3  # a trajectory that has not returned this close loses nothing in float32
+COARSE = RESOLUTIONS["float32"]
 Kind = Literal["periodic", "chaotic", "unsettled", "overflow"]
 
 
@@ -71,6 +73,7 @@ class Underway(msgspec.Struct, frozen=True):
     state: list[float]
     tangent: list[float] | None = None
     growth: float = 0.0  # the sum of the tangent's log stretches, or NaN if one was not resolved
+    wandering: bool = False  # whether it is far from returning
 
 
 class Ended(msgspec.Struct, frozen=True):
@@ -104,12 +107,12 @@ def _look(x: np.ndarray, period: int, reach: float, stable: bool) -> Walk[_Look 
     The second turn begins two Newton steps on. It and the second step have jitter, so that what has
     changed shows the errors of the place and of the precision together.
     """
-    found = yield from monodromy(x, period, directions(1, len(x)), 1, TOLERANCE / 8)
-    matrix, jitter = found.matrix(), JITTER * found.turn.epsilon * len(x) ** 0.5
-    first = matrix.correction(found.turn.end - x)
+    found = yield from monodromy(x, period, directions(1, len(x)), TOLERANCE / 8)
+    jitter = JITTER * found.turn.epsilon * len(x) ** 0.5
+    first = found.correction(found.turn.end - x)
     if (stable and abs(found.multipliers[0]) > UNSTABLE) or not np.linalg.norm(first) <= reach:
         return None
-    second = matrix.correction(
+    second = found.correction(
         (yield from around(x + first, period, no_directions(x), jitter)).end - x - first
     )
     if not np.isfinite(second).all():
@@ -117,7 +120,7 @@ def _look(x: np.ndarray, period: int, reach: float, stable: bool) -> Walk[_Look 
     tangent = found.ritz.vectors[0].real + found.ritz.vectors[0].imag
     turn = yield from around(x + first + second, period, tangent[None], jitter)
     image = turn.tangents[0] * exp(turn.log - found.turn.log)
-    miss = float(np.linalg.norm(image - found.basis @ tangent @ found.images))
+    miss = float(np.linalg.norm(image - found.bases[0] @ tangent @ found.images[0]))
     blur = abs(turn.lift - found.turn.lift) + turn.blur
     return _Look(found, turn, miss, blur, bool(np.linalg.norm(first) > 2 * np.linalg.norm(second)))
 
@@ -128,22 +131,28 @@ class Labeller:
     resolution: Resolution
     transient: int
     measured: int
+    hurried: bool = False  # whether a wandering trajectory takes its steps in float32
 
     def walk(self, run: Underway, steps: range) -> Walk[Underway | Ended]:
         """Take these steps, or fewer if the state returns to an attracting cycle."""
         states, tokens, growth = [np.array(run.state)], list[int](), run.growth
         tangent = np.array([run.tangent]) if run.tangent else directions(1, len(run.state))
         resume, second, total = 0, -1, self.transient + self.measured
+        precision = (yield from self._coarser(states[0])) if self.hurried and run.wandering else None
         for time in steps:
             if time < self.transient - ALIGNING:
-                reply = yield Ask(states[-1], no_directions(states[-1]))
+                reply = yield Ask(states[-1], no_directions(states[-1]), precision)
             else:
-                reply, tangent, logs = yield from benettin_step(states[-1], tangent, 1)
+                reply, tangent, logs = yield from benettin_step(states[-1], tangent, 1, precision)
                 growth += float(logs[0]) if time >= self.transient else 0
+            if precision and not np.isfinite(reply.images.sum()):
+                return (yield from self.walk(replace(run, wandering=False), steps))
             if not np.isfinite(reply.images.sum()):
                 return Ended(Label("overflow", time + 1), [])
             states = [*states[-MAX_PERIOD:], reply.images]
             tokens = [*tokens[1 - MAX_PERIOD :], int(reply.tokens)]
+            if precision and steps.stop == total and self._gaps(states).min() < COARSE.returned:
+                precision = None  # no later stage would show a finer return
             if (time >= resume or time + 1 == total) and (period := self._period(states)):
                 if period > SHORT and time != second and time + 1 < total:
                     resume = second = time + period
@@ -153,7 +162,9 @@ class Labeller:
                     return ended
                 resume = time + MAX_PERIOD  # it is only passing an unstable cycle, or moving slowly
         if steps.stop < total:
-            return Underway(states[-1].tolist(), tangent[0].tolist(), growth)
+            return Underway(
+                states[-1].tolist(), tangent[0].tolist(), growth, bool(self._gaps(states).min() > WANDERING)
+            )
         exponent, samples = growth / self.measured, coordinates(np.array(states[:-1]), self.start)
         if math.isnan(exponent):
             return Ended(Label("unsettled", steps.stop, tuple(tokens), samples, unresolved=LOST), [])
@@ -163,9 +174,18 @@ class Labeller:
     def _size(self, x: np.ndarray) -> float:
         return size(self.start, float(np.linalg.norm(x, axis=-1).max()))
 
+    def _coarser(self, x: np.ndarray) -> Walk[str | None]:
+        """float32, if its step from x is well within the return that it should show."""
+        coarse = yield Ask(x, no_directions(x), "float32")
+        error = np.linalg.norm((yield Ask(x, no_directions(x))).images - coarse.images)
+        return "float32" if error < COARSE.returned / 3 * self._size(x) else None
+
+    def _gaps(self, states: list[np.ndarray]) -> np.ndarray:
+        """Entry q − 1 is the relative distance of the last state from the one q steps before."""
+        return np.linalg.norm(np.array(states[-2::-1]) - states[-1], axis=1) / (self._size(states[-1]) or 1)
+
     def _period(self, states: list[np.ndarray]) -> int | None:
-        gaps = np.linalg.norm(np.array(states[-2::-1]) - states[-1], axis=1)
-        if not (close := gaps <= self.resolution.returned * self._size(states[-1])).any():
+        if not (close := self._gaps(states) <= self.resolution.returned).any():
             return None
         return self._shortest(np.array(states[-int(close.argmax()) - 1 :]))
 

@@ -1,6 +1,5 @@
 """Computations that ask for images and tangents, run side by side so that one batch serves them all."""
 
-import functools
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -13,13 +12,13 @@ T = TypeVar("T")
 
 DOUBLE = 2.0**-52  # the epsilon of float64
 PASS_ROWS = 20  # a pass through a network costs about as much as this many further rows in one
-OFFSET = 2.0**-17  # of differences, relative to max(1, ‖x‖)
+OFFSETS = 2.0**-17, 2.0**-26  # of fine and of rough differences, relative to max(1, ‖x‖)
 
 
 class Ask(NamedTuple):
     state: np.ndarray
     directions: np.ndarray  # as rows; there may be none
-    fine: bool = False  # whether it takes float64, whatever the precision of the others
+    precision: str | None = None  # in place of the map's own
 
 
 class Reply(NamedTuple):
@@ -31,6 +30,7 @@ class Reply(NamedTuple):
     lifts: np.ndarray
     blurs: np.ndarray  # an estimate of the relative error that rounded logits leave in the tangents
     epsilons: np.ndarray  # of the precision
+    memories: np.ndarray  # DF is this multiple of the identity, plus a matrix with few large singular values
 
 
 Walk = Generator[Ask, Reply, T]  # is sent the reply to each ask, and returns its result
@@ -55,7 +55,7 @@ def finely(walk: Walk[T]) -> Walk[T]:
     ask = next(walk)
     try:
         while True:
-            ask = walk.send((yield ask._replace(fine=True)))
+            ask = walk.send((yield ask._replace(precision="float64")))
     except StopIteration as end:
         return end.value
 
@@ -69,8 +69,8 @@ def together(walks: Sequence[Walk[T]], reply: Callable[[list[int], Ask], Reply])
     results: dict[int, T] = {}
     asked = {index: next(walk) for index, walk in enumerate(walks)}
     while asked:
-        fine = all(ask.fine for ask in asked.values())
-        counts = {index: len(ask.directions) for index, ask in asked.items() if ask.fine == fine}
+        precision = min((ask.precision for ask in asked.values()), key=("float32", None, "float64").index)
+        counts = {index: len(ask.directions) for index, ask in asked.items() if ask.precision == precision}
         few = sum(not count for count in counts.values()) <= PASS_ROWS
         most = min(filter(None, counts.values()), default=0) if few else 0
         owners = [index for index, count in counts.items() if count <= most]
@@ -78,7 +78,7 @@ def together(walks: Sequence[Walk[T]], reply: Callable[[list[int], Ask], Reply])
         directions = np.zeros((len(owners), most, states.shape[1]))
         for own, index in zip(directions, owners, strict=True):
             own[: counts[index]] = asked[index].directions
-        replies = reply(owners, Ask(states, directions, fine))
+        replies = reply(owners, Ask(states, directions, precision))
         for index, *fields in zip(owners, *replies, strict=True):
             try:
                 answer = Reply(*(field.copy() for field in fields))
@@ -90,18 +90,23 @@ def together(walks: Sequence[Walk[T]], reply: Callable[[list[int], Ask], Reply])
 
 
 @np.errstate(all="ignore")
-def _differences(step: FloatStep, ask: Ask) -> Reply:
-    """The reply for one state, by central differences of the fourth order. It has no token."""
-    x, (directions,), _ = ask
-    lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-    offsets = OFFSET * scale(x) / np.where(lengths > 0, lengths, 1)
-    images = step(np.vstack([x, *(x + count * offsets * directions for count in (1, -1, 2, -2))]))
-    ahead, behind, far_ahead, far_behind = np.split(images[1:], 4)
-    tangents = (8 * (ahead - behind) - (far_ahead - far_behind)) / (12 * offsets)
-    return Reply(images[:1], np.zeros(1, int), tangents[None], np.zeros(1), np.zeros(1), np.full(1, DOUBLE))
+def _differences(step: FloatStep, ask: Ask, rough: bool = False) -> Reply:
+    """A reply without tokens, by central differences of the fourth order, or if `rough` by single ones."""
+    x, directions, _ = ask
+    lengths, none = np.linalg.norm(directions, axis=2, keepdims=True), np.zeros(len(x))
+    offsets = OFFSETS[rough] * np.array([*map(scale, x)])[:, None, None] / np.where(lengths > 0, lengths, 1)
+    moved = [x[:, None] + count * offsets * directions for count in ((1,) if rough else (1, -1, 2, -2))]
+    rows = step(np.vstack([x, np.reshape(moved, (-1, x.shape[1]))]))
+    images, (ahead, *others) = rows[: len(x)], rows[len(x) :].reshape(np.shape(moved))
+    change = ahead - images[:, None] if rough else (8 * (ahead - others[0]) - (others[1] - others[2])) / 12
+    return Reply(images, none.astype(int), change / offsets, none, none, none + DOUBLE, none)
+
+
+def replier(step: FloatStep, rough: bool = False) -> Callable[[Ask], Reply]:
+    """A user's own map has only its step, so its tangents are differences."""
+    return step.reply if isinstance(step, Differentiable) else lambda ask: _differences(step, ask, rough)
 
 
 def alone(walk: Walk[T], step: FloatStep) -> T:
-    """The result of one walk. A user's own map has only its step, so its tangents are differences."""
-    reply = step.reply if isinstance(step, Differentiable) else functools.partial(_differences, step)
-    return together([walk], lambda _, ask: reply(ask))[0]
+    """The result of one walk."""
+    return together([walk], lambda _, ask: replier(step)(ask))[0]

@@ -9,24 +9,24 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from prover.runtime.errors import NotProved
-from prover.search.continuation import BLOCK, Ending, Event, Point, Tracer
+from prover.search.continuation import Ending, Event, Tracer
+from prover.search.correction import BLOCK, Point
 from prover.search.lockstep import alone
 from prover.search.multipliers import around, directions, monodromy
-from prover.search.orbits import shortest
-from prover.search.shooting import FloatStep, cycle_solver, newton, scale
+from prover.search.shooting import FloatStep
 
 Member = Callable[[float], FloatStep]
-Writing = Callable[[np.ndarray, float], list[int]]  # the tokens of a cycle at a parameter value
 
 SLOWEST = 0.995  # the largest contraction per step that a window takes on
-FINEST = 2.0**-9  # stride, relative to the distance covered
+NARROW = 2.0**-36  # a way that is too short to follow, relative to max(1, the parameter)
+HALVINGS = 8  # of the stride in which a window meets an obstacle
 SEARCHED = 0.125  # how far a bifurcation is looked for on each side, relative to max(1, the parameter)
 
 
 def spectrum(step: FloatStep, cycle: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """The leading multipliers, and their vectors at phase 0 as rows."""
     block = directions(min(BLOCK, cycle.shape[1]), cycle.shape[1])
-    found = alone(monodromy(cycle[0], len(cycle), block, 1, tolerance), step)
+    found = alone(monodromy(cycle[0], len(cycle), block, tolerance), step)
     return found.multipliers, found.ritz.vectors
 
 
@@ -48,45 +48,60 @@ def guesser(cycles: dict[float, np.ndarray]) -> Callable[[float], np.ndarray]:
     return make_interp_spline(values, np.array([cycles[value] for value in values]), 1)
 
 
+def _obstacle(point: Point, first: Point) -> str | None:
+    """Why a window about `first` cannot hold this cycle."""
+    if abs(multiplier := point.multipliers[0]) > SLOWEST ** len(point.states):
+        shown = f"{multiplier.real:.4g}" if abs(multiplier.imag) < 1e-6 else f"{multiplier:.4g}"
+        return f"the leading multiplier is {shown}, too near the unit circle or beyond it"
+    return (
+        None if point.tokens == first.tokens else f"the tokens change from {first.tokens} to {point.tokens}"
+    )
+
+
 @dataclass
 class Walker:
     """Follows an attracting cycle in floats. `cycles` grows, and begins with one at `anchor`."""
 
     member: Member
-    writing: Writing
     anchor: float
     cycles: dict[float, np.ndarray]
+    halvings: int = HALVINGS
 
-    def obstacle(self, value: float) -> str | None:
-        """Why the cycle does not reach `value`. If it does, it is kept."""
-        step, guess, first = self.member(value), guesser(self.cycles)(value), self.cycles[self.anchor]
-        cycle = newton(step, cycle_solver(step), guess)
-        if cycle is None or np.linalg.norm(cycle - guess, axis=1).max() > scale(guess) / 8:
-            return "Newton's method loses the orbit, as at a fold"
-        if len(shortest(cycle)) < len(cycle):
-            return "the orbit merges with one of a shorter period"
-        multiplier = spectrum(step, cycle, 1e-3)[0][0]
-        if abs(multiplier) > SLOWEST ** len(cycle):
-            shown = f"{multiplier.real:.4g}" if abs(multiplier.imag) < 1e-6 else f"{multiplier:.4g}"
-            return f"the leading multiplier is {shown}, too near the unit circle or beyond it"
-        if (tokens := self.writing(cycle, value)) != (before := self.writing(first, self.anchor)):
-            return f"the tokens change from {before} to {tokens}"
-        self.cycles[value] = cycle
-        return None
+    def reach(self, goal: float, advance: Callable[[float], None]) -> tuple[float, str | None]:
+        """`goal`, or a value a little short of an obstacle and what that is. `advance` is told each gain.
 
-    def reach(self, goal: float) -> tuple[float, str | None]:
-        """`goal`, or a value a little short of an obstacle and what that is."""
-        here, stride, found = self.anchor, goal - self.anchor, None
-        least = min(abs(stride), 1.0) / 16
-        while here != goal and abs(stride) > FINEST * max(abs(here - self.anchor), least):
-            value = goal if abs(stride) >= abs(goal - here) else here + stride
-            if value == here:
-                break
-            if obstacle := self.obstacle(value):
-                found, stride = f"near {value:.6g} {obstacle}", (value - here) / 2
-            else:
-                here = value
-        return (goal, None) if here == goal else (here - (here - self.anchor) * FINEST * 2, found)
+        Raises NotProved if the cycle at the anchor does not attract.
+        """
+        if abs(goal - self.anchor) < NARROW * max(1, abs(goal)):
+            return goal, None
+        tracer = Tracer(self.member, self.cycles[self.anchor], self.anchor, goal, 1)
+        points = tracer.points(0)
+        good = first = next(points)[0]
+        if found := _obstacle(first, first):
+            raise NotProved(f"at {self.anchor:g} {found}; a window needs an attracting orbit")
+        try:
+            for point, event in points:
+                if _obstacle(point, first):
+                    good, bad = self._edge(tracer.between(good, point), first)
+                    found = f"by {bad.value:.6g} {_obstacle(bad, first)}"
+                    if event and bad.tokens == first.tokens:
+                        found = f"at {point.value:.9g} the orbit has a {event}"
+                    break
+                advance(abs(point.value - good.value))
+                self.cycles[point.value], good = point.states, point
+        except NotProved as failure:
+            found = str(failure)
+        if not found or (good.value - goal) * (goal - self.anchor) > 0:
+            return goal, None
+        return good.value - (good.value - self.anchor) * 2.0**-HALVINGS, found
+
+    def _edge(self, between: Callable[[float], Point], first: Point) -> tuple[Point, Point]:
+        """The last point without an obstacle and the first with one, by bisection."""
+        share = 0.0
+        for halving in range(1, self.halvings + 1):
+            if not _obstacle(point := between(share + 2.0**-halving), first):
+                self.cycles[point.value], share = point.states, share + 2.0**-halving
+        return between(share), between(share + 2.0**-self.halvings)
 
 
 def nearest(

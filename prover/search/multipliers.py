@@ -1,8 +1,9 @@
 """The leading multipliers of a cycle with estimates of their errors, by a block Arnoldi method."""
 
+import itertools
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ NOISE = 4  # the rounding error of a tangent, in units of the precision's epsilo
 LOG_RANGE = 690  # float64 holds exp(±this) with all its digits
 FEWEST_TURNS = 3  # one or two may not yet show the leading direction
 REACH = 600  # after n turns a value may yet move outward by REACH / n² times its residual
+CLOSEST = 1e-7  # a distance from the unit circle is taken for at least this
 MOST_DIRECTIONS = 96
 MOST_TURNS = 40
 
@@ -69,54 +71,46 @@ class Ritz(NamedTuple):
     values: np.ndarray
     vectors: np.ndarray
     residuals: np.ndarray
+    noises: np.ndarray  # what the tangents' rounding adds to the residuals
     conditions: np.ndarray  # how much an error of the matrix moves each value
 
 
 @dataclass(frozen=True)
-class LowRankMap:
-    """The linear map v ↦ background · v + Σᵢ outputs[i] (inputs[i] · v)."""
+class Projection:
+    """A monodromy as exp(`log`) times a product of factors, each known on a subspace.
 
-    inputs: np.ndarray
-    outputs: np.ndarray
-    background: float
+    Factor t takes the orthonormal rows of `bases[t]` to `images[t]`.
+    """
 
-    def plus(self, inputs: np.ndarray, outputs: np.ndarray) -> "LowRankMap":
-        return LowRankMap(
-            np.vstack([self.inputs, inputs]), np.vstack([self.outputs, outputs]), self.background
-        )
-
-    def correction(self, residual: np.ndarray) -> np.ndarray:
-        """Newton's step to a fixed point of a map with this derivative. NaN if there is none."""
-        rest = 1 - self.background
-        small = rest * np.eye(len(self.inputs)) - self.inputs @ self.outputs.T
-        try:
-            return (residual + np.linalg.solve(small, self.inputs @ residual) @ self.outputs) / rest
-        except np.linalg.LinAlgError:
-            return residual * np.nan
-
-
-@dataclass(frozen=True)
-class Monodromy:
-    """The derivative around `turn` takes the orthonormal rows of `basis` to `images` · exp(`log`)."""
-
-    turn: Turn
-    basis: np.ndarray
+    bases: np.ndarray
     images: np.ndarray
+    log: float
+    epsilon: float
 
-    @property
-    def log(self) -> float:
-        return self.turn.log - self.turn.lift
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """Each as it acts on rows of coordinates, from its own basis to the next."""
+        return self.images @ np.roll(self.bases, -1, axis=0).mT
 
     @cached_property
     @np.errstate(all="ignore")
     def ritz(self) -> Ritz:
-        """On the scale of `images`."""
-        values, left, right = scipy.linalg.eig(self.basis @ self.images.T, left=True)
+        """Without the factor exp(`log`), and with the vectors before the first factor."""
+        values, left, right = scipy.linalg.eig(reduce(np.matmul, self.factors).T, left=True)
         order = np.argsort(-np.abs(values), kind="stable")
         values, left, right = values[order], left.T[order], right.T[order]
-        vectors = right @ self.basis
-        residuals = np.linalg.norm(right @ self.images - values[:, None] * vectors, axis=1)
-        return Ritz(values, vectors, residuals, 1 / (np.abs((left.conj() * right).sum(axis=1)) + DOUBLE))
+        pushed = np.array([*itertools.accumulate(self.factors[:-1], np.matmul, initial=right)])
+        pulled = np.array([*itertools.accumulate(self.factors[:0:-1].mT, np.matmul, initial=left)])
+        outside = self.images - self.factors @ np.roll(self.bases, -1, axis=0)
+        weights, largest = _lengths(pulled[::-1]), _lengths(self.images).max(axis=1, keepdims=True)
+        noises = NOISE * self.epsilon * (weights * _lengths(pushed) * largest).sum(axis=0)
+        return Ritz(
+            values,
+            right @ self.bases[0],
+            (weights * _lengths(pushed @ outside)).sum(axis=0),
+            np.maximum(noises, DOUBLE * abs(values[0])),
+            1 / (np.abs((left.conj() * right).sum(axis=1)) + DOUBLE),
+        )
 
     @property
     def multipliers(self) -> np.ndarray:
@@ -125,41 +119,55 @@ class Monodromy:
         sizes = [exp(math.log(modulus) + self.log) / modulus if modulus > 1e-300 else 0 for modulus in moduli]
         return self.ritz.values * sizes
 
-    @property
-    def _noise(self) -> float:
-        return NOISE * self.turn.epsilon * float(np.linalg.norm(self.images, axis=1).max())
-
     @np.errstate(all="ignore")
-    def _relative(self, misses: np.ndarray | float) -> np.ndarray:
+    def _relative(self, misses: np.ndarray) -> np.ndarray:
         return np.nan_to_num(self.ritz.conditions * misses / np.abs(self.ritz.values), nan=np.inf)
 
     @property
     def floors(self) -> np.ndarray:
         """Each value's relative error from the tangents' rounding, which no further turn lowers."""
-        return self._relative(self._noise)
+        return self._relative(self.ritz.noises)
 
     @property
     def errors(self) -> np.ndarray:
-        return self._relative(self.ritz.residuals + self._noise)
+        return self._relative(self.ritz.residuals + self.ritz.noises)
 
-    def converged(self, count: int, tolerance: float, turns: int) -> bool:
-        """Whether the first `count` values are known, and all that may be the largest or be unstable.
+    def converged(self, tolerance: float, turns: int) -> bool:
+        """Whether all values are known that may be the largest or be unstable.
 
         The tolerance is relative to the largest, or to the distance from the unit circle if that is less.
         """
-        values, _, residuals, conditions = self.ritz
+        values, _, residuals, noises, conditions = self.ritz
         moduli, one = np.abs(values), exp(-self.log)
-        needed = (np.arange(len(values)) < count) | (
-            moduli + REACH / turns**2 * residuals > min(one, moduli[0])
-        )
-        goals = tolerance * np.minimum(moduli[0], np.maximum(np.abs(moduli - one), 1e-7 * one))
-        return bool((residuals <= np.maximum(goals / conditions, self._noise))[needed].all())
+        needed = moduli + REACH / turns**2 * residuals >= min(one, moduli[0])
+        needed |= (moduli > one / 2) & (moduli + 4 * conditions * residuals > one)
+        goals = tolerance * np.minimum(moduli[0], np.maximum(np.abs(moduli - one), CLOSEST * one))
+        return bool((residuals <= np.maximum(goals / conditions, noises))[needed].all())
 
-    def matrix(self) -> LowRankMap:
-        """Off the basis it is taken for a multiple of the identity, as it nearly is in a map with memory."""
-        least = float(self.multipliers[-1].real)
-        background = least if 0 < least < 1 and len(self.basis) < self.basis.shape[1] else 0.0
-        return LowRankMap(self.basis, self.images * exp(self.log) - background * self.basis, background)
+
+@dataclass(frozen=True)
+class Monodromy(Projection):
+    """The derivative around `turn`, as one factor."""
+
+    turn: Turn
+
+    def correction(self, residual: np.ndarray) -> np.ndarray:
+        """Newton's step to the cycle. NaN if there is none.
+
+        Off the basis the derivative is taken for a multiple of the identity, as it nearly is with memory.
+        """
+        (basis,), (images,), least = self.bases, self.images, float(self.multipliers[-1].real)
+        background = least if 0 < least < 1 and len(basis) < basis.shape[1] else 0.0
+        outputs, rest = images * exp(self.log) - background * basis, 1 - background
+        try:
+            inside = np.linalg.solve(rest * np.eye(len(basis)) - basis @ outputs.T, basis @ residual)
+        except np.linalg.LinAlgError:
+            return residual * np.nan
+        return (residual + inside @ outputs) / rest
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(rows, axis=-1)
 
 
 def _new_directions(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -170,19 +178,19 @@ def _new_directions(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return vectors
 
 
-def monodromy(x: np.ndarray, period: int, block: np.ndarray, count: int, tolerance: float) -> Walk[Monodromy]:
+def monodromy(x: np.ndarray, period: int, block: np.ndarray, tolerance: float) -> Walk[Monodromy]:
     """Of the cycle through x, on the Krylov space of the rows of `block`, until that has converged."""
-    block = np.linalg.qr(block.T)[0].T
-    first = turn = yield from around(x, period, block)
-    found = Monodromy(first, block, first.tangents)
-    for turns in range(1, MOST_TURNS):
-        if len(found.basis) >= MOST_DIRECTIONS or (
-            turns >= FEWEST_TURNS and found.converged(count, tolerance, turns)
-        ):
+    basis = np.linalg.qr(block.T)[0].T
+    first = turn = yield from around(x, period, basis)
+    images = first.tangents
+    for turns in range(1, MOST_TURNS + 1):
+        found = Monodromy(basis[None], images[None], first.log - first.lift, first.epsilon, first)
+        spent = turns == MOST_TURNS or len(basis) >= MOST_DIRECTIONS
+        if spent or (turns >= FEWEST_TURNS and found.converged(tolerance, turns)):
             break
-        if not len(block := _new_directions(found.basis, turn.tangents)):
+        if not len(block := _new_directions(basis, turn.tangents)):
             break
         turn = yield from around(x, period, block)
-        images = np.vstack([found.images, turn.tangents * exp(turn.log - first.log)])
-        found = Monodromy(first, np.vstack([found.basis, block]), images)
+        basis = np.vstack([basis, block])
+        images = np.vstack([images, turn.tangents * exp(turn.log - first.log)])
     return found

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from prover.runtime.errors import NotProved
+from prover.search.correction import SOLVED, Aim, corrected
+from prover.search.lockstep import replier
 from prover.search.shooting import FloatStep, cycle_solver, newton, push, scale
 
 STEPS = 600
@@ -12,6 +14,8 @@ MAX_PERIOD = 32
 PASSED_PERIOD = 12  # the longest unstable cycle that is looked for unasked
 PASSES = 24  # near returns that are tried
 NEAR = 0.02  # a return this close to a known cycle is not tried again
+CLOSING = 0.01  # a return this close is worth Newton's method, until that has been tried in vain
+QUICK = 0.1  # with such a contraction in each step, more steps cost less than Newton's method
 RETURN = 1e-8  # a state has returned when it is this close, relative to max(1, ‖x‖)
 
 
@@ -112,10 +116,53 @@ def _distances(states: np.ndarray, cycle: np.ndarray) -> np.ndarray:
     return np.linalg.norm(states[:, None] - cycle, axis=2).min(axis=1)
 
 
+def _attractor(step: FloatStep, seen: list[np.ndarray], period: int) -> np.ndarray | None:
+    """The cycle next to the last states, if it attracts and their last two turns have closed in on it."""
+    turns = np.reshape(seen[-3 * period :], (3, period, -1))
+    frames, reply = (
+        np.diff(turns, axis=0)[::-1].swapaxes(0, 1)[:, : turns.shape[2]],
+        replier(step, rough=True),
+    )
+    if not (found := corrected(lambda _: reply, turns[-1], 0, frames, Aim(1 / 8), 8 * NEAR * scale(turns))):
+        return None
+    distances, modulus = np.linalg.norm(turns - found.states, axis=(1, 2)), abs(found.multipliers[0])
+    if modulus < 1 and (distances[1:] < distances[:-1] * (1 + modulus) / 2).all():
+        return shortest(np.roll(found.states, len(seen), axis=0))
+    return None
+
+
+def _approached(
+    step: FloatStep, states: Iterable[np.ndarray], longest: int
+) -> tuple[list[np.ndarray], np.ndarray | None]:
+    """The states until it is plain on which cycle they settle, and that cycle if there is one."""
+    seen: list[np.ndarray] = []
+    near = CLOSING
+    for x in states:
+        seen.append(x)
+        gaps = returns(seen, longest) if len(seen) > 1 else np.ones(1)
+        close = max(RETURN, near * min(1, float(np.linalg.norm(x))))
+        if not (gaps < close).any():
+            continue
+        period = int((gaps < close).argmax()) + 1
+        before = returns(seen[:-period], period)[-1] if len(seen) > 2 * period else 1.0
+        if gaps[period - 1] < SOLVED:
+            return seen, shortest(np.roll(seen[-period:], len(seen), axis=0))
+        if gaps[period - 1] < before * QUICK**period and len(seen) <= STEPS:
+            continue
+        if (gaps < RETURN).any():
+            return seen, limit_cycle(step, seen, int((gaps < RETURN).argmax()) + 1)
+        # With a multiplier near −1, two turns close up well before one does.
+        period = period // 2 if period % 2 == 0 and gaps[period // 2 - 1] < 8 * close else period
+        if len(seen) > 3 * period and gaps[period - 1] < returns(seen[:-period], period)[-1]:
+            if (cycle := _attractor(step, seen, period)) is not None:
+                return seen, cycle
+            near /= 8
+    return seen, limit_cycle(step, seen, None)
+
+
 def find_cycle(step: FloatStep, states: Iterable[np.ndarray], period: int | None = None) -> np.ndarray:
     """The cycle on which the trajectory settles. If there is none, one of `period` that it passes."""
-    seen, found = settle(states, max(MAX_PERIOD, period or 0))
-    cycle = limit_cycle(step, seen, found)
+    seen, cycle = _approached(step, states, max(MAX_PERIOD, period or 0))
     if cycle is None and period:
         cycle = next(passed_cycles(step, seen, period), None)
         if cycle is None:

@@ -1,6 +1,7 @@
 """Windows, flips and folds whose answers are known."""
 
 import math
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -64,22 +65,27 @@ def test_a_window_without_ends_is_one_piece_about_the_value():
 @pytest.mark.parametrize(
     ("value", "asked", "edge", "obstacle"),
     [
-        (2.9, (2.8, 3.1), 3, "multiplier is -0.99"),
-        (3.835, (3.8, 3.84), 1 + 8**0.5, "loses the orbit|multiplier"),
+        (2.9, (2.8, 3.1), 3, "at 3 the orbit has a flip"),
+        (3.835, (3.8, 3.84), 1 + 8**0.5, "at 3.82842712 the orbit has a fold"),
     ],
 )
-def test_a_window_across_a_bifurcation_keeps_the_part_before_it(value, asked, edge, obstacle):
-    result = prover.certify_window(logistic(value), low=asked[0], high=asked[1])
+def test_a_window_across_a_bifurcation_is_refused_or_keeps_the_part_before_it(value, asked, edge, obstacle):
+    refusal = prover.certify_window(logistic(value), low=asked[0], high=asked[1])
+    assert refusal.archive is None and obstacle in refusal.reason
+    low, high = map(float, re.search(r"`--from (\S+) --to (\S+)`", refusal.reason).groups())
+    assert {low, high} & {*asked} and prover.certify_window(logistic(value), low=low, high=high).proved
+
+    result = prover.certify_window(logistic(value), low=asked[0], high=asked[1], partial=True)
     low, high = result.facts.parameter_interval
     assert result.json()["verdict"] == "not proved" and f"[{low}, {high}]" in result.reason
-    assert any(part in result.reason for part in obstacle.split("|"))
+    assert obstacle in result.reason
     assert low < value < high and not low <= edge <= high and min(abs(low - edge), abs(high - edge)) < 0.01
 
 
 def test_a_bifurcation_that_the_search_steps_over_stops_the_proof():
     """The multiplier leaves the unit circle only within 0.01 of 0.3."""
     spike = FormulaFamily(lambda r, x: [1.1 * x / (1 + 1000 * (r - 0.3) ** 2)], [0.1], "spike", 0.0)
-    result = prover.certify_window(spike, low=0, high=1)
+    result = prover.certify_window(spike, low=0, high=1, partial=True)
     assert not result.proved and result.facts.parameter_interval[1] < 0.29
 
 
@@ -134,7 +140,7 @@ def test_the_printed_window_holds_the_one_asked_for(ends):
 
 
 def test_a_search_that_stops_short_in_silence_proves_only_a_part(monkeypatch):
-    monkeypatch.setattr("prover.search.marching.Walker.reach", lambda _, goal: (min(goal, 2.5), None))
+    monkeypatch.setattr("prover.search.marching.Walker.reach", lambda _, goal, __: (min(goal, 2.5), None))
     assert "only the part [2.4, 2.5]" in prover.certify_window(logistic(2.5), low=2.4, high=2.6).reason
 
 

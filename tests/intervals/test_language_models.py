@@ -54,25 +54,15 @@ def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
     path, archive = tmp_path / "p.toml", tmp_path / "a.zip"
     models.cycling(tmp_path, "memory")
     path.write_text('model = "model"\nlog10_temperature = -0.58\nmemory = 0.1\n[prompt]\nuser = "hi"\n')
-    part = run(
-        "certify",
-        "window",
-        path,
-        "--vary",
-        cases.LOG_T,
-        "--from",
-        -0.63,
-        "--to",
-        -0.58,
-        "-o",
-        archive,
-        "--json",
+    refusal = run(
+        "certify", "window", path, "--vary", cases.LOG_T, "--from", -0.63, "--to", -0.58, "-o", archive
     )
-    report, shown = json.loads(part.stdout), json.loads(run("show", archive, "--json").stdout)
-    assert (part.exit_code, report["verdict"]) == (1, "not proved") and "the tokens change" in report[
-        "reason"
-    ]
-    assert shown["parameter_interval"] == report["parameter_interval"]
+    assert refusal.exit_code == 1 and "the tokens change" in refusal.stdout and not archive.exists()
+    part = prover.certify_window(prover.Problem.load(path), cases.LOG_T, low=-0.63, high=-0.58, partial=True)
+    part.save(archive)
+    report, shown = part.json(), json.loads(run("show", archive, "--json").stdout)
+    assert report["verdict"] == "not proved" and "the tokens change" in report["reason"]
+    assert shown["parameter_interval"] == list(report["parameter_interval"])
     assert -0.617 < report["parameter_interval"][0] < -0.615 and report["orbits"][0]["min_margin"] < 0.01
 
 

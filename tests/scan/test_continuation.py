@@ -6,7 +6,9 @@ import pytest
 
 from prover import NotProved, certify_orbit, follow_orbit
 from prover.search.continuation import Tracer
-from prover.search.orbits import refine_cycle
+from prover.search.correction import Aim, corrected
+from prover.search.lockstep import replier
+from prover.search.orbits import find_cycle, refine_cycle, trajectory
 from tests import cases
 from tests.commands import run
 from tests.scan.helpers import float_map, logistic, multipliers, plain, varied, write_problem
@@ -94,6 +96,39 @@ def test_a_wide_branch_with_memory_has_the_flip_that_the_plain_multiplier_gives(
     assert (branch.ending, flip.event) == (None, "flip")
     found = multipliers(float_map(problem, log10_temperature=flip.value).step, flip.centers)
     assert abs(found + 3).min() < 1e-5
+
+
+def test_a_flip_of_the_second_multiplier_is_located_as_well_as_one_of_the_first(tmp_path):
+    problem = plain(tmp_path, 1, width=64, vocabulary=300, inner=96).replace(log10_temperature=0.45)
+    flip = follow_orbit(problem, "log10_temperature", 0.29).events[2]
+    found = multipliers(float_map(problem, log10_temperature=flip.value).step, flip.centers)
+    assert flip.event == "flip" and abs(found[0]) > 2 and abs(found + 1).min() < 1e-6
+
+
+@pytest.mark.parametrize(("temperature", "memory"), [(0.05, 0.0), (0.4, 0.0), (0.4, 0.5)])
+def test_a_rough_cycle_is_corrected_with_its_multiplier(tmp_path, temperature, memory):
+    own = float_map(plain(tmp_path), log10_temperature=temperature, memory=memory)
+    cycle = find_cycle(own.step, trajectory(own.step, own.start))
+    rough = cycle + 1e-4 * np.random.RandomState(0).normal(size=cycle.shape)
+    found = corrected(lambda _: replier(own.step), rough, 0.0, None, Aim(1e-4), 1.0)
+    np.testing.assert_allclose(found.states, cycle, atol=1e-10)
+    assert abs(found.resolved[0]) == pytest.approx(abs(multipliers(own.step, cycle)[0]), rel=1e-3)
+    assert corrected(lambda _: replier(own.step), rough, 0.0, None, Aim(1e-4), 1e-6) is None
+
+
+def test_a_search_ends_as_soon_as_its_cycle_is_plain():
+    states = trajectory(step := logistic(2.97), np.array([0.3]))
+    assert find_cycle(step, states) == pytest.approx(1 - 1 / 2.97, abs=1e-12)
+    assert len(list(states)) > 450
+
+
+def test_a_search_does_not_take_an_attractor_that_the_trajectory_leaves():
+    """The start is near 1, which attracts, but beyond the unstable point at 1.002."""
+
+    def step(x):
+        return x - 2 * (x - 1) * (x - 1.002) * (x - 1.5)
+
+    assert find_cycle(step, trajectory(step, np.array([1.01]))) == pytest.approx(1.5)
 
 
 def test_a_multiplier_that_underflows_is_not_a_number(tmp_path):

@@ -10,8 +10,9 @@ from prover import Axis, BadInput, Problem, Prompt, lyapunov_spectrum, scan_para
 from prover.model.setting import resolve
 from prover.search.devices import Device
 from prover.search.exponents import kaplan_yorke
+from prover.search.family import FloatFamily
 from prover.search.labels import Ended, Labeller, Underway
-from prover.search.lockstep import alone
+from prover.search.lockstep import Differentiable, alone, replier
 from prover.search.multipliers import LOST, UNDERFLOW, directions, monodromy
 from prover.search.orbits import refine_cycle
 from scripts.baseline import plain_enclosure, pushed
@@ -69,7 +70,7 @@ def test_slow_motion_is_not_a_cycle():
 @pytest.mark.parametrize("block", [1, 4])
 def test_arnoldi_finds_the_multipliers_of_the_dense_product(tmp_path, block):
     step, x = float_map(plain(tmp_path)).step, np.random.RandomState(0).normal(size=16) / 4
-    found = alone(monodromy(x, 3, directions(block, 16), 2, 1e-7), step)
+    found = alone(monodromy(x, 3, directions(block, 16), 1e-7), step)
     np.testing.assert_allclose(
         abs(found.multipliers[:2]), abs(multipliers(step, found.turn.states)[:2]), rtol=1e-5
     )
@@ -222,6 +223,44 @@ def test_the_spectrum_of_a_cycle_is_that_of_its_multipliers(tmp_path):
     assert spectrum.kaplan_yorke_dimension == 0
     with pytest.raises(BadInput, match="from 1 to 16"):
         lyapunov_spectrum(problem, count=17)
+
+
+def test_an_interrupted_spectrum_resumes(tmp_path, monkeypatch):
+    problem, reply, calls = plain(tmp_path, 2), FloatFamily.reply, []
+
+    def counted(*arguments):
+        calls.append(None)
+        if len(calls) == 190:
+            raise KeyboardInterrupt
+        return reply(*arguments)
+
+    monkeypatch.setattr(FloatFamily, "reply", counted)
+    whole = lyapunov_spectrum(problem, transient=50, measured=50)
+    monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path / "cut"))
+    with pytest.raises(KeyboardInterrupt):
+        lyapunov_spectrum(problem, transient=50, measured=50)
+    assert lyapunov_spectrum(problem, transient=50, measured=50) == whole and len(calls) == 210
+
+
+@pytest.mark.parametrize(("error", "hurries"), [(0, True), (1e-3, False), (np.nan, False)])
+def test_only_a_wandering_trajectory_takes_float32_and_only_if_that_is_accurate(error, hurries):
+    def labelled(r):
+        labeller, run, coarse = Labeller(np.ones(1), Device().resolution, 100, 200, True), Underway([0.3]), []
+
+        def reply(ask):
+            coarse.append(ask.precision == "float32")
+            found = replier(logistic(r))(ask)
+            return found._replace(images=found.images.astype(np.float32) + error) if coarse[-1] else found
+
+        for first in 0, 100, 200:
+            if isinstance(run, Underway):
+                run = alone(labeller.walk(run, range(first, first + 100)), Differentiable(reply))
+        assert not any(coarse[:100])
+        return run.label, sum(coarse)
+
+    (chaos, many), (slow, none) = labelled(3.9), labelled(2.92)
+    assert (chaos.kind, many > 50) == ("chaotic", hurries)
+    assert (slow.period, slow.steps > 100, none) == (1, True, 0)
 
 
 def test_the_spectrum_of_chaos(tmp_path):
