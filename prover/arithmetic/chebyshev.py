@@ -52,17 +52,18 @@ def interpolant(values: np.ndarray) -> tuple[np.ndarray, arb]:
 
 
 def at(terms: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return transformed(_basis(places, len(terms)), terms)
+    return transformed(basis(places, len(terms)), terms)
 
 
-def _basis(places: np.ndarray, terms: int) -> arb_mat:
+def basis(places: np.ndarray, terms: int) -> arb_mat:
+    """Row i holds T_0, T_1, … at place i."""
     return arb_mat([[place.chebyshev_t(j) for j in range(terms)] for place in places])
 
 
 def restriction(low: float, high: float, terms: int) -> arb_mat:
     """Takes the terms of a polynomial to those of its part from `low` to `high`, stretched to [−1, 1]."""
     nodes = as_array(synthesis(terms - 1, 2))[:, 1]
-    return analysis(terms - 1) * _basis((nodes * (arb(high) - low) + high + low) / 2, terms)
+    return analysis(terms - 1) * basis((nodes * (arb(high) - low) + high + low) / 2, terms)
 
 
 def line(low: float, high: float) -> np.ndarray:

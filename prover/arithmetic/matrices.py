@@ -148,9 +148,9 @@ class Matrix:
     def __mul__(self, factor: arb) -> "Matrix":
         return self.scale_rows(np.array([arb(factor)], object))
 
-    def scale_rows(self, factors: np.ndarray) -> "Matrix":
-        """diag(factors) · self, for balls or exact floats."""
-        exact = factors.dtype != object
+    def scale_rows(self, factors: Any) -> "Matrix":
+        """diag(factors) · self, for balls of either kind or exact floats."""
+        exact = not isinstance(factors, Rounded) and factors.dtype != object
         if self.mid.dtype == object:
             return Matrix(factors[:, None] * self.mid, frobenius(factors) * self.rad)
         mid = factors.astype(float) if exact else midpoints(factors)

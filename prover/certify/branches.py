@@ -15,7 +15,7 @@ from prover.certify.cycles import coarsest
 from prover.certify.job import Job
 from prover.certify.memory import CURVE, STEERED_CURVE
 from prover.certify.saving import CurveSaver
-from prover.enclosure.curves.prefix import accuracy_for
+from prover.enclosure.curves.prefix import accuracy_for, stored_past
 from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
@@ -148,7 +148,7 @@ class FamilyJob(Job[Family]):
 
         self.await_preparation()
         if self.language and self.varied is not None:
-            self.workers.map("Enclosing the moving prefix", self.language.prepare, paths()[:1])
+            stored_past(self.language.setting, self.varied, paths()[0], self.workers)
         for _ in range(8):
             images = self._images(paths())
             misses = np.stack(list(map(balls, images)), axis=1) - np.roll(terms[..., :-1], -1, axis=1)

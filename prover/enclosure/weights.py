@@ -18,7 +18,7 @@ def gains(affine: Affine) -> np.ndarray:
     return balls(affine.gain) + 1 if affine.plus_one else affine.gain
 
 
-def linear_part(dense: Dense, rows: slice = slice(None)) -> Matrix:
+def linear_part(dense: Dense, rows: slice | np.ndarray = slice(None)) -> Matrix:
     """(weight + update) · diag(gain), or some of its rows."""
     matrix = Matrix(dense.weight[rows].astype(float))
     if update := dense.update:

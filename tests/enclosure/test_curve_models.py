@@ -9,7 +9,7 @@ from flint import arb, ctx
 from prover import Path
 from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import around
-from prover.arithmetic.balls import balls, midpoints, point, precise
+from prover.arithmetic.balls import balls, midpoints, point, precise, precision
 from prover.enclosure import prefix
 from prover.enclosure.curves.along import Along
 from prover.enclosure.curves.prefix import past_over
@@ -105,16 +105,16 @@ def test_slopes_bound_the_derivative_on_the_ellipse(family):
         assert (true < block.slope).all() and block.slope.max() < 2000 * true.max()
 
 
-@precise
+@precision(256)
 def test_the_prefix_follows_the_parameter(family):
     path = path_of(family)
     past = past_over(family.setting, family.varied, path)
     for value in (*path.span, MIDDLE + HALF / 3):
         for layer, true in enumerate(prefix.after_prefix(member(family, value), lambda _, f: f.ops.past)):
-            for ours, theirs in zip(past.on_balls(layer, np.array(arb(value)))[layer], true, strict=True):
+            for ours, theirs in zip(past.on_digits(layer, np.array(arb(value)), 6)[layer], true, strict=True):
                 assert all(
                     a.overlaps(b) and a.rad() < 2.0 ** (4 - prefix.ACCURACY)
-                    for a, b in zip(ours.flat, theirs.balls().flat, strict=True)
+                    for a, b in zip(ours.balls().flat, theirs.balls().flat, strict=True)
                 )
 
 

@@ -7,16 +7,16 @@ from functools import lru_cache
 import numpy as np
 from flint import arb
 
-from prover.arithmetic import chebyshev
+from prover.arithmetic import chebyshev, long_curves
 from prover.arithmetic.arcs import Arcs, around
-from prover.arithmetic.balls import balls, midpoints
+from prover.arithmetic.balls import bound, midpoints, power
+from prover.arithmetic.digits import BITS, Digits
 from prover.enclosure.curves.slopes import OnArcs, Sloped, SlopedOperations
-from prover.enclosure.values import Balls
+from prover.enclosure.long import Long
 from prover.enclosure.weights import weight_norms
 from prover.model.forward import Forward, KeysValues
 from prover.model.network import Mixture, Mlp, Network, records
 from prover.model.setting import Setting
-from witnesses.numbers import Array
 
 ARCS = 48
 
@@ -35,29 +35,28 @@ def obstacle(network: Network) -> str | None:
 class Past:
     """Each layer's keys and values as polynomials in the parameter, with `span` stretched to [−1, 1].
 
-    The true ones are within `error` of them in each entry.
+    The true ones are within `error` of them in each entry. The terms are exact.
     """
 
-    def __init__(self, layers: list[Array], error: arb, span: tuple[float, float]) -> None:
-        self.count, self.error = len(layers), arb(0, error.upper())
+    def __init__(self, layers: list[Digits], error: arb, span: tuple[float, float]) -> None:
+        self.layers, self.error = layers, arb(0, error.upper())
         self.middle, self.half = (arb(span[1]) + span[0]) / 2, (arb(span[1]) - span[0]) / 2
-        self._terms = lru_cache(2)(lambda layer: balls(layers[layer]))
-        self._first = lru_cache(2)(lambda layer: tuple(self._terms(layer)[0] + self.error))
-        self._floats = lru_cache(2)(lambda layer: Arcs.rounded(midpoints(self._terms(layer))))
+        self._floats = lru_cache(2)(lambda layer: Arcs.rounded(long_curves.rounded(layers[layer])))
 
-    def on_balls(self, layer: int | None, parameters: np.ndarray) -> list[KeysValues]:
+    def on_digits(self, layer: int | None, parameters: np.ndarray, places: int) -> list[KeysValues]:
         """Right at `layer` alone, with the axes of `parameters` in front unless it is constant."""
-        if not self.count:
+        if not self.layers:
             return []
-        if layer is None or len(terms := self._terms(layer)) == 1:
-            return [self._first(layer or 0)] * self.count
-        places = (parameters.ravel() - self.middle) / self.half
-        values = chebyshev.at(terms, places).swapaxes(0, 1) + self.error
-        return [tuple(values.reshape(2, *parameters.shape, *terms.shape[2:]))] * self.count
+        both, front = (terms := self.layers[layer or 0])[:1].at(places), tuple[int, ...]()
+        if layer is not None and len(terms) > 1:
+            basis = chebyshev.basis((parameters.ravel() - self.middle) / self.half, len(terms))
+            both, front = long_curves.transformed(basis, terms, places), parameters.shape
+        both = both.widened(bound(self.error * power(BITS * places)))
+        return [tuple(both[:, i].reshape(*front, *terms.shape[2:]) for i in (0, 1))] * len(self.layers)
 
     def on_arcs(self, layer: int | None, parameter: Arcs) -> list[KeysValues]:
         """Likewise, for a parameter of shape (arcs, 1, 1)."""
-        if not self.count:
+        if not self.layers:
             return []
         both = terms = self._floats(layer or 0)
         if layer is not None and (count := terms.shape[0]) > 1:
@@ -67,7 +66,7 @@ class Past:
                 basis.append(basis[-1] * place * 2 - basis[-2])
             both = (Arcs.concatenate(basis, 1) @ terms.reshape(count, -1)).reshape(-1, *terms.shape[1:])
         both = both + self.error
-        return [(both[:, 0], both[:, 1])] * self.count
+        return [(both[:, 0], both[:, 1])] * len(self.layers)
 
 
 @dataclass(frozen=True)
@@ -90,9 +89,9 @@ class Along:
         attention = self.network.blocks[index].attention if index < len(self.network.blocks) else None
         return attention.layer if attention else None
 
-    def on_balls(self, index: int, parameters: np.ndarray) -> Forward:
+    def on_digits(self, index: int, parameters: np.ndarray, places: int) -> Forward:
         """The pass for stage `index`, on states with the axes of `parameters` in front."""
-        ops = Balls(self.past.on_balls(self._layer(index), parameters))
+        ops = Long(places, self.past.on_digits(self._layer(index), parameters, places))
         free = parameters[..., None, None] if parameters.ndim else parameters.item()
         return Forward(ops, self.network, self.subject, {self.varied: free})
 

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from prover.arithmetic import chebyshev
+from prover.arithmetic import chebyshev, long_curves
 from prover.arithmetic.balls import TINY, balls, ceiling, floor, point, precision, require, shown
+from prover.arithmetic.digits import Digits, places_for
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.curves.along import Along
 from prover.enclosure.curves.prefix import accuracy_for, past_over
 from prover.enclosure.curves.stages import WIGGLE, Stages
 from prover.enclosure.curves.sweep import Sweep
+from prover.enclosure.descent import at_head
 from prover.model.setting import Setting
 from prover.premises.curves import PROBE_BITS, CurveModel, Path
 from prover.runtime.errors import Imprecise
@@ -23,7 +25,8 @@ from witnesses.numbers import Array
 
 MAX_RADIUS = 2.0**-32
 MARGIN_LOSS = 2.0**-16  # the most that the validity ball may cost the token's margin
-GUARD = 24  # bits beyond the prefix's accuracy
+GUARD = 12  # bits of the digits beyond the prefix's accuracy
+SCALARS = 128  # and of Arb's numbers
 LEG = 12  # blocks in one task
 
 
@@ -63,23 +66,23 @@ def _token_within(token: int, lead: arb, slope: arb, bounds: ModelBounds) -> tup
 def _stages(setting: Setting, varied: int | None, path: Path) -> Stages:
     check_platform()
     require(path.within_span(MAX_RADIUS), "the parameter leaves the span of its path")
-    return Stages(Along(setting, varied, balls(path.parameter), past_over(setting, varied, path)), path)
+    along = Along(setting, varied, balls(path.parameter), past_over(setting, varied, path))
+    return Stages(along, path, places_for(_bits(path) + GUARD))
 
 
 def _bits(path: Path) -> int:
     return accuracy_for(path.value_bits, path.probed)
 
 
-def _positions(setting: Setting, terms: Array) -> np.ndarray:
-    return balls(terms).reshape(terms.shape[0], setting.subject.window, -1)
+def _positions(setting: Setting, terms: Array) -> Digits:
+    return long_curves.exactly(terms).reshape(terms.shape[0], setting.subject.window, -1)
 
 
-def _advanced(stages: Stages, state: np.ndarray, token: np.ndarray, bits: int) -> tuple[Array, arb]:
+def _advanced(setting: Setting, state: Digits, token: Digits, bits: int) -> tuple[Array, arb]:
     """The terms of the next state, and their rounding."""
-    forward = stages.along.on_balls(len(stages.network.blocks), stages.along.parameter[:1])
-    image = forward.advance(chebyshev.padded(state, len(token)), chebyshev.padded(token, len(state)))
-    image = image.reshape(len(image), -1)
-    terms = point(image, bits)
+    count = max(len(state), len(token))
+    image = at_head(setting).advance(*(chebyshev.padded(x.balls(), count) for x in (state, token)))
+    terms = point(image := image.reshape(count, -1), bits)
     return terms, chebyshev.greatest_length(image - balls(terms))
 
 
@@ -94,16 +97,16 @@ def _whole_jacobian(product: np.ndarray, memory: float, window: int) -> tuple[np
     return np.stack([term.mid for term in terms]), sum((term.rad for term in terms), arb(0))
 
 
-def _start(setting: Setting, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+def _start(setting: Setting, path: Path) -> tuple[Digits, Digits | None]:
     """h_0 and v_0."""
     center = _positions(setting, path.center)
-    direction = _positions(setting, path.direction) if path.direction else center[:1] * 0
+    direction = _positions(setting, path.direction) if path.direction else center[:1].arranged(np.zeros_like)
     return center, direction if path.probed else None
 
 
 def _swept(setting: Setting, varied: int | None, path: Path, stop: int, sweep: Sweep | None) -> Sweep:
     """Through the blocks before `stop`."""
-    with precision(_bits(path) + GUARD):
+    with precision(_bits(path) + SCALARS):
         stages, sweep = _stages(setting, varied, path), sweep or Sweep.start(*_start(setting, path))
         while len(sweep.ellipses) < stop:
             sweep = sweep.after(sweep.stage(stages))
@@ -113,17 +116,17 @@ def _swept(setting: Setting, varied: int | None, path: Path, stop: int, sweep: S
 def _closed(setting: Setting, varied: int | None, path: Path, before: Sweep) -> CurveModel:
     """Through the head, after all the blocks."""
     assert len(before.ellipses) == len(setting.network.blocks)
-    with precision(_bits(path) + GUARD):
+    with precision(_bits(path) + SCALARS):
         stages, (center, direction) = _stages(setting, varied, path), _start(setting, path)
         bounds = chain_bounds(chain := before.after(head := before.stage(stages)))
         assert head.lead is not None and head.bounds.logit_slope is not None
         slope = 2 * head.bounds.logit_slope * before.size
         radius, token, margin = _token_within(stages.token, head.lead, slope, bounds)
 
-        value, value_rounding = _advanced(stages, center, head.node, _bits(path))
+        value, value_rounding = _advanced(setting, center, head.node, _bits(path))
         image, image_rounding = None, arb(0)
         if direction is not None and head.probe is not None:
-            image, image_rounding = _advanced(stages, direction, head.probe, PROBE_BITS)
+            image, image_rounding = _advanced(setting, direction, head.probe, PROBE_BITS)
         jacobian, rounding = _whole_jacobian(
             chain.product, float(setting.subject.memory), setting.subject.window
         )
@@ -159,15 +162,13 @@ def curve_model(setting: Setting, varied: int | None, path: Path) -> CurveModel:
 
 def images(setting: Setting, varied: int | None, path: Path, nodes: range) -> Array:
     """F along the path, at some nodes of the center's degree. It only serves to choose centers."""
-    with precision(_bits(path) + GUARD):
+    with precision(_bits(path) + SCALARS):
         stages, center = _stages(setting, varied, path), _positions(setting, path.center)
-        state, parameters = (
-            chebyshev.at_nodes(x, len(center) - 1)[nodes] for x in (center, stages.along.parameter)
-        )
-        h = state
+        state, parameters = stages.at_nodes(center, len(center) - 1, places_for(path.value_bits + GUARD))
+        h = state = state[nodes.start : nodes.stop].center
         for index in range(len(setting.network.blocks) + 1):
-            h = np.frompyfunc(arb.mid, 1, 1)(stages.values(index, h, parameters)[0])
-        return _advanced(stages, state, h, _bits(path))[0]
+            h = stages.values(index, h, parameters[nodes])[0].center
+        return _advanced(setting, state, h, _bits(path))[0]
 
 
 def approximate_image(setting: Setting, varied: int | None, path: Path) -> Array:
@@ -176,5 +177,5 @@ def approximate_image(setting: Setting, varied: int | None, path: Path) -> Array
 
 def interpolated(path: Path, parts: Sequence[Array]) -> Array:
     """The interpolant of the `images` at all nodes."""
-    with precision(_bits(path) + GUARD):
+    with precision(_bits(path) + SCALARS):
         return point(chebyshev.interpolant(np.concatenate(list(map(balls, parts))))[0], _bits(path))

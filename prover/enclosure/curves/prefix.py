@@ -4,20 +4,18 @@ import dataclasses
 import math
 from functools import partial
 
+import msgspec
 import numpy as np
 from flint import arb
 from msgspec.structs import replace
 
-from prover.arithmetic import chebyshev
+from prover.arithmetic import chebyshev, long_curves
 from prover.arithmetic.arcs import around
 from prover.arithmetic.balls import (
     balls,
     bound,
     largest,
-    length,
     midpoints,
-    objects,
-    on_grid,
     peak,
     power,
     precise,
@@ -25,20 +23,22 @@ from prover.arithmetic.balls import (
     require,
     up,
 )
-from prover.arithmetic.digits import Digits, places_for
+from prover.arithmetic.digits import BITS, Digits, places_for
 from prover.arithmetic.ellipses import Ellipses
-from prover.enclosure.cached import remembered
+from prover.enclosure.cached import entry, remembered
 from prover.enclosure.curves.along import Along, Continued, Past, reach_of
-from prover.enclosure.descent import GUARD, accuracy_of, descend
+from prover.enclosure.descent import GUARD, SCALARS, accuracy_of, descend
 from prover.enclosure.prefix import ACCURACY, passed, stored_prefix
 from prover.model.forward import KeysValues
 from prover.model.setting import Setting
 from prover.premises.curves import Path
 from prover.runtime.workers import Workers
-from witnesses.numbers import Array, Dyadic
+from witnesses.numbers import Dyadic
 
 PROBE_ACCURACY = 168
 ARCS, REAL_ARCS = 16, 4
+BATCH = 80  # rows of a block in one task, or the positions of one node
+LEG = 8  # blocks after which the work is saved
 NEAR = 2.0**-16  # of Lemma 22's r, the share that errors may use; a wide box grows at every norm in a block
 
 
@@ -48,20 +48,26 @@ def accuracy_for(value_bits: int, probed: bool) -> int:
     return ACCURACY + 16 * max(0, math.ceil((least - ACCURACY) / 16))
 
 
-def _constant(pair: KeysValues, accuracy: int) -> Array:
-    both = Digits.concatenate([x.at(places_for(accuracy + 2))[None, None] for x in pair], 1)
+def _both(pair: KeysValues) -> Digits:
+    """Keys and values along a new second axis."""
+    return Digits.concatenate([x.reshape(-1, 1, *x.shape[-3:]) for x in pair], 1)
+
+
+def _constant(pair: KeysValues, accuracy: int) -> Digits:
+    both = _both(pair).at(places_for(accuracy + 2))
     require(accuracy_of(both) >= accuracy, "the prefix is not accurate enough")
-    integers, exponent = both.integers()
-    return Array.of(objects(integers, both.shape), exponent)
+    return both.center
 
 
-def stored_past(setting: Setting, varied: int | None, path: Path) -> list[Array]:
+def stored_past(
+    setting: Setting, varied: int | None, path: Path, workers: Workers | None = None
+) -> list[Digits]:
     """For each layer, terms whose polynomials are within 2^-accuracy of the keys and values over the span."""
     accuracy = accuracy_for(path.value_bits, path.probed)
     if varied is None:
         return [_constant(pair, accuracy) for pair in stored_prefix(setting, accuracy)[1]]
-    key = "moving prefix", varied, path.span, accuracy
-    return remembered(setting, key, list[Array], lambda: _moving(setting, varied, path.span, accuracy))
+    compute = partial(_moving, setting, varied, path.span, accuracy, workers or Workers())
+    return remembered(setting, ("moving prefix", varied, path.span, accuracy), list[Digits], compute)
 
 
 def past_over(setting: Setting, varied: int | None, path: Path) -> Past:
@@ -82,7 +88,7 @@ def _grown(block: Continued, seeds: np.ndarray) -> np.ndarray:
 
 def _losses(along: Along, first: int) -> list[float]:
     """Estimates of the bits that errors gain in each block from `first` on."""
-    forward = along.on_balls(0, np.array(along.parameter[0]))
+    forward = along.on_digits(0, np.array(along.parameter[0]), 3)
     node, seeds, losses = midpoints(forward.enter(forward.prefix()))[None], np.ones(1), []
     for index in range(along.network.prefix_blocks):
         block = along.block(along.on_arcs(index, 1.0, 1, 0), index, around(node, 1.0, 1), seeds)
@@ -94,70 +100,125 @@ def _losses(along: Along, first: int) -> list[float]:
     return losses
 
 
-def _at_nodes(along: Along, index: int, node: np.ndarray, degree: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """A block's outputs, and its keys and values if it has any. One node at a time, to save memory."""
-    outputs: list[np.ndarray] = []
-    seen: list[np.ndarray] = []
-    for h, parameter in zip(*(chebyshev.at_nodes(x, degree) for x in (node, along.parameter)), strict=True):
-        forward = along.on_balls(index, np.array(parameter))
-        outputs.append(forward.block(index, h))
-        seen += map(np.stack, forward.ops.seen.values())
-    return np.stack(outputs), seen
+class _Moving(msgspec.Struct):
+    """After some blocks, position j of the true residual is within errors[j] · 2^-bits of `node`."""
+
+    node: Digits
+    errors: np.ndarray
+    bits: int
+    layers: list[Digits]
+    ellipses: list[float]
+
+
+def _at_nodes(
+    setting: Setting, varied: int, span: tuple[float, float], index: int, degree: int, nodes: slice, h: Digits
+) -> list[Digits]:
+    """A block's outputs, and its keys and values if it has any."""
+    with precision(BITS * h.places + SCALARS):
+        along = _along(setting, varied, span)
+        forward = along.on_digits(index, chebyshev.at_nodes(along.parameter, degree)[nodes], h.places)
+        return [forward.block(index, h), *map(_both, forward.ops.seen.values())]
+
+
+def _along(setting: Setting, varied: int, span: tuple[float, float]) -> Along:
+    return Along(setting, varied, chebyshev.line(*span), Past([], arb(0), span))
+
+
+def _steered(
+    setting: Setting, varied: int, span: tuple[float, float], accuracy: int, bits: int, workers: Workers
+) -> _Moving:
+    """Up to the steered block, after which the residual is a line."""
+    network, steering = setting.network, list(setting.subject.steering)
+    blocks = min(network.blocks_before(steering[varied].layer + 1), network.prefix_blocks)
+    steering[varied] = replace(steering[varied], alpha=Dyadic.of(0))
+    unsteered = dataclasses.replace(setting, subject=replace(setting.subject, steering=steering))
+    chunks = descend(lambda descent: list(passed(unsteered, descent, [], workers)), blocks, bits)
+    h = Digits.concatenate([chunk.residual for chunk in chunks if chunk.residual is not None])
+    by_layer = (zip(*parts, strict=True) for parts in zip(*(chunk.past for chunk in chunks), strict=True))
+    layers = [
+        _constant((Digits.concatenate(k, -2), Digits.concatenate(v, -2)), accuracy) for k, v in by_layer
+    ]
+    with precision(BITS * h.places + SCALARS):
+        pushes = chebyshev.at_nodes(chebyshev.line(*span), 1)[:, None, None] * balls(steering[varied].vector)
+        node, error = long_curves.interpolant(h + pushes)
+    return _Moving(node, np.full(1, bound(error * power(bits))), bits, layers, [])
+
+
+def _further(
+    setting: Setting,
+    varied: int,
+    span: tuple[float, float],
+    accuracy: int,
+    workers: Workers,
+    before: _Moving,
+    index: int,
+    bits: int,
+) -> _Moving:
+    """Through block `index`, which may add errors of about 2^-bits."""
+    along, floats, seeds = _along(setting, varied, span), long_curves.rounded(before.node), before.errors
+    unit = power(-before.bits)
+    require(unit * peak(seeds) < NEAR * reach_of(floats), "the prefix's error leaves the domain of a stage")
+    real = _continued(along, index, floats, seeds, 1.0)
+    ellipse, wide = Ellipses(*before.ellipses[-1:]).widest(
+        floats, partial(_continued, along, index, floats, seeds)
+    )
+    size = peak((wide.output - floats[0]).lengths)
+    size = largest([size, peak(wide.kept.value.size)]) if wide.kept else size
+    degree = chebyshev.degree_for(ellipse, bits + 4 + math.log2(bound(size)))
+    truncation, places, layers = (
+        size * chebyshev.truncation(ellipse, degree),
+        places_for(bits + GUARD + 8),
+        before.layers,
+    )
+    with precision(BITS * places + SCALARS):
+        h, step = long_curves.at_nodes(before.node, degree, places), max(BATCH // floats.shape[1], 1)
+        parts = [slice(start, start + step) for start in range(0, degree + 1, step)]
+        futures = [
+            workers.submit(_at_nodes, setting, varied, span, index, degree, part, h[part]) for part in parts
+        ]
+        found = dataclasses.replace(workers, progress=False).gather("", futures)
+        (node, rounding), *seen = (
+            long_curves.interpolant(Digits.concatenate(x)) for x in zip(*found, strict=True)
+        )
+    if real.kept:
+        ((terms, spread),) = seen
+        layers = [*layers, _shortened(terms, unit * peak(real.kept.slope) + truncation + spread, accuracy)]
+    errors = _grown(real, seeds) * bound(unit * power(bits)) + bound((truncation + rounding) * power(bits))
+    return _Moving(node, up(errors), bits, layers, [*before.ellipses, ellipse])
 
 
 @precise
-def _moving(setting: Setting, varied: int, span: tuple[float, float], accuracy: int) -> list[Array]:
-    network, steering = setting.network, list(setting.subject.steering)
-    first, parameter = network.blocks_before(steering[varied].layer + 1), chebyshev.line(*span)
-    along = Along(setting, varied, parameter, Past([], arb(0), span))
-    losses = _losses(along, first)
-    bits = accuracy + 24 + sum(losses)  # the errors are about 2^-bits
-    require(bits < 900, f"the prefix needs {bits:.0f} bits as a polynomial in the steering strength")
-
-    steering[varied] = replace(steering[varied], alpha=Dyadic.of(0))
-    unsteered = dataclasses.replace(setting, subject=replace(setting.subject, steering=steering))
-    blocks = min(first, network.prefix_blocks)
-    chunks = descend(lambda descent: list(passed(unsteered, descent, [], Workers())), blocks, math.ceil(bits))
-    h = np.concatenate([chunk.residual.balls() for chunk in chunks if chunk.residual])
-    layers = [
-        (
-            np.concatenate([[keys.balls(), values.balls()] for keys, values in parts], -2)[None],
-            power(-math.ceil(bits)),
-        )
-        for parts in zip(*(chunk.past for chunk in chunks), strict=True)
-    ]
-    with precision(math.ceil(bits) + 2 * GUARD):
-        ends = h + chebyshev.at_nodes(parameter, 1)[:, None, None] * balls(steering[varied].vector)
-        node, error = chebyshev.interpolant(ends)
-    ellipses, seeds = Ellipses(), np.ones(1)  # position j is within error · seeds[j] of the node
-
-    for index, loss in enumerate(losses, first):
-        floats = midpoints(node)
-        require(
-            error * peak(seeds) < NEAR * reach_of(floats), "the prefix's error leaves the domain of a stage"
-        )
-        real = _continued(along, index, floats, seeds, 1.0)
-        ellipse, wide = ellipses.widest(floats, partial(_continued, along, index, floats, seeds))
-        size = peak((wide.output - floats[0]).lengths)
-        size = largest([size, peak(wide.kept.value.size)]) if wide.kept else size
-        bits -= loss
-        degree = chebyshev.degree_for(ellipse, bits + 4 + math.log2(bound(size)))
-        truncation = size * chebyshev.truncation(ellipse, degree)
-        with precision(math.ceil(bits) + 3 * GUARD):
-            outputs, seen = _at_nodes(along, index, node, degree)
-            node, rounding = chebyshev.interpolant(outputs)
-            if real.kept:
-                terms, spread = chebyshev.interpolant(np.stack(seen))
-                layers.append((terms, error * peak(real.kept.slope) + truncation + spread))
-        errors = up(_grown(real, seeds) + bound((truncation + rounding) / error))
-        error, seeds = (error * errors.max()).upper(), up(errors / errors.max())
-    return [_rounded(terms, error, accuracy) for terms, error in layers]
+def _moving(
+    setting: Setting, varied: int, span: tuple[float, float], accuracy: int, workers: Workers
+) -> list[Digits]:
+    first = setting.network.blocks_before(setting.subject.steering[varied].layer + 1)
+    losses = _losses(_along(setting, varied, span), first)
+    bits = [math.ceil(accuracy + 24 + sum(losses[i:])) for i in range(len(losses) + 1)]
+    require(bits[0] < 900, f"the prefix needs {bits[0]} bits as a polynomial in the steering strength")
+    state = _steered(setting, varied, span, accuracy, bits[0], workers)
+    with workers.bar("Enclosing the moving prefix", len(losses)) as advance:
+        for start in range(0, len(losses), LEG):
+            own = range(start, min(start + LEG, len(losses)))
+            place = entry(setting, ("moving prefix", varied, span, accuracy, start), _Moving)
+            if saved := place.read():
+                state = saved
+                advance(len(own))
+                continue
+            for i in own:
+                state = _further(setting, varied, span, accuracy, workers, state, first + i, bits[i + 1])
+                advance()
+            place.write(state)
+    return state.layers
 
 
-def _rounded(terms: np.ndarray, error: arb, accuracy: int) -> Array:
+def _shortened(terms: Digits, error: arb, accuracy: int) -> Digits:
     """Fewer and shorter terms, which are within 2^-accuracy of what the given ones are within `error` of."""
-    while len(terms) > 1 and (last := length(terms[-1])) < power(-accuracy - 2) / len(terms) ** 2:
-        terms, error = terms[:-1], error + last
-    grid = -accuracy - 2 - len(terms).bit_length()
-    require(error < power(-accuracy) * 0.75, "the prefix's polynomials are not accurate enough")
-    return on_grid(terms, grid)
+    peaks = np.abs(long_curves.rounded(terms)).reshape(len(terms), -1).max(axis=1)
+    tails = up(np.cumsum(np.ldexp(peaks, accuracy)[::-1])[::-1])  # in units of 2^-accuracy
+    count = max(int((tails > 1 / 4).sum()), 1)
+    kept = terms[:count].at(places := places_for(accuracy + 2 + count.bit_length()))
+    error += count * arb(kept.radius) * power(-BITS * places) + tails[count:].max(initial=0) * power(
+        -accuracy
+    )
+    require(error < power(-accuracy), "the prefix's polynomials are not accurate enough")
+    return kept.center

@@ -2,32 +2,36 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from flint import arb
 
-from prover.arithmetic import chebyshev
+from prover.arithmetic import chebyshev, long_curves
 from prover.arithmetic.arcs import Arcs, around
-from prover.arithmetic.balls import midpoints, peak, power, precision, require, up
+from prover.arithmetic.balls import peak, power, require, up
+from prover.arithmetic.digits import Digits
 from prover.arithmetic.ellipses import SHRINK, Ellipses
 from prover.arithmetic.matrices import Matrix, row_norms
 from prover.arithmetic.matrix_curves import MatrixCurve
 from prover.enclosure.curves.along import ARCS, Along, reach_of
+from prover.enclosure.curves.head import head_jacobians
+from prover.enclosure.curves.nodes import block_jacobians
 from prover.enclosure.curves.slopes import OnArcs
-from prover.enclosure.head import HEAD_ROWS, Head
-from prover.enclosure.stages import block_stage
-from prover.enclosure.weights import entry_matrix, linear_part
+from prover.enclosure.head import HEAD_ROWS
+from prover.enclosure.weights import linear_part
 from prover.model.activations import TANH
+from prover.model.forward import Forward
 from prover.premises.curves import Path
 from prover.runtime.errors import NotProved
 
 WIGGLE = 2.0**-18  # r′ of Lemma 22
 NUDGE = -96  # the exponent of a probe's step η
-JACOBIAN_PRECISION = 80
-BATCH = 2**19  # outputs of a stage, or logits, evaluated at once
+JACOBIAN_PLACES = 4
+BATCH = 2**19  # logits evaluated at once, or 16 times the coordinates of a block
 HEAD_ARCS = 12  # of a first try, since the head has many entries and is seldom the narrowest stage
 
 
@@ -45,10 +49,10 @@ class StageBounds:
 class CurveStage:
     """The next node and probe, e_k, the ball (A_k, ρ_k), the probe's residual, and C_k on radius r_k / 2."""
 
-    node: np.ndarray
+    node: Digits
     defect: arb
     jacobian: MatrixCurve
-    probe: np.ndarray | None
+    probe: Digits | None
     probe_defect: arb
     curvature: arb
     reach: float
@@ -60,38 +64,43 @@ class CurveStage:
 class Stages:
     """The stages of a path. Stage `len(blocks)` is the head."""
 
-    def __init__(self, along: Along, path: Path) -> None:
-        self.along, self.path, self.network = along, path, along.network
+    def __init__(self, along: Along, path: Path, places: int) -> None:
+        self.along, self.path, self.network, self.places = along, path, along.network, places
         self.wiggle = WIGGLE if path.free else 0.0
         self.token = 0
 
-    def values(self, index: int, h: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, list[Matrix]]:
-        """A stage's outputs on a batch of balls, and the logits if it is the head."""
+    def at_nodes(self, node: Digits, degree: int, places: int) -> tuple[Digits, np.ndarray]:
+        return long_curves.at_nodes(node, degree, places), chebyshev.at_nodes(self.along.parameter, degree)
+
+    def _batches(self, index: int, h: Digits, parameters: np.ndarray) -> Iterator[tuple[Forward, Digits]]:
+        each = self.network.vocabulary if index == len(self.network.blocks) else 16 * h[0].size
+        count = min(len(h), -(-len(h) * each // BATCH))
+        for ends in pairwise(len(h) * i // count for i in range(count + 1)):
+            yield self.along.on_digits(index, parameters[slice(*ends)], h.places), h[slice(*ends)]
+
+    def values(self, index: int, h: Digits, parameters: np.ndarray) -> tuple[Digits, list[Matrix]]:
+        """A stage's outputs at some nodes, and the logits if it is the head."""
         outputs, logits = [], []
-        each = 16 * h[0].size if index < len(self.network.blocks) else self.network.vocabulary
-        for batch in np.array_split(np.arange(len(h)), min(len(h), -(-len(h) * each // BATCH))):
-            forward, x = self.along.on_balls(index, parameters[batch]), h[batch]
+        for forward, x in self._batches(index, h, parameters):
             if index < len(self.network.blocks):
                 outputs.append(forward.block(index, x if index else forward.enter(x)))
             else:
                 z = forward.logits(x[:, -1:])
                 outputs.append(forward.soft_token(z))
                 logits.append(Matrix.of(z[:, 0]))
-        return np.concatenate(outputs), logits
+        return Digits.concatenate(outputs).at(h.places), logits
 
-    def _jacobian(self, index: int, h: np.ndarray, parameter: arb) -> Matrix:
-        forward = self.along.on_balls(index, np.array(parameter, object))
+    def _jacobians(self, index: int, h: Digits, parameters: np.ndarray) -> list[Matrix]:
+        batches = self._batches(index, h, parameters)
         if index == len(self.network.blocks):
-            return Head(forward, h).stage.jacobian
-        jacobian = block_stage(forward, index, h if index else forward.enter(h)).jacobian.plus_identity()
-        entry = None if index else entry_matrix(self.network, len(h))
-        return jacobian @ entry if entry else jacobian
+            return head_jacobians(batches, self.token)
+        return [x for forward, own in batches for x in block_jacobians(forward, index, own)]
 
     def _reach(self, index: int, node: np.ndarray) -> float:
         """r of Lemma 22. A cold softmax needs a smaller one."""
         if index < len(self.network.blocks):
             return reach_of(node)
-        temperature = self.along.on_balls(index, np.array(self.along.parameter[0])).temperature
+        temperature = self.along.on_digits(index, np.array(self.along.parameter[0]), 1).temperature
         return reach_of(node) * 2.0 ** min(0, math.frexp(float(temperature))[1] + 1)
 
     def _block_bounds(self, index: int, node: np.ndarray, ellipse: float) -> StageBounds:
@@ -135,11 +144,11 @@ class Stages:
             distances[1, rows] = (outputs if network.cap else outputs.minus_row(origins[1])).row_norms()
         return distances
 
-    def _bounds(self, node: np.ndarray, earlier: Sequence[float]) -> tuple[float, StageBounds]:
-        floats, index, search = midpoints(node), len(earlier), Ellipses(*earlier[-1:])
+    def _bounds(self, node: Digits, earlier: Sequence[float]) -> tuple[float, StageBounds]:
+        floats, index, search = long_curves.rounded(node), len(earlier), Ellipses(*earlier[-1:])
         if index < len(self.network.blocks):
             return search.widest(floats, partial(self._block_bounds, index, floats))
-        middle = (chebyshev.at_nodes(terms, 0) for terms in (node, self.along.parameter))
+        middle = self.at_nodes(node, 0, JACOBIAN_PLACES)
         self.token = int(self.values(index, *middle)[1][0].mid.argmax())
         attempt = partial(self._head_bounds, floats, self._distances())
         with contextlib.suppress(NotProved):
@@ -155,40 +164,38 @@ class Stages:
             chebyshev.least(chebyshev.float_matrix(chebyshev.analysis(len(values.mid) - 1)) @ leads) - error
         )
 
-    def stage(
-        self, node: np.ndarray, probe: np.ndarray | None, size: arb, ellipses: list[float]
-    ) -> CurveStage:
+    def stage(self, node: Digits, probe: Digits | None, size: arb, ellipses: list[float]) -> CurveStage:
         """The stage after those that had these ellipses. `size` is N_k."""
         index, (ellipse, bounds) = len(ellipses), self._bounds(node, ellipses)
-        reach = self._reach(index, midpoints(node))
+        reach = self._reach(index, long_curves.rounded(node))
         curvature = 8 * bounds.slope * size * size / reach
         if self.path.free:
             curvature += 8 * (bounds.slope * size + bounds.size / WIGGLE) / WIGGLE
 
-        degree = chebyshev.degree_for(ellipse, self.path.value_bits)
+        more = index == len(self.network.blocks)  # one place, as the head sums over the vocabulary
+        degree, places = chebyshev.degree_for(ellipse, self.path.value_bits), self.places + more
         truncation = chebyshev.truncation(ellipse, degree)
-        h, parameters = (chebyshev.at_nodes(terms, degree) for terms in (node, self.along.parameter))
+        h, parameters = self.at_nodes(node, degree, places)
         values, logits = self.values(index, h, parameters)
-        following, rounding = chebyshev.interpolant(values)
+        following, rounding = long_curves.interpolant(values)
         lead = None if bounds.logit_size is None else self._lead(logits, truncation * bounds.logit_size)
 
         probe_defect = arb(0)
         if probe is not None:
             nudge = power(NUDGE)
-            tangent = around(midpoints(probe), ellipse, ARCS).reshape(ARCS, -1)
+            tangent = around(long_curves.rounded(probe), ellipse, ARCS).reshape(ARCS, -1)
             quotient = (1 + bounds.slope) * peak(tangent.lengths) + 2 * bounds.size / WIGGLE * self.path.free
             require(
                 nudge * peak(tangent.lengths) < reach and 2 * nudge * size < reach,
                 "the probe's step leaves the domain of a stage",
             )
-            moved = h + chebyshev.at_nodes(probe, degree) * nudge, parameters + nudge * self.path.free
-            probe, probe_defect = chebyshev.interpolant((self.values(index, *moved)[0] - values) / nudge)
+            moved = h + long_curves.at_nodes(probe, degree, places) * 2.0**NUDGE
+            change = self.values(index, moved, parameters + nudge * self.path.free)[0] - values
+            probe, probe_defect = long_curves.interpolant(change * 2.0**-NUDGE)
             probe_defect += truncation * quotient + nudge * curvature / 2
 
         degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits)
-        with precision(JACOBIAN_PRECISION):
-            places = zip(*(chebyshev.at_nodes(x, degree) for x in (node, self.along.parameter)), strict=True)
-            jacobians = [self._jacobian(index, *place) for place in places]
+        jacobians = self._jacobians(index, *self.at_nodes(node, degree, JACOBIAN_PLACES + more))
         jacobian = MatrixCurve.through(jacobians, chebyshev.truncation(ellipse, degree) * bounds.slope)
         defect = rounding + truncation * bounds.size
         return CurveStage(

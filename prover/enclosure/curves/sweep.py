@@ -6,20 +6,20 @@ import msgspec
 import numpy as np
 from flint import arb
 
-from prover.arithmetic import chebyshev
-from prover.arithmetic.balls import balls, ceiling, floor, on_grid
+from prover.arithmetic import long_curves
+from prover.arithmetic.balls import ceiling, floor
+from prover.arithmetic.digits import Digits
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.matrix_curves import MatrixCurve, aliasing
 from prover.enclosure.curves.stages import CurveStage, Stages
-from witnesses.numbers import Array
 
 
 class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     """All that the first k stages leave. The floats are upper bounds, but for `room`."""
 
-    node: Array  # h_k
-    probe: Array | None  # v_k
+    node: Digits  # h_k
+    probe: Digits | None  # v_k
     product: np.ndarray  # P_k
     form: np.ndarray  # X_k
     size: float  # N_k
@@ -30,15 +30,12 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     ellipses: list[float] = []
 
     @staticmethod
-    def start(center: np.ndarray, probe: np.ndarray | None) -> "Sweep":
-        identity = np.eye(center[0].size)[None]
-        node, size = _exactly(center), ceiling(1 + _length(probe))
-        own = None if probe is None else _exactly(probe)
-        return Sweep(node=node, probe=own, product=identity, form=0 * identity, size=size)
+    def start(center: Digits, probe: Digits | None) -> "Sweep":
+        identity, size = np.eye(center[0].size)[None], ceiling(1 + _length(probe))
+        return Sweep(node=center, probe=probe, product=identity, form=0 * identity, size=size)
 
     def stage(self, stages: Stages) -> CurveStage:
-        probe = balls(self.probe) if self.probe else None
-        return stages.stage(balls(self.node), probe, arb(self.size), self.ellipses)
+        return stages.stage(self.node, self.probe, arb(self.size), self.ellipses)
 
     def after(self, stage: CurveStage) -> "Sweep":
         """P ← A·P and X ← A·X·Aᵀ + μ²I, each of the least degree whose error is small against the others."""
@@ -63,8 +60,8 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
         shares = [(error / weight).upper() for error in errors]
         size = sum(product.norms[1:], Matrix(product.terms[0]).norm(1)) + _length(stage.probe)
         return Sweep(
-            node=_exactly(stage.node),
-            probe=None if stage.probe is None else _exactly(stage.probe),
+            node=stage.node,
+            probe=stage.probe,
             product=product.terms,
             form=form.terms,
             size=max(ceiling(size), 1.0),
@@ -76,10 +73,5 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-def _length(probe: np.ndarray | None) -> arb:
-    return arb(0) if probe is None else chebyshev.greatest_length(probe)
-
-
-def _exactly(terms: np.ndarray) -> Array:
-    """Exact balls, on a grid that holds them all."""
-    return on_grid(terms, min(int(term.man_exp()[1]) for term in terms.flat))
+def _length(probe: Digits | None) -> arb:
+    return arb(0) if probe is None else long_curves.greatest_length(probe)
