@@ -34,6 +34,7 @@ FLIP_REACH = 2.0**-22  # half the width of a flip's interval, relative to max(1,
 FLIP_WIDENINGS = 10  # doublings of that, until the multiplier at the ends is FLIP_SWING away from −1
 FLIP_SWING = 2.0**-33
 FOLD_SWINGS = 1 / 40, 1 / 10  # how far the multiplier is from 1 at the ends of a fold's branch, by attempt
+FOLD_TRIES = 12  # the most, at the length of that branch
 SIDES = -1, 1
 STRIDES, OWN_STRIDES = 8, 64  # the fewest on each side of a search; a family of one's own is cheap to follow
 
@@ -113,23 +114,26 @@ def _fold_curve(job: FamilyJob, point: Point, swing: float) -> FloatCurve:
     """
     direction = marching.leading_directions(job.member(point.value), point.states)[1][0]
     reach = 2.0**-14 * scale(point.states)
-    for _ in range(12):
-        curve = through(job.map.step, point.states, point.value, direction, reach)
-        ends = (marching.spectrum(job.member(value), cycle, 1e-5) for cycle, value in map(curve.at, SIDES))
-        least, most = sorted(multipliers[0].real for multipliers, _ in ends)
-        change = (most - least) / 2
-        if min(1 - least, most - 1) < change / 4:
-            reach, swing = reach * 0.7, min(swing, change * 0.7)
-        elif swing * 0.875 < change < swing * 1.5:
-            break
-        else:
-            reach *= min(swing / (change + 2.0**-100), 32)
-    return curve.resolved()
+    with job.workers.bar("Fitting the branch", FOLD_TRIES) as advance:
+        for _ in range(FOLD_TRIES):
+            curve = through(job.map.step, point.states, point.value, direction, reach)
+            ends = (
+                marching.spectrum(job.member(value), cycle, 1e-5) for cycle, value in map(curve.at, SIDES)
+            )
+            least, most = sorted(multipliers[0].real for multipliers, _ in ends)
+            change = (most - least) / 2
+            if min(1 - least, most - 1) < change / 4:
+                reach, swing = reach * 0.7, min(swing, change * 0.7)
+            elif swing * 0.875 < change < swing * 1.5:
+                break
+            else:
+                reach *= min(swing / (change + 2.0**-100), 32)
+            advance()
+        return curve.resolved()
 
 
 def _fold_with(job: FamilyJob, point: Point, swing: float) -> Fold:
-    with job.workers.bar("Fitting the branch", None):
-        curve = _fold_curve(job, point, swing)
+    curve = _fold_curve(job, point, swing)
     middle, *others = curve.terms[:, 0, -1].tolist()
     reach = 1.25 * sum(map(abs, others)) + 2.0**-26
     reader = quantized(curve.normal[:-1], 2.0**-20)

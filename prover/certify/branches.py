@@ -21,7 +21,7 @@ from prover.maps.protocol import Family
 from prover.model.problem import Problem
 from prover.premises.curves import SPARE_BITS, CurveModel, Path
 from prover.runtime.errors import BadInput, Imprecise, check_number
-from prover.search.collocation import FloatCurve
+from prover.search.collocation import SETTLED_BITS, FloatCurve
 from prover.search.given import Points, Sought
 from prover.search.lockstep import Ask
 from prover.search.shooting import FloatStep
@@ -127,8 +127,8 @@ class FamilyJob(Job[Family]):
         """Newton steps on the centers' terms, with residuals taken beyond float64."""
         degree = self.degree(request.curve, effort)
         require(degree <= self.most_degree * 1.5, f"the centers need polynomials of degree {degree}")
-        with self.workers.bar("Fitting the branch", None):
-            curve = request.curve.solved(degree)
+        with self.workers.bar("Fitting the branch", SETTLED_BITS) as advance:
+            curve = request.curve.solved(degree, advance)
         terms = balls(curve.terms)
 
         def paths() -> list[Path]:
@@ -180,7 +180,11 @@ class FamilyJob(Job[Family]):
             savers = [CurveSaver(*parts) for parts in zip(paths, models, following, strict=True)]
 
             def at(tolerance: float) -> T:
-                return theorem([saver.phase(tolerance) for saver in savers], paths[0].parameter)
+                with self.workers.bar("Proving", len(savers) + 1) as advance:
+                    phases = []
+                    for saver in savers:
+                        phases.append(saver.phase(tolerance))
+                        advance()
+                    return theorem(phases, paths[0].parameter)
 
-            with self.workers.bar("Proving", None):
-                return coarsest(self, at, least=max(model.jacobian_error for model in models))
+            return coarsest(self, at, least=max(model.jacobian_error for model in models))

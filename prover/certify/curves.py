@@ -1,9 +1,9 @@
 """The work along the paths of a language model, cut into short tasks whose results are kept."""
 
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
-from dataclasses import replace
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from prover.runtime.workers import Workers
 from witnesses.numbers import Array
 
 NODES = 24  # the most in one task of `images`
+AT_ONCE = 8  # chains for each worker; this process holds the latest result of each
 
 Leg = Callable[[Any], Any]
 
@@ -29,19 +30,18 @@ def relay(workers: Workers, label: str, chains: Sequence[Sequence[Leg]]) -> list
     The chains take turns, so that they end together however many workers there are.
     """
     results: list[Any] = [None] * len(chains)
-    with workers.bar(label, sum(map(len, chains))) as advance:
-        running = {workers.submit(chain[0], None): (i, 1) for i, chain in enumerate(chains)}
-        try:
-            while running:
-                future = next(iter(wait(running, return_when=FIRST_COMPLETED).done))
-                i, done = running.pop(future)
-                (results[i],) = replace(workers, progress=False).gather(label, [future])
-                advance()
-                if done < len(chains[i]):
-                    running[workers.submit(chains[i][done], results[i])] = i, done + 1
-        finally:
-            for future in running:
-                future.cancel()
+    ready = deque((chain, 0) for chain in range(len(chains)))
+    running: dict[Future[Any], tuple[int, int]] = {}
+    with workers.bar(label, sum(map(len, chains))) as advance, workers.cancelling(running):
+        while ready or running:
+            while ready and len(running) < (AT_ONCE * workers.count if workers.executor else 1):
+                chain, leg = ready.popleft()
+                running[workers.submit(chains[chain][leg], results[chain])] = chain, leg
+            chain, leg = running.pop(future := workers.first(running))
+            results[chain] = future.result()
+            advance()
+            if leg + 1 < len(chains[chain]):
+                ready.appendleft((chain, leg + 1))
     return results
 
 
@@ -59,10 +59,9 @@ def curve_models(workers: Workers, family: LanguageFamily, paths: Sequence[Path]
 
 
 def images(workers: Workers, family: LanguageFamily, paths: Sequence[Path]) -> list[Array]:
-    """The interpolant of F along each path. An even number of tasks keeps two cores busy."""
+    """The interpolant of F along each path."""
     count = paths[0].center.shape[0]
-    parts = -(-count // NODES)
-    parts = min(parts + parts * len(paths) % 2, count)
+    parts = min(max(-(-count // NODES), workers.count // len(paths)), count)
 
     def task(path: Path, part: int) -> Callable[[], Array]:
         nodes = range(count * part // parts, count * (part + 1) // parts)

@@ -9,7 +9,6 @@ from msgspec import structs
 from prover.enclosure.cached import remembered
 from prover.enclosure.curves.along import obstacle
 from prover.enclosure.curves.model import approximate_image, curve_model
-from prover.enclosure.curves.prefix import stored_past
 from prover.files.reading import suggestion
 from prover.maps.language import OfSetting
 from prover.model.problem import Problem
@@ -50,10 +49,6 @@ class LanguageFamily(OfSetting):
 
     def step(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         return self.reply(x, parameters).images
-
-    def prepare(self, path: Path) -> None:
-        """Compute the prefix that all phases share."""
-        stored_past(self.setting, self.varied, path)
 
     def image(self, path: Path) -> Array:
         key = "image", self.varied, structs.replace(path, jacobian_bits=0)

@@ -13,9 +13,10 @@ from prover.search.shooting import FloatStep, cycle_solver, newton, residuals_of
 
 FamilyStep = Callable[[np.ndarray, np.ndarray], np.ndarray]  # (rows, a parameter for each) ↦ images
 FamilyPush = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # likewise, DF on a vector for each
+Advance = Callable[[float], None]
 
 NOISE = 2.0**-42  # of a term, relative to the first
-SETTLED = 1e-13  # residual, relative to the size of a cycle
+SETTLED_BITS = 43  # of a residual, relative to the size of a cycle
 EXACT_SHARE, DIFFERENCE_SHARE = 2.0**-40, 2.0**-20  # of an error, that a Newton step leaves
 CURVATURE = 2.0**8  # a typical second derivative
 MOST_TURNS, PATIENCE = 40, 4  # of Anderson's method: in all, and in a row without halving the residual
@@ -36,19 +37,26 @@ def fitted(values: np.ndarray) -> np.ndarray:
     )
 
 
+def _silent(_: float) -> None:
+    pass
+
+
 @np.errstate(all="ignore")
-def _settled(maps: list[FloatStep], first: np.ndarray, enough: float) -> tuple[np.ndarray, float]:
+def _settled(
+    maps: list[FloatStep], first: np.ndarray, enough: float, advance: Advance = _silent
+) -> tuple[np.ndarray, float]:
     """Anderson's method on whole turns, for each row apart: the cycles, and the largest residual.
 
     A turn costs one pass a phase, and the cycles have the axes (phase, row, coordinate).
+    `advance` is told the bits gained, of `SETTLED_BITS` in all.
     """
     turns: list[np.ndarray] = []
     misses: list[np.ndarray] = []
     best, least, idle = np.stack([first] * len(maps)), math.inf, 0
     for _ in range(MOST_TURNS):
         states = [first]
-        for advance in maps:
-            states.append(advance(states[-1]))
+        for step in maps:
+            states.append(step(states[-1]))
         turns.append(np.stack([states[-1], *states[1:-1]]))
         misses.append(states[-1] - first)
         if not np.isfinite(error := _longest(misses[-1])):
@@ -62,6 +70,10 @@ def _settled(maps: list[FloatStep], first: np.ndarray, enough: float) -> tuple[n
             )
         idle = 0 if error < least / 2 else idle + 1
         if error < least:
+            before, now = (
+                np.clip(SETTLED_BITS - np.log2(x) + np.log2(enough), 0, SETTLED_BITS) for x in (least, error)
+            )
+            advance(float(now - before))
             best, least = cycles, error
         if error <= enough or idle == PATIENCE or not np.isfinite(first := cycles[0]).all():
             break
@@ -107,10 +119,10 @@ class FloatCurve:
             states[..., -1] = self._targets(degree)
         return states
 
-    def solved(self, degree: int) -> "FloatCurve":
+    def solved(self, degree: int, advance: Advance = _silent) -> "FloatCurve":
         """The curve through the cycles at the nodes of `degree`. Newton's method is the slower resort."""
         maps, start = self._maps(degree), self._start(degree)
-        states, error = _settled(maps, start[0], SETTLED * scale(start))
+        states, error = _settled(maps, start[0], 2.0**-SETTLED_BITS * scale(start), advance)
         if not (error < 1e-10 * scale(start) and np.abs(states - start).max() < scale(start) / 4):
             flat, rows = _end_to_end(maps, start)
             solve = cycle_solver(*flat)

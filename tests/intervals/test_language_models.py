@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import prover
+from prover.enclosure.curves import model, prefix
 from prover.search.family import problem_at
 from tests import cases as models
 from tests.commands import run
@@ -78,3 +79,28 @@ def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
 def test_bad_input_is_one_line(folder, arguments, message):
     result = run("certify", *arguments, "p.toml", "-o", "a.zip")
     assert result.exit_code == 2 and message in result.stderr and not (folder / "a.zip").exists()
+
+
+def test_a_proof_resumes_within_a_phase_and_keeps_its_moving_prefix(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path / "cache"))
+    calls = []
+
+    def interrupt(module, name, at):
+        original = getattr(module, name)
+
+        def counted(*arguments):
+            calls.append(name)
+            if calls.count(name) == at:
+                raise KeyboardInterrupt
+            return original(*arguments)
+
+        monkeypatch.setattr(module, name, counted)
+        monkeypatch.setattr(module, "LEG", 1)
+
+    interrupt(prefix, "_further", 1)
+    interrupt(model, "_swept", 3)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            cases.window(tmp_path, "steering", "alpha")
+    (orbit,) = cases.window(tmp_path, "steering", "alpha").facts.orbits
+    assert (calls.count("_further"), calls.count("_swept")) == (2, 4 * orbit.period + 1)
