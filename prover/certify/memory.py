@@ -3,6 +3,8 @@
 from concurrent.futures import Executor
 from typing import NamedTuple
 
+import loky
+
 from prover.model.setting import Setting
 from prover.runtime.errors import BadInput
 from prover.runtime.workers import Workers
@@ -31,10 +33,9 @@ def memory_needs(setting: Setting, load: Load = POINT) -> tuple[int, int]:
     distinct = {id(matrix): matrix for matrix in matrices}.values()
     width = max(network.width, network.residual_width)
     jacobians = (2 * len(network.blocks) + 24 + load.jacobians) * 8 * (subject.window * width) ** 2
-    slices = sum(matrix.size * (2 if matrix.dtype.name == "bfloat16" else 6) for matrix in matrices)
     balls = 250 * load.prefixes * len(subject.token_ids) * (len(network.layers) + 40) * width
     stored = sum(matrix.nbytes for matrix in distinct)  # each process hashes a copy of its own
-    return stored + sum(8 * matrix.size for matrix in distinct), stored + slices + jacobians + balls
+    return stored + sum(8 * matrix.size for matrix in distinct), stored + jacobians + balls
 
 
 def workers_for(setting: Setting, executor: Executor | None, progress: bool, load: Load = POINT) -> Workers:
@@ -50,6 +51,7 @@ def workers_for(setting: Setting, executor: Executor | None, progress: bool, loa
             raise BadInput(
                 f"this problem needs about {needed / 1e9:.1f} GB of memory; {whose} {limit / 1e9:.1f} GB"
             )
-    if pooled:
-        executor = processes.pool(int(0.8 * memory - search) // worker)
-    return Workers(executor, progress)
+    if not pooled:
+        return Workers(executor, progress)
+    count = max(1, min(int(0.8 * memory - search) // worker, loky.cpu_count()))
+    return Workers(processes.pool(count), progress, count)

@@ -26,6 +26,7 @@ from witnesses.records.claims import Attracting, Section, Tube
 # What a plain float32 run needs, with some room: relative to the largest logit, and to the longest state.
 FLOAT32_LOGITS, FLOAT32_STATE = 2.0**-18, 2.0**-14.6
 TRIALS, ATTEMPTS = 2, 3  # rounds of enclosing the critical sets alone, and all sets
+SAMPLED = 2  # sets in the one trial of a tube whose logit tolerance is not in doubt
 WORTH = 1.6  # the gain in level for which all sets are enclosed again
 SCALE_BITS = 8
 
@@ -72,14 +73,18 @@ class Plan:
         return Shape(quantized(stop.axes(), stop.floor * 2.0**-15), float(np.float32(stop.floor)))
 
     def critical(self, estimates: Sequence[Estimate]) -> list[int]:
-        """The steps whose bends cost much or set the limit, and are not known at about this load."""
+        """The steps whose bends cost much or set the limit, and are not known at about this load.
+
+        The most loaded come first.
+        """
         cheap = planning.least_bend(self.stops) / planning.GUESSED
-        return [
+        found = [
             t
             for t, (step, stop) in enumerate(zip(estimates, self.stops, strict=False))
             if (self.stops[t + 1].costs[1] > cheap or step.load(stop) > 0.9 * planning.MOST_LOAD)
             and not 0.7 < step.load(stop) / (step.measured or math.inf) < 1.15
         ]
+        return sorted(found, key=lambda t: -estimates[t].load(self.stops[t]))
 
 
 def _excess(passage: TubeStep, errors: Errors, shares: np.ndarray, target: Shape) -> float:
@@ -174,6 +179,8 @@ class Tubes:
                 if plan is None or not (plan.level > WORTH * reached or reached < 0.8 < plan.level / 1.1):
                     return best
                 level, critical = plan.level, plan.critical(estimates)
+                if self.goal.errors(level / 2).logit >= self.goal.float32.logit:
+                    critical = critical[:SAMPLED] if not trials and len(estimates) > SAMPLED else []
                 if trials == TRIALS or not critical:
                     break
                 trials += 1

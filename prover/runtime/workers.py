@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import loky
+from threadpoolctl import threadpool_limits
 
 from prover.runtime.errors import BadInput, NotProved
 from witnesses.system.progress import progress
@@ -18,9 +19,9 @@ T = TypeVar("T")
 _ONE_TASK = threading.RLock()
 
 
-def _alone(function: Callable[..., T], *args: Any) -> T:
+def _alone(threads: int, function: Callable[..., T], *args: Any) -> T:
     """Arb's precision is global to a process, so a worker with several threads runs one task at a time."""
-    with _ONE_TASK:
+    with _ONE_TASK, threadpool_limits(threads) if threads > 1 else nullcontext():
         return function(*args)
 
 
@@ -42,11 +43,12 @@ class Workers:
 
     executor: Executor | None = None
     progress: bool = False
+    processes: int = 0  # of the executor, if it is a pool of our own on this machine
 
     @property
     def count(self) -> int:
         """About how many tasks run at once. An executor does not say, and a wrong guess only costs time."""
-        return loky.cpu_count() if self.executor else 1
+        return self.processes or (loky.cpu_count() if self.executor else 1)
 
     @contextmanager
     def bar(self, label: str, total: float | None) -> Iterator[Callable[..., None]]:
@@ -67,13 +69,13 @@ class Workers:
                 yield item
                 advance()
 
-    def submit(self, function: Callable[..., T], *args: Any) -> Future[T]:
+    def submit(self, function: Callable[..., T], *args: Any, threads: int = 1) -> Future[T]:
         future: Future[T] = Future()
         if not self.executor:
             future.set_result(function(*args))
             return future
         with _delegating():
-            future = self.executor.submit(_alone, function, *args)
+            future = self.executor.submit(_alone, threads, function, *args)
         if isinstance(self.executor, ThreadPoolExecutor):  # whose tasks would share the caller's precision
             wait([future])
         return future
@@ -108,7 +110,19 @@ class Workers:
                 advance()
         return [future.result() for future in futures]
 
+    def _threads(self, index: int, total: int) -> int:
+        """The tasks that run together share the cores, which matters in a last round that is not full."""
+        if not self.processes:
+            return 1
+        return loky.cpu_count() // min(self.processes, total - index // self.processes * self.processes)
+
     def map(self, label: str, function: Callable[[A], T], items: Sequence[A]) -> list[T]:
         if self.executor:
-            return self.gather(label, [self.submit(function, item) for item in items])
+            return self.gather(
+                label,
+                [
+                    self.submit(function, item, threads=self._threads(i, len(items)))
+                    for i, item in enumerate(items)
+                ],
+            )
         return list(self.track(label, map(function, items), len(items)))
