@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from prover.enclosure import prefix
+from prover.enclosure import long, prefix
 from tests import cases
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -21,6 +21,7 @@ def private_cache(tmp_path_factory):
 def no_prefix_in_memory():
     """A test that plants a bug must not meet the prefix of another."""
     prefix._latest.clear()
+    long._turns.cache_clear()
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ class Digits(Rounded):
 
     @staticmethod
     def carried(
-        sums: np.ndarray, top: int, places: int, radius: float, most: float = TERMS * LIMIT**2
+        sums: np.ndarray, top: int, places: int, radius: float, most: float = 0.99 * 2**53
     ) -> "Digits":
         """From integers of size up to `most`, which begin with enough zeros and may go below the places."""
         if sums[0].size >= MANY:
@@ -225,15 +225,23 @@ class Digits(Rounded):
     def __rsub__(self, other: Any) -> "Digits":
         return -self + other
 
-    def __mul__(self, other: Any) -> "Digits":
+    def times(self, other: Any, plus: "Digits | None" = None) -> "Digits":
+        """The product. One number `plus` is added before the carry, which is most of the cost of a sum."""
         a, b = self.paired(other)
-        pairs, top = spans(a, b), a.top + b.top + ROOM
-        sums = np.zeros((ROOM + len(pairs), *np.broadcast_shapes(a.shape, b.shape)))
-        for k, (left, right) in enumerate(pairs, ROOM):
+        pairs, top, radius = spans(a, b), a.top + b.top, product_radius(a, b)
+        room, below = ROOM, 0
+        if plus is not None:
+            plus = plus.at(a.places)
+            room, radius = max(ROOM, plus.top + 1 - top), up(radius + plus.radius)
+            below = top - plus.top + len(plus.digits)
+        sums = np.zeros((room + max(len(pairs), below), *np.broadcast_shapes(a.shape, b.shape)))
+        for k, (left, right) in enumerate(pairs, room):
             np.einsum("k...,k...->...", a.digits[left], b.digits[::-1][right], out=sums[k, ...])
-        return Digits.carried(sums, top, a.places, product_radius(a, b))
+        if plus is not None:
+            sums[room + top - plus.top : room + below] += plus.digits.reshape(-1, *[1] * a.ndim)
+        return Digits.carried(sums, top + room, a.places, radius)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__, __mul__, __rmul__ = __add__, times, times
 
     def __truediv__(self, number: int) -> "Digits":
         return self * (1 / arb(number))

@@ -13,7 +13,9 @@ def check_platform() -> None:
     """
     smallest = np.ones(1, np.uint32).view(np.float32).astype(float)
     require(bool(smallest[0] == 2.0**-149), "a loaded library makes this process flush subnormal numbers")
-    require(np.rint([-0.75, 0.25]).tolist() == [-1, 0], "a loaded library has changed the rounding mode")
+    require(
+        np.rint([-0.25, 0.25, 0.75]).tolist() == [0, 0, 1], "a loaded library has changed the rounding mode"
+    )
     # Rows of very different scales, and sums that need every bit, expose emulated or Strassen products.
     random = np.random.default_rng(0)
     for kind, left_bits, right_bits, exponent in ("float64", 23, 23, 200), ("float32", 16, 1, 60):

@@ -13,7 +13,7 @@ from prover.runtime.errors import Widened
 INDEX = BITS // 2  # bits of the argument that each of three tables takes
 FAR, FAR_BITS = 2040, 2900  # exp(−FAR) < 2^-FAR_BITS
 SMALL = 21  # what the tables leave of the argument is at most 2^-SMALL
-PIECE = 2**12  # entries at a time, which then stay in the processor's cache
+PIECE = 2**13  # entries at a time, which then stay in the processor's cache
 
 
 @functools.cache
@@ -38,7 +38,7 @@ def _exp(x: Digits) -> Digits:
         raise Widened
     *others, y = _coefficients(x.places)
     for coefficient in reversed(others):
-        y = y.at(coefficient.places) * small + coefficient
+        y = y.at(coefficient.places).times(small, coefficient)
     y, indices = y.widened(1), steps.astype(np.int64)
     for level, table in enumerate(_tables(1 << (x.places - 1).bit_length())):
         y = y * table.at(x.places).take(indices >> INDEX * (2 - level) & 2**INDEX - 1)

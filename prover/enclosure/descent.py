@@ -16,7 +16,7 @@ from prover.runtime.errors import Widened
 
 T = TypeVar("T")
 
-LOSS_PER_BLOCK = 8  # bits; a first guess, which decides the time and nothing else
+LOSS_PER_BLOCK = 7.5  # bits; a first guess, which decides the time and nothing else
 GUARD = 24  # bits kept below the largest error
 SCALARS = 64  # further bits of Arb's numbers, for their integer parts
 
@@ -70,7 +70,7 @@ def at_head(setting: Setting) -> Forward:
 
 def descend(work: Callable[[Descent], T], blocks: int, accuracy: int, least: int = 0) -> T:
     """The result of `work` at the first precision, from `least` bits on, at which its balls stay narrow."""
-    bits = max(least, accuracy + GUARD + LOSS_PER_BLOCK * blocks)
+    bits = max(least, accuracy + GUARD + round(LOSS_PER_BLOCK * blocks))
     while True:
         require(bits <= FAR_BITS, f"the text needs more than {FAR_BITS} bits of precision")
         descent = Descent(blocks, accuracy, BITS * places_for(bits))

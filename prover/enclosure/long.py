@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from prover.arithmetic import exact, series
-from prover.arithmetic.balls import bound, nearly, sizes, up
-from prover.arithmetic.digits import Digits, moved
+from prover.arithmetic.balls import bound, nearly, precision, sizes, up
+from prover.arithmetic.digits import BITS, Digits, moved
 from prover.arithmetic.matrices import distances, row_norms
 from prover.enclosure.values import Balls, sliced
 from prover.enclosure.weights import dense_norm, gains
@@ -21,6 +21,7 @@ from prover.model.activations import OfSigmoid, Pointwise
 from prover.model.forward import Attended, KeysValues
 from prover.model.network import Affine, Dense, Heads, Mixture, Mlp, records
 from prover.model.norms import Norm
+from prover.model.rotary import Rotary
 from prover.model.setting import Setting
 from prover.runtime.errors import Widened
 from witnesses.numbers import Array
@@ -34,6 +35,12 @@ def _peaks(x: Digits | np.ndarray) -> np.ndarray:
     return sizes(x).max(axis=-1, keepdims=True)
 
 
+@functools.lru_cache(8)
+def _turns(places: int, offset: int) -> dict[Any, Any]:
+    """The tables of rotations, which the layers of a chunk share although each is a task."""
+    return {}
+
+
 class Long(Balls):
     """Tensors are `Digits` of at most so many `places`, and scalars are balls."""
 
@@ -41,13 +48,17 @@ class Long(Balls):
 
     def __init__(self, places: int, past: Sequence[KeysValues] = ()) -> None:
         super().__init__(past)
-        self.places = places
+        self.places, self._turns = places, _turns(places, self.offset)
 
     def constant(self, array: np.ndarray | Array) -> Any:
         return Digits.of(array, self.places)
 
     def table(self, numbers: np.ndarray) -> Any:
         return Digits.of(numbers, self.places + 1)
+
+    def turns(self, rotary: Rotary, size: int, count: int) -> tuple[Any, Any]:
+        with precision(BITS * (self.places + 3)):
+            return super().turns(rotary, size, count)
 
     def product(self, weight: np.ndarray, x: Any, transposed: bool = False) -> Any:
         return sliced(weight, transposed).apply(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
@@ -88,7 +99,6 @@ class Long(Balls):
         places = min(x.places for x in (queries, keys, values, *earlier)) + 1  # for its many roundings
         queries, keys, values, *earlier = (x.at(places) for x in (queries, keys, values, *earlier))
         middle = Long(self.places, [(earlier[0].center, earlier[1].center)] * (layer + 1) if earlier else ())
-        middle._turns = self._turns
         found = Balls.attention(middle, layer, heads, queries.center, keys.center, values.center)
 
         stretch, (k, v) = bound(self.stretch(heads.rotary)), middle.seen[layer]

@@ -104,6 +104,9 @@ def test_the_ambient_precision_is_ignored_and_restored():
 
 def test_a_process_that_flushes_subnormals_proves_nothing(monkeypatch):
     platform.check_platform()
+    with monkeypatch.context() as downward, pytest.raises(NotProved, match="rounding mode"):
+        downward.setattr(np, "rint", np.floor)
+        platform.check_platform()
     monkeypatch.setattr(np, "ones", np.zeros)  # what such a process reads for the smallest float32
     with pytest.raises(NotProved, match="subnormal"):
         platform.check_platform()

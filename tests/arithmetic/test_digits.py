@@ -55,12 +55,14 @@ def assert_holds(x, true):
 def test_arithmetic_holds_its_results(seed, first, second, top, radius, many):
     random = np.random.default_rng(seed)
     (a, x), (b, y) = drawn(random, (3, 4), first, top, radius), drawn(random, (4,), second, 0, radius)
+    c, z = drawn(random, (1,), 3, seed % 7 - 2, radius)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(digits, "MANY", many)
         patch.setattr(exact, "TERMS", 2000 if seed % 2 else 5)
         assert_holds(a + b, x + y)
         assert_holds(b - a, y - x)
         assert_holds(a * b, x * y)
+        assert_holds(a.times(b, c), x * y + z)
         assert_holds(a / 3, x / 3)
         assert_holds(a.sum(axis=-1, keepdims=True), x.sum(axis=-1, keepdims=True))
         assert_holds(a.at(second), x)
