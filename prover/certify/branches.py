@@ -31,6 +31,7 @@ from witnesses.numbers import Array
 T = TypeVar("T")
 
 CENTER_SHORTFALL = 16  # a center needs this many bits less than a stage's values
+NEWTON_SHORTFALL = 19  # and its last Newton step, whose estimate is high
 MOST_DEGREE, MOST_STEERED_DEGREE = 96, 20  # of a center
 MOST_VALUE_BITS = 152
 MOST_JACOBIAN_BITS = 42  # float64 rounding outweighs any more
@@ -158,7 +159,7 @@ class FamilyJob(Job[Family]):
                 residuals[:, 0, -1] = midpoints(chebyshev.difference(balls(np.array(curve.line)), places))
             correction, left = curve.correction(residuals, self._tangents if self.language else None)
             terms = terms + balls(correction)
-            if left < 2.0 ** (CENTER_SHORTFALL - effort.value_bits):
+            if left < 2.0 ** (NEWTON_SHORTFALL - effort.value_bits):
                 break
         return paths()
 

@@ -18,7 +18,7 @@ Advance = Callable[[float], None]
 NOISE = 2.0**-42  # of a term, relative to the first
 SETTLED_BITS = 43  # of a residual, relative to the size of a cycle
 EXACT_SHARE, DIFFERENCE_SHARE = 2.0**-40, 2.0**-20  # of an error, that a Newton step leaves
-CURVATURE = 2.0**8  # a typical second derivative
+CURVATURE = 2.0**3  # a typical second derivative, along a rounding error
 MOST_TURNS, PATIENCE = 40, 4  # of Anderson's method: in all, and in a row without halving the residual
 
 
