@@ -9,7 +9,7 @@ from audits.arithmetic import elementary
 from audits.arithmetic.arcs import BITS, Arcs
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import waves
-from audits.arithmetic.elementary import log
+from audits.arithmetic.logarithms import log
 from audits.arithmetic.rationals import up
 from audits.outcomes.failures import Imprecise, require
 

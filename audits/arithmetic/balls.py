@@ -1,6 +1,7 @@
 """Arrays of fixed-point balls of any precision, each entry with its own radius."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import gmpy2
@@ -8,11 +9,13 @@ import numpy as np
 from gmpy2 import mpq, mpz
 
 from audits.arithmetic.matrices import Matrix
-from audits.arithmetic.products import pack, unpack, width
+from audits.arithmetic.products import pack, split, unpack, width
 from audits.arithmetic.rationals import power, root
 from audits.outcomes.failures import Imprecise, require
 
 _isqrt = np.frompyfunc(gmpy2.isqrt, 1, 1)
+# Entry by entry, since temporary arrays of unbounded integers cost more than the arithmetic.
+_product = np.frompyfunc(lambda x, r, y, s, n: (x * y >> n, (abs(x) * s + (abs(y) + s) * r >> n) + 2), 5, 2)
 
 
 class Shaped:
@@ -58,13 +61,6 @@ class Balls(Shaped):
         mids, rads = [part.mid for part in parts], [part.rad for part in parts]
         return Balls(np.concatenate(mids, axis), np.concatenate(rads, axis), bits)
 
-    @staticmethod
-    def row_norms(matrix: Matrix, bits: int) -> "Balls":
-        """Numbers that are at least the norms of the rows of every member."""
-        squares, exponent = matrix.row_squares()
-        roots = _isqrt(squares.astype(object) << 32) + (squares > 0)
-        return Balls.points(roots, 16 - exponent // 2).at(bits) + matrix.radius
-
     def at(self, bits: int) -> "Balls":
         shift = self.bits - bits
         if shift > 0:
@@ -75,17 +71,14 @@ class Balls(Shaped):
         """These balls as a matrix. A one-dimensional array becomes a row."""
         return Matrix.of_integers(np.atleast_2d(self.mid), -self.bits, self.spread())
 
+    @cached_property
+    def limbs(self) -> np.ndarray:
+        """A row for each limb of each row of the midpoint. Several projections may read them."""
+        return split(self.mid).reshape(-1, self.shape[1])
+
     @property
     def center(self) -> "Balls":
         return Balls.points(self.mid, self.bits)
-
-    def tops(self) -> "Balls":
-        """Exact positive numbers that are at least the sizes of the entries."""
-        return Balls.points(np.abs(self.mid) + self.rad + 1, self.bits)
-
-    def capped(self, most: mpq) -> "Balls":
-        """Exact numbers that are at least the smaller of `most` and each entry."""
-        return Balls.points(np.minimum(self.mid + self.rad, -(-most * power(self.bits) // 1)), self.bits)
 
     def spread(self) -> mpq:
         """At least the Euclidean distance of every member from the midpoint."""
@@ -131,8 +124,8 @@ class Balls(Shaped):
 
     def __mul__(self, other: "Balls | mpq") -> "Balls":
         a, b = self._paired(other)
-        rad = np.abs(a.mid) * b.rad + (np.abs(b.mid) + b.rad) * a.rad
-        return Balls(a.mid * b.mid >> a.bits, (rad >> a.bits) + 2, a.bits)
+        mid, rad = _product(a.mid, a.rad, b.mid, b.rad, a.bits)
+        return Balls(mid, rad, a.bits)
 
     def times(self, other: "Balls", exactly: Callable = np.matmul) -> "Balls":
         """The matrix product, where `exactly` forms that of two arrays of integers."""

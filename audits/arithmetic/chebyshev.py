@@ -8,7 +8,8 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import cos_sin, log, pi
+from audits.arithmetic.elementary import cos_sin, pi
+from audits.arithmetic.logarithms import log
 from audits.arithmetic.products import LIMB, joined, product, split
 from audits.arithmetic.rationals import power, root, up
 from audits.outcomes.failures import require

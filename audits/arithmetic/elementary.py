@@ -8,7 +8,7 @@ from gmpy2 import iroot, mpq, mpz
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.products import width
-from audits.arithmetic.rationals import at_most, magnitude, power
+from audits.arithmetic.rationals import power
 from audits.outcomes.failures import Imprecise, require
 
 MAX_BITS = 4096
@@ -20,17 +20,6 @@ def exp(x: Balls) -> Balls:
     require(x.mid.max() <= 0 and x.accuracy() >= 0, "the argument of exp is positive or too wide", Imprecise)
     mid = _decay(-x.mid, x.bits)
     return Balls(mid, ((mid + 2) * x.rad >> x.bits - 1) + 3, x.bits)
-
-
-def exps_above(x: Balls) -> Balls:
-    """Balls whose upper ends are at least exp x, for x ≥ 0, since exp y ≤ 1 + y + (y² + y³)/2 up to y = 1."""
-    at_most(x.upper(), 1024, "the exponent of a growth factor ≤ 1024")
-    halvings = max(magnitude(x.upper()) * 3 // 2 + 3, 0)
-    y = Balls(x.mid, x.rad, x.bits + halvings).at(x.bits)
-    bound = (y * y * mpq(1, 2) + 1) * (y + 1)
-    for _ in range(halvings):
-        bound = bound * bound
-    return bound
 
 
 def logistic(x: Balls) -> Balls:
@@ -108,50 +97,36 @@ def _decay(y: np.ndarray, bits: int) -> np.ndarray:
     """
     require(bits <= MAX_BITS, f"more than {MAX_BITS} bits would be needed")
     work = max((bits + 24) // 32 * 32 + 32, 64)
-    y = np.minimum(y << work - bits, mpz(2**DIGIT - 1) << work)
-    low = work - DIGIT * PLACES
-    digits, rest = (y >> low).astype(np.int64), y & (mpz(1) << low) - 1
-    tables, coefficients = _decay_tables(work)
-    value = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        value = coefficient - (rest * value >> work)
-    for place, table in enumerate(tables):
-        value = value * table[digits >> DIGIT * (PLACES - place) & 2**DIGIT - 1] >> work
-    return value >> work - bits
+    (tables, coefficients), low, finer = _decay_tables(work), work - DIGIT * PLACES, work - bits
+    last, mask = 2**DIGIT - 1, (mpz(1) << low) - 1
+    most = mpz(last) << work
+
+    def one(y: mpz) -> mpz:
+        y = min(y << finer, most)
+        value, digits, rest = 0, int(y >> low), y & mask
+        for coefficient in coefficients:
+            value = coefficient - (rest * value >> low)
+        for table in tables:
+            value, digits = value * table[digits & last] >> work, digits >> DIGIT
+        return value >> finer
+
+    return np.frompyfunc(one, 1, 1)(y)
 
 
 @lru_cache(8)
-def _decay_tables(bits: int) -> tuple[list[np.ndarray], list[mpz]]:
-    """exp(−j · 2^(−DIGIT·place)) within 3j units for each place and digit j, and the numbers 1 / k!."""
+def _decay_tables(bits: int) -> tuple[list[list[mpz]], list[mpz]]:
+    """exp(−j · 2^(−DIGIT·place)) within 3j units for each place and digit j, and each 1 / k!, last first.
+
+    The series is in a number below 2^(−DIGIT·PLACES), so each next term needs that many bits fewer.
+    """
     one = mpz(1) << bits
-    tables = []
+    tables: list[list[mpz]] = []
     for place in range(PLACES + 1):
         step = -power(-DIGIT * place)
         base = sum(step**k / math.factorial(k) for k in range(_terms(DIGIT * place, bits))) * one // 1
         table = [one]
         for _ in range(2**DIGIT - 1):
             table.append(table[-1] * base >> bits)
-        tables.append(np.fromiter(table, object))
-    return tables, [one // math.factorial(k) for k in range(_terms(DIGIT * PLACES, bits))]
-
-
-def power_below(x: mpq) -> mpq:
-    """The largest power of two that is at most x > 0."""
-    guess = power(magnitude(x) - 1)
-    return guess if guess <= x else guess / 2
-
-
-def powers_of_ten(x: Balls) -> Balls:
-    """10^x for a row of balls with radii r ≤ 1/8, where 10^r − 1 ≤ 3r."""
-    require(x.accuracy() >= 3, "the exponent of a power of ten is too wide", Imprecise)
-    centers = Balls.join([power_of_ten(mid * power(-x.bits), x.bits) for mid in x.mid])
-    return centers * (Balls(x.mid * 0, x.rad * 3, x.bits) + 1)
-
-
-def log(x: mpq, bits: int) -> Balls:
-    """ln x, for x > 0. With x = m · 2^k and 1 < m ≤ 2, ln m = 2 artanh((m − 1) / (m + 1))."""
-    require(x > 0, "the argument of ln is not positive")
-    k = magnitude(x) - 1
-    k -= x <= power(k)
-    m = x * power(-k)
-    return (arctangent((m + 1) / (m - 1), 1, bits) + arctangent(3, 1, bits) * k) * 2
+        tables.insert(0, table)
+    degrees = reversed(range(_terms(DIGIT * PLACES, bits)))
+    return tables, [(one >> DIGIT * PLACES * k) // math.factorial(k) for k in degrees]

@@ -1,16 +1,19 @@
 """Balls of matrices: int64 midpoints on one binary grid, with one radius in the operator norm."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache, reduce
+from typing import Any
 
 import numpy as np
 from gmpy2 import mpq
 
-from audits.arithmetic.products import Term, entrywise_terms, log2_above, product_terms, width
+from audits.arithmetic.products import Term, cost, entrywise_terms, log2_above, product_terms, products, width
 from audits.arithmetic.rationals import hypot, magnitude, power, root, up
 from audits.outcomes.failures import require
 
-COARSE, MEDIUM, NORMAL, FINE = 21, 28, 43, 58  # bits of a midpoint; a product costs 1, 2, 4 and 8 by BLAS
+COARSE, MEDIUM, NORMAL, FINE = 21, 28, 43, 58  # bits of a midpoint; a product costs 1, 2, 3 and 6 by BLAS
+SHORT = 26  # bits of the norm of a row, up to which a product is a single one by BLAS (Lemma 3)
+SPARE = 8  # bits above NORMAL that still make a product cost 3
 LONG = 160  # bits of the midpoint of a small matrix, in unbounded integers. Its results are LONG too.
 MAX_EXPONENT = 2**17
 ZERO = mpq(0)
@@ -20,13 +23,14 @@ class Matrix:
     """All real matrices within `radius` of mid · 2^exponent.
 
     An operation encloses its result for all members of its operands. It works exactly on the midpoints,
-    and then rounds to the smaller of the operands' `bits`, or to LONG if one has those.
+    and then rounds to the smaller of the operands' `bits`, or to LONG if one has those. With SHORT bits the
+    rounding is left to the next product. A midpoint never changes, so balls that share one share its `facts`.
     """
 
     def __init__(self, mid: np.ndarray, exponent: int, radius: mpq = ZERO, bits: int = FINE) -> None:
-        require(abs(exponent) <= MAX_EXPONENT, f"a matrix leaves the range 2^±{MAX_EXPONENT}")
+        require(abs(exponent) <= MAX_EXPONENT, "a matrix leaves the range 2^±131072")
         self.mid, self.exponent, self.radius, self.bits = mid, exponent, radius, bits
-        self.shape = mid.shape
+        self.shape, self.facts, self.transposed = mid.shape, dict[Any, Any](), False
 
     @staticmethod
     def of_integers(integers: np.ndarray, exponent: int, radius: mpq = ZERO) -> "Matrix":
@@ -65,8 +69,7 @@ class Matrix:
         flat = [block for row in rows for block in row]
         if len(flat) == 1:
             return flat[0]
-        bits = min(block.bits for block in flat)
-        grid = max((block.width + block.exponent for block in flat if block.width), default=0) - bits
+        bits, grid = _common(flat)
         moved = [[block.on_grid(grid) for block in row] for row in rows]
         mid = np.block([[block.mid for block in row] for row in moved])
         return Matrix(mid, grid, hypot(block.radius for row in moved for block in row), bits)
@@ -80,8 +83,7 @@ class Matrix:
         """The blocks along the diagonal, and zeros elsewhere."""
         if len(blocks) == 1:
             return blocks[0]
-        bits = min(block.bits for block in blocks)
-        grid = max((block.width + block.exponent for block in blocks if block.width), default=0) - bits
+        bits, grid = _common(blocks)
         moved = [block.on_grid(grid) for block in blocks]
         mid = np.zeros(np.sum([block.shape for block in moved], axis=0), np.int64)
         row = column = 0
@@ -89,22 +91,29 @@ class Matrix:
             mid[row : (row := row + block.shape[0]), column : (column := column + block.shape[1])] = block.mid
         return Matrix(mid, grid, max(block.radius for block in moved), bits)
 
-    @cached_property
+    @property
+    def top(self) -> int:
+        """At least the size of each integer of the midpoint."""
+        if "top" not in self.facts:
+            self.facts["top"] = max(int(self.mid.max(initial=0)), -int(self.mid.min(initial=0)))
+        return self.facts["top"]
+
+    @property
     def width(self) -> int:
-        return width(self.mid)
+        return self.top.bit_length()
 
     @property
     def largest(self) -> mpq:
-        """The size of the midpoint's largest entry."""
-        return int(np.abs(self.mid).max(initial=0)) * power(self.exponent)
+        """At least the size of the midpoint's largest entry."""
+        return self.top * power(self.exponent)
 
     @property
     def center(self) -> "Matrix":
-        return self._around(self.mid, ZERO)
+        return self._same(ZERO, self.bits)
 
     @property
     def T(self) -> "Matrix":
-        return self._around(self.mid.T, self.radius)
+        return self._same(self.radius, self.bits, turned=True)
 
     def __getitem__(self, index: slice | np.ndarray | tuple[slice, slice]) -> "Matrix":
         """Some rows and columns, each at most once."""
@@ -114,12 +123,12 @@ class Matrix:
         return self._around(-self.mid, self.radius)
 
     def widened(self, radius: mpq) -> "Matrix":
-        return self._around(self.mid, up(self.radius + radius))
+        return self._same(up(self.radius + radius), self.bits)
 
     def split(self, count: int) -> list["Matrix"]:
         """The rows, in `count` equal parts."""
         size = self.shape[0] // count
-        return [self[i * size : (i + 1) * size] for i in range(count)]
+        return [self[i * size : (i + 1) * size] for i in range(count)] if count > 1 else [self]
 
     def repeated(self, count: int) -> "Matrix":
         """This row, `count` times."""
@@ -127,37 +136,67 @@ class Matrix:
 
     def at(self, bits: int) -> "Matrix":
         """An enclosure with a midpoint of `bits` bits, which then limits the precision of results."""
-        rounded = self.on_grid(self.exponent + max(self.width - bits, 0))
+        rounded = self if bits == SHORT else self.on_grid(self.exponent + max(self.width - bits, 0))
+        if LONG not in (bits, self.bits):
+            return rounded._same(rounded.radius, bits)
         mid = rounded.mid.astype(object if bits == LONG else np.int64, copy=False)
         return Matrix(mid, rounded.exponent, rounded.radius, bits)
 
     def __add__(self, other: "Matrix") -> "Matrix":
-        terms = [(self.mid, self.exponent), (other.mid, other.exponent)]
         if self.shape != other.shape:
             raise ValueError(f"cannot add shapes {self.shape} and {other.shape}")
-        return _total(terms, 0, self.radius + other.radius, _bits(self, other))
+        return _total([self, other], self.radius + other.radius, _bits(self, other))
 
     def __sub__(self, other: "Matrix") -> "Matrix":
         return self + -other
 
     def __matmul__(self, other: "Matrix") -> "Matrix":
-        radius = self.radius * other.norm if self.radius else ZERO
+        """Exactly by limbs or, if that is cheaper, by the slices i and j with i + j < depth."""
+        bits, radius, exponent = _bits(self, other), ZERO, self.exponent + other.exponent
+        depth = 1 + (bits > SHORT) + (bits > NORMAL + SPARE)
+        if bits == LONG:
+            terms = [(self.mid @ other.mid, 0)]
+        elif cost(self.width, other.width, self.shape[1]) <= depth * (depth + 1) // 2:
+            terms = product_terms(self.mid, self.width, other.mid, other.width)
+        else:
+            lefts, rights = self._slices(depth), other.T._slices(depth)
+            radius, before = lefts[-1].radius * other.center.norm, self.center.norm
+            for i, left in enumerate(lefts):
+                radius, before = radius + (before + left.radius) * rights[: depth - i][-1].radius, left.radius
+            factors = [(x.mid, x.exponent) for x in lefts], [(x.mid.T, x.exponent) for x in rights]
+            terms, exponent = products(*factors, depth), 0
+        radius += self.radius * other.norm if self.radius else ZERO
         radius += other.radius * self.norm if other.radius else ZERO
-        return self._product(other, np.matmul, product_terms, radius)
+        return _total([Matrix(mid, exponent + shift) for mid, shift in terms], radius, bits)
+
+    def shortened(self) -> "Matrix":
+        """An enclosure whose rows have squared norms of at most 2^53. The 1/256 is room for the rounding."""
+        if 2 * self.width + log2_above(self.shape[1]) <= 53:
+            return self
+        squares, exponent = self.row_squares()
+        grid = ((int(squares.max()) * 257 >> 8).bit_length() + exponent) // 2 - SHORT
+        return self.on_grid(max(grid, self.exponent))
+
+    def _slices(self, most: int) -> list["Matrix"]:
+        """Short parts of the midpoint. The radius of each bounds what it and those before it leave out."""
+        part = self.center.shortened()
+        if most == 1 or not part.radius:
+            return [part]
+        rest = self.mid - (part.mid << part.exponent - self.exponent)
+        return [part, *Matrix(rest, self.exponent)._slices(most - 1)]
 
     def __mul__(self, factor: "Matrix | mpq") -> "Matrix":
         """Scale by a number, each row by the entries of a column, or each column by those of a row."""
         other = factor if isinstance(factor, Matrix) else Matrix.of(factor, self.bits)
         if other.shape not in ((1, 1), (self.shape[0], 1), (1, self.shape[1])):
             raise ValueError(f"cannot scale shape {self.shape} by shape {other.shape}")
-        radius = self.radius * other.largest
-        radius += other.radius * self.norm if other.radius else ZERO
-        return self._product(other, np.multiply, entrywise_terms, radius)
-
-    def _product(self, other: "Matrix", long: np.ufunc, by_limbs: Callable, radius: mpq) -> "Matrix":
-        bits, a, b = _bits(self, other), self.mid, other.mid
-        terms = [(long(a, b), 0)] if bits == LONG else by_limbs(a, self.width, b, other.width)
-        return _total(terms, self.exponent + other.exponent, radius, bits)
+        bits = _bits(self, other)
+        a = self.at(31) if bits <= SHORT else self
+        b = other.center.at(min(max(bits + 4, 30), max(bits, FINE)))
+        blur = other.radius + (power(b.exponent - 1) if b.radius else ZERO)  # of each factor
+        terms = [(a.mid * b.mid, 0)] if bits == LONG else entrywise_terms(a.mid, a.width, b.mid, b.width)
+        radius = a.radius * b.largest + (blur * self.norm if blur else ZERO)
+        return _total([Matrix(mid, a.exponent + b.exponent + shift) for mid, shift in terms], radius, bits)
 
     def times(self, factor: mpq) -> "Matrix":
         """`*` for a dyadic number of few bits: quicker, and good to the bits that it leaves."""
@@ -171,24 +210,29 @@ class Matrix:
         """A square matrix plus a multiple of I."""
         top = max(magnitude(multiple), self.width + self.exponent if self.width else -MAX_EXPONENT // 2)
         moved = self.on_grid(top + 1 - FINE)
-        mid = moved.mid + int(multiple // power(moved.exponent)) * np.eye(self.shape[0], dtype=np.int64)
+        mid = moved.mid + np.diag(np.full(self.shape[0], int(multiple // power(moved.exponent))))
         return Matrix(mid, moved.exponent, up(moved.radius + power(moved.exponent)))
 
     def row_squares(self) -> Term:
         """Integers and an exponent that bound the squared norm of each row of the midpoint."""
-        shift = max(self.width - (62 - log2_above(self.shape[1])) // 2, 0)
-        sizes = np.abs(self.mid)
-        if shift:
-            sizes += (1 << shift) - 1
-            sizes >>= shift
-        sizes = sizes.astype(np.int64, copy=False)
-        return np.einsum("ij,ij->i", sizes, sizes), 2 * (self.exponent + shift)
+        count, side = self.shape[1], self.transposed
+        shift = max(self.width - (62 - log2_above(count)) // 2, 0)
+        if side not in self.facts:
+            cut = (self.mid >> shift if shift else self.mid).astype(np.int64, copy=False)
+            squares = np.einsum("ij,ij->i", cut, cut)
+            if shift:  # an entry is below |s| + 1, and 2|s| ≤ s² / 2^k + 2^k for any k
+                k = np.searchsorted(count * 4 ** np.arange((62 - log2_above(count)) // 2), squares)
+                squares += (squares >> k) + (count << k) + count + 1
+            self.facts[side] = squares, 2 * shift
+            self.facts["sum"] = root(sum(squares.tolist())) * power(shift)
+        return self.facts[side][0], self.facts[side][1] + 2 * self.exponent
 
     @cached_property
     def norm(self) -> mpq:
         """At least the norm of every member: the midpoint's Frobenius norm plus the radius."""
-        squares, exponent = self.row_squares()
-        return up(root(sum(squares.tolist()) * power(exponent)) + self.radius)
+        if "sum" not in self.facts:
+            self.row_squares()
+        return up(self.facts["sum"] * power(self.exponent) + self.radius)
 
     def sharp_norm(self, squarings: int) -> mpq:
         """At least the norm of every member, by Lemma 2."""
@@ -218,41 +262,55 @@ class Matrix:
     def _around(self, mid: np.ndarray, radius: mpq) -> "Matrix":
         return Matrix(mid, self.exponent, radius, self.bits)
 
+    def _same(self, radius: mpq, bits: int, turned: bool = False) -> "Matrix":
+        other = Matrix(self.mid.T if turned else self.mid, self.exponent, radius, bits)
+        other.facts, other.transposed = self.facts, self.transposed != turned
+        return other
+
     def on_grid(self, grid: int) -> "Matrix":
         """Round to the nearest multiples of 2^grid, which must fit in 62 bits unless they are LONG."""
         shift = grid - self.exponent
-        if shift == 0 or not self.width:
-            return Matrix(self.mid, grid, self.radius, self.bits)
-        if shift < 0:
-            return Matrix(self.mid << -shift, grid, self.radius, self.bits)
-        mid = self.mid >> min(shift - 1, max(self.width, 63))
-        mid += 1
-        mid >>= 1
-        return Matrix(mid, grid, up(self.radius + _units(mid.size, grid - 1)), self.bits)
+        if shift == 0:
+            return self
+        if shift < 0 or not self.width:
+            return Matrix(self.mid << max(-shift, 0) * bool(self.width), grid, self.radius, self.bits)
+        shift = min(shift, self.width + 1)  # from here on the result is 0
+        mid = self.mid + (1 << shift - 1)
+        mid >>= shift
+        rounded = Matrix(mid, grid, up(self.radius + _units(mid.size, grid - 1)), self.bits)
+        rounded.facts["top"] = self.top + (1 << shift - 1) >> shift
+        return rounded
 
 
 def _bits(first: Matrix, second: Matrix) -> int:
     return LONG if LONG in (first.bits, second.bits) else min(first.bits, second.bits)
 
 
+def _common(blocks: Sequence[Matrix]) -> tuple[int, int]:
+    """The bits and the grid of a matrix that is made of these."""
+    bits = min(block.bits for block in blocks)
+    top = max((block.width + block.exponent for block in blocks if block.width), default=0)
+    return bits, top - (NORMAL if bits == SHORT else bits)
+
+
+@lru_cache(4096)
 def _units(count: int, exponent: int) -> mpq:
     """At least the norm of a matrix with `count` entries of at most 2^exponent."""
     return root(count) * power(exponent)
 
 
-def _total(terms: list[Term], exponent: int, radius: mpq, bits: int) -> Matrix:
-    """The sum of the terms times 2^exponent, added in 62 bits and rounded to `bits`."""
+def _total(terms: list[Matrix], radius: mpq, bits: int) -> Matrix:
+    """The sum of the midpoints, added in 61 bits and rounded to `bits`, with that radius."""
     if bits == LONG:
-        grid = min(shift for _, shift in terms)
-        exact = sum(integers.astype(object) << shift - grid for integers, shift in terms)
-        return Matrix(np.asarray(exact), grid + exponent, up(radius)).at(LONG)
-    total = np.zeros(terms[0][0].shape, np.int64)
-    sized = [(integers, shift, size) for integers, shift in terms if (size := width(integers))]
-    if not sized:
-        return Matrix(total, 0, up(radius), bits)
-    top = max(shift + size for _, shift, size in sized) + log2_above(len(sized))
-    grid = max(top - 62, min(shift for _, shift, _ in sized))
-    for integers, shift, _ in sized:
-        total += integers << shift - grid if shift >= grid else integers >> min(grid - shift, 63)
-    radius += sum(shift < grid for _, shift, _ in sized) * _units(total.size, grid + exponent)
-    return Matrix(total, grid + exponent, up(radius)).at(bits)
+        grid = min(term.exponent for term in terms)
+        exact = sum(term.mid.astype(object) << term.exponent - grid for term in terms)
+        return Matrix(np.asarray(exact), grid, up(radius), LONG).at(LONG)
+    terms = [term for term in terms if term.width] or [Matrix.zeros(*terms[0].shape)]
+    if len(terms) == 1:
+        return terms[0]._same(up(radius), bits).at(bits)
+    top = max(term.exponent + term.width for term in terms) + log2_above(len(terms))
+    grid = max(top - 61, min(term.exponent for term in terms))
+    shifts = [term.exponent - grid for term in terms]
+    pairs = zip(terms, shifts, strict=True)
+    total = reduce(np.add, (x.mid << n if n > 0 else x.mid >> min(-n, 63) if n else x.mid for x, n in pairs))
+    return Matrix(total, grid, up(radius + sum(n < 0 for n in shifts) * _units(total.size, grid))).at(bits)

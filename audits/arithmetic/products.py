@@ -1,6 +1,7 @@
 """Exact products of integer matrices by float64 BLAS (Lemma 3), and unbounded integers as bytes and limbs."""
 
 import itertools
+import math
 from functools import cache
 
 import gmpy2
@@ -26,7 +27,7 @@ def log2_above(count: int) -> int:
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b for int64 matrices whose partial sums are all at most 2^53 in size."""
-    return _checked_products([(a, 0)], [(b, 0)])[0][0]
+    return products([(a, 0)], [(b, 0)])[0][0]
 
 
 def gram(a: np.ndarray) -> np.ndarray:
@@ -38,7 +39,12 @@ def gram(a: np.ndarray) -> np.ndarray:
 def product_terms(a: np.ndarray, a_width: int, b: np.ndarray, b_width: int) -> list[Term]:
     """Terms that add up to a @ b exactly."""
     a_count, b_count = _limb_counts(a_width, b_width, 53 - log2_above(a.shape[1]))
-    return _checked_products(_limbs(a, a_width, a_count), _limbs(b, b_width, b_count))
+    return products(_limbs(a, a_width, a_count), _limbs(b, b_width, b_count))
+
+
+def cost(a_width: int, b_width: int, inner: int) -> int:
+    """The number of those terms."""
+    return math.prod(_limb_counts(a_width, b_width, 53 - log2_above(inner)))
 
 
 def entrywise_terms(a: np.ndarray, a_width: int, b: np.ndarray, b_width: int) -> list[Term]:
@@ -71,17 +77,17 @@ def _odd(count: int) -> np.ndarray:
     return _random.integers(2**63, size=count) | 1
 
 
-def _checked_products(lefts: list[Term], rights: list[Term]) -> list[Term]:
-    """All products of a left and a right limb. Each must pass uᵀ(AB)v = (uᵀA)(Bv) modulo 2^64."""
+def products(lefts: list[Term], rights: list[Term], depth: int = 16) -> list[Term]:
+    """That of left i and right j, for i + j < `depth`. Each must pass uᵀ(AB)v = (uᵀA)(Bv) modulo 2^64."""
     u, v = _odd(lefts[0][0].shape[0]), _odd(rights[0][0].shape[1])
-    columns = [(b.astype(np.float64), np.einsum("ij,j", b, v), shift) for b, shift in rights]
-    terms = []
-    for a, a_shift in lefts:
-        if a.size >= LARGE and 0 < np.count_nonzero(a) * SPARSE < a.size:
-            terms += [(_sparse_product(a, b), a_shift + b_shift) for b, b_shift in rights]
+    columns, terms = [(b, b.astype(np.float64), np.einsum("ij,j", b, v), shift) for b, shift in rights], []
+    for i, (a, a_shift) in enumerate(lefts):
+        if a.size >= LARGE and len(lefts) > 1 and np.count_nonzero(a) * SPARSE < a.size:
+            terms += [(_sparse_product(a, b), a_shift + shift) for b, _, _, shift in columns[: depth - i]]
             continue
         rows, ua = a.astype(np.float64), np.einsum("i,ij", u, a)
-        terms += [(_checked(_blas(rows, b), u, v, ua, bv), a_shift + b_shift) for b, bv, b_shift in columns]
+        for _, b, bv, shift in columns[: depth - i]:
+            terms.append((_checked(_blas(rows, b), u, v, ua, bv), a_shift + shift))
     return terms
 
 
@@ -94,10 +100,10 @@ def _checked(floats: np.ndarray, u: np.ndarray, v: np.ndarray, ua: np.ndarray, b
 
 def _sparse_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b in integers, by the nonzero entries of a. The low limb of 16-bit weights has few."""
-    rows, columns = np.nonzero(a)
+    rows, columns = np.divmod(np.flatnonzero(a != 0), a.shape[1])
     places = np.arange(len(rows)) - np.searchsorted(rows, rows)  # within each row
     result, b = np.zeros((len(a), b.shape[1]), np.int64), np.ascontiguousarray(b)
-    for place in range(places.max() + 1):
+    for place in range(places.max(initial=-1) + 1):
         i, j = rows[places == place], columns[places == place]
         result[i] += a[i, j, None] * b[j]
     return result
@@ -129,15 +135,13 @@ def split(integers: np.ndarray) -> np.ndarray:
 def joined(sums: np.ndarray, count: int) -> np.ndarray:
     """Σ_l sums[i·count + l, j] · 2^(16 l) for each i and j, given sums of at most 2^53 in size.
 
-    Raised by 2^54, every fourth sum fills its own 64-bit word, so four long additions do all carries.
+    The carries go through all entries at once. The last is raised by 2^40, so that each field is positive.
     """
-    rows, columns, words = len(sums) // count, sums.shape[1], (count + 3) // 4 + 1
-    raised = sums.reshape(rows, count, columns).swapaxes(1, 2) + 2**54
-    total = mpz(0)
-    for phase in range(4):
-        part = raised[..., phase::4]
-        fields = np.zeros((rows, columns, words), "<i8")
-        fields[..., : part.shape[2]] = part
-        total += mpz.from_bytes(fields.tobytes(), "little") << LIMB * phase
-    excess = sum(mpz(2**54) << LIMB * limb for limb in range(count))
-    return np.fromiter(gmpy2.unpack(total, 64 * words), object).reshape(rows, columns) - excess
+    rows, columns = len(sums) // count, sums.shape[1]
+    limbs, carry = np.empty((count + 3, rows, columns), "<u2"), np.zeros((rows, columns), np.int64)
+    for limb in range(count + 3):
+        carry += sums[limb::count] if limb < count else 2**40 * (limb == count)
+        limbs[limb] = carry
+        carry >>= LIMB
+    fields = gmpy2.unpack(mpz.from_bytes(limbs.transpose(1, 2, 0).tobytes(), "little"), LIMB * (count + 3))
+    return np.fromiter(fields, object).reshape(rows, columns) - (mpz(2**40) << LIMB * count)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from decimal import Context, Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from gmpy2 import isqrt, mpq
@@ -13,6 +14,7 @@ from witnesses.numbers import Array, Dyadic
 KEPT_BITS = 96
 
 
+@lru_cache(4096)
 def power(exponent: int) -> mpq:
     return mpq(2) ** exponent
 

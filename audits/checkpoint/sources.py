@@ -8,12 +8,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from audits.first_level.evidence import weight_files
 from audits.network.tensors import FORMATS, Tensor
 from audits.outcomes.failures import Rejected, Unavailable, require
 from witnesses.records.subjects import LanguageModel, Source
 from witnesses.sources import Unobtainable, Unsupported, layout
-from witnesses.sources.layout import INDEX, WEIGHTS
 from witnesses.sources.pinned import Folder, PinnedFiles
 
 # Version 1 of the format pinned these wherever they were present.
@@ -109,27 +107,6 @@ def read_file(files: PinnedFiles, file: str) -> dict[str, Tensor]:
         position = stop
     require(8 + size + position == len(data), f"{file} does not end with its last tensor")
     return tensors
-
-
-def read_checkpoint(files: PinnedFiles, departures: Departures) -> dict[str, Tensor]:
-    """The tensors of a checkpoint, each from the shard that the index names for it."""
-    if INDEX not in files.digests:
-        return read_file(files, WEIGHTS)
-    index = files.json(INDEX).get("weight_map")
-    if not isinstance(index, dict) or not all(isinstance(shard, str) for shard in index.values()):
-        raise Rejected(f"{INDEX} has no valid weight_map")
-    require(set(index.values()) == weight_files(files.digests), f"the pinned shards are not those of {INDEX}")
-    shards = {shard: read_file(files, shard) for shard in sorted(set(index.values()))}
-    if WEIGHTS in shards and len(shards) > 1:
-        departures.note(Rejected(f"transformers reads {WEIGHTS} alone, and not the other shards"))
-    for name, shard in index.items():
-        require(name in shards[shard], f"tensor {name} is missing from {shard}")
-    for shard, tensors in shards.items():
-        for name in tensors:
-            require(name in index, f"tensor {name} of {shard} is not in the index")
-            if shard > index[name]:
-                departures.note(Rejected(f"transformers takes tensors from {shard} against the index"))
-    return {name: shards[shard][name] for name, shard in index.items()}
 
 
 class Shelf(dict[str, Tensor]):

@@ -1,15 +1,15 @@
 """One file for each `model_type` of docs/map.md, which has its name and holds a class `Family`."""
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import iter_modules, resolve_name
 
 from audits.checkpoint.reader import Reader
-from audits.checkpoint.sources import Departures, read_checkpoint
+from audits.checkpoint.sources import Departures, read_file
 from audits.first_level.evidence import check_steering
 from audits.network.map import Network
 from audits.outcomes.failures import require
 from witnesses.records.subjects import LanguageModel
-from witnesses.sources.layout import CONFIG
+from witnesses.sources.layout import CONFIG, INDEX, WEIGHTS
 from witnesses.sources.pinned import PinnedFiles
 
 NAMES = sorted(module.name for module in iter_modules(__path__))
@@ -35,6 +35,8 @@ def read_network(
 
         adapter = Adapter(adapter_files, departures)
     length = max(length, len(subject.token_ids) + subject.window)
-    reader = family(table.get("model_type"))(table, read_checkpoint(files, departures), adapter, length)
+    kind, shards = family(table.get("model_type")), "audits.checkpoint.shards:read_shards"
+    tensors = resolve_name(shards)(files, departures) if INDEX in files.digests else read_file(files, WEIGHTS)
+    reader = kind(table, tensors, adapter, length)
     check_steering(subject, reader.hidden)
     return reader.network(subject)

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 from gmpy2 import mpq
 
-from audits.arithmetic.elementary import log
+from audits.arithmetic.logarithms import log
 from audits.arithmetic.rationals import at_most, down, entries, exact, fraction, less, power
 from audits.first_level.evidence import Encoding, Evidence, check_ids, check_steering, counted, has_tokenizer
 from audits.outcomes.failures import Rejected, require, within

@@ -1,16 +1,18 @@
 """The soft cap c · tanh(r / c) on scores or logits, with tanh x = 2S(2x) − 1 for the logistic S."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import logistic
+from audits.arithmetic.sizes import Sizes
 
 if TYPE_CHECKING:
     from audits.arithmetic.arcs import Arcs
 
+Bounds = TypeVar("Bounds", Balls, Sizes)
 CURVATURE = mpq(4, 5)  # is above |tanh″|
 
 
@@ -26,7 +28,7 @@ class Cap:
         tanh = capped * (1 / self.limit)
         return -(tanh * tanh) + 1
 
-    def bend(self, drifts: Balls) -> Balls:
+    def bend(self, drifts: Bounds) -> Bounds:
         """What the cap adds to the bend of a number whose derivative on the set is at most `drifts`."""
         return drifts * drifts * (CURVATURE / self.limit)
 

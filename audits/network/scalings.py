@@ -6,7 +6,8 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import log, pi
+from audits.arithmetic.elementary import pi
+from audits.arithmetic.logarithms import log
 from audits.network.layers import Rotary
 
 

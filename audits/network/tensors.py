@@ -15,7 +15,7 @@ from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import FINE, Matrix
-from audits.arithmetic.products import LIMB, joined, log2_above, product, split, width
+from audits.arithmetic.products import LIMB, joined, log2_above, product, width
 from audits.arithmetic.rationals import power, root
 from audits.outcomes.failures import require
 from witnesses.sources.pinned import PinnedFiles
@@ -96,8 +96,7 @@ def as_matrix(weights: np.ndarray) -> Matrix:
 
 def transform(weights: np.ndarray, x: Balls) -> Balls:
     """x @ weightsᵀ. The midpoints' product is exact before it is rounded (Lemma 3)."""
-    room = 53 - LIMB - log2_above(weights.shape[1])
-    limbs = split(x.mid).reshape(-1, x.shape[1])
+    room, limbs = 53 - LIMB - log2_above(weights.shape[1]), x.limbs
     count = len(limbs) // x.shape[0]
 
     integers, exponent, inexact = _leading(weights, room)

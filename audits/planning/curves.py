@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import power_below
+from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, NORMAL
 from audits.arithmetic.rationals import exact, magnitude, power, root_below
 from audits.network.map import Network

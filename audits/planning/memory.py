@@ -15,8 +15,6 @@ WORD = 8  # bytes of an entry of a matrix
 SCRATCH = 32  # square matrices that a product holds in passing, as limbs and partial sums
 SMALL_STATE = 64  # a map with no more coordinates than this runs in the calling process
 OVERHEAD = 2**29  # bytes of a worker before it holds any weights
-# A heap that keeps large temporary arrays mapped.
-WORKER_ENVIRONMENT = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**28))
 
 
 def fit(need: int, limit: int, what: str) -> None:
@@ -71,4 +69,4 @@ def executor_for(given: Executor | None, network: Network, need: int, limit: int
 def local_executor(bytes_each: int) -> Executor:
     """One process for each core, as far as the free memory allows."""
     free = min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss)
-    return pool(free // bytes_each, WORKER_ENVIRONMENT)
+    return pool(free // bytes_each)

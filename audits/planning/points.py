@@ -2,16 +2,23 @@
 
 from typing import Any
 
-from audits.arithmetic.matrices import FINE, NORMAL
+import numpy as np
+
+from audits.arithmetic.balls import Balls
+from audits.arithmetic.matrices import FINE, NORMAL, Matrix
+from audits.arithmetic.rationals import exact, magnitude
+from audits.arithmetic.sizes import Sizes
 from audits.network.map import Network
 from audits.planning import effort, memory
 from witnesses.archive import Archive
 from witnesses.records.claims import Orbits
 
 MATRIX_BITS = NORMAL, FINE  # of each try at a local model
-PREFIX_ACCURACY = 120  # bits after the point, of every key and value
 EXTRA_BITS = 0, 256, 1024  # of the prefix in each try, if a state loses more bits than the prefix did
-LEAST_ACCURACY = 100  # bits after the point, of each residual of a state
+ACCURACIES = 64, 128  # the least that Jacobians need of values, and the most that the head can keep
+SPARE_BITS = 48  # of the prefix, for the head and for layers that lose more than guessed
+NEGLIGIBLE = 2.0**-14  # the share of the head's bend that one batch of tokens may add by a crude bound
+ROOM = 12  # bits by which each coordinate of a value is finer than a saved error
 
 
 def first_seconds(archive: Archive) -> float:
@@ -34,7 +41,38 @@ def second_seconds(archive: Archive, network: Network) -> float:
     return effort.passes(network, 2.5 * len(archive.models))
 
 
+def accuracy(archive: Archive) -> int:
+    """The bits after the point to which keys, values and residuals must be known."""
+    errors = (exact(model.value_error) for model in archive.models)
+    return min(max(ACCURACIES[0], *(ROOM - magnitude(error) for error in errors)), ACCURACIES[1])
+
+
+def improbable(p: Sizes, far: Sizes, coldness: Balls, earlier: list[np.ndarray]) -> bool:
+    """Whether the crude bounds `far` will do for the moves of the logits that follow the `earlier` ones.
+
+    A token bends the head by about its probability times the square of its move.
+    """
+    moves, crude = np.concatenate([np.zeros(0), *earlier]), far.floats
+    with np.errstate(over="ignore", under="ignore"):
+        bent, added = p.floats[: len(moves)] @ moves**2, p.floats[len(moves) :][: len(crude)] @ crude**2
+    return bool(far.upper() * coldness.upper() <= 1 and added <= bent * NEGLIGIBLE)
+
+
+def blurred(scores: Matrix) -> bool:
+    """Whether a head's scores have lost so much to cancellation that its attention should be done finer."""
+    return scores.radius * 64 > scores.norm
+
+
+def halved(count: int, parallel: bool) -> range:
+    """The models whose ball and section are two tasks, since cores would be idle in the last round."""
+    import loky
+
+    cores = loky.cpu_count() if parallel else 1
+    return range(count - min(count % cores, -count % cores), count)
+
+
 def task_memory(network: Network, bits: int) -> int:
-    """A task keeps the prefix, and each block's Jacobian and its bends on two sets."""
+    """A task keeps the prefix, and each block's traces, its Jacobian and its bends on two sets."""
     blocks, prefix = len(network.blocks), sum(memory.cached(network)) * len(network.subject.token_ids)
-    return memory.task(network, bits + 8 * blocks, held=prefix, batch=1, squares=3 * blocks)
+    traces = blocks * network.subject.window * 2 * (memory.widest(network) + network.hidden)
+    return memory.task(network, bits + 8 * blocks, held=prefix + traces, batch=1, squares=3 * blocks)

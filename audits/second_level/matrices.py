@@ -86,7 +86,7 @@ class LinearHead:
         precisions = batches(self.peaks, self.order, self.bits)
         for ends in pairwise(sorted({0, *precisions, len(self.order)})):
             rows, bits = self.order[slice(*ends)], precisions[ends[0]]
-            outputs = about(network.output.weight, rows, z, bits).filled()
+            outputs = about(network.output.weight, rows, z, bits)
             values = outputs if self.tied else about(network.embedding, rows, e, bits)
             for i in range(len(sums)):
                 sums[i] += (outputs.T @ (values * self.pulls[i][rows].matrix().T)).T.at(FINE)

@@ -5,6 +5,7 @@ signed with a secret from the user's state folder, so a file that came from else
 """
 
 import contextlib
+import copyreg
 import hashlib
 import hmac
 import io
@@ -32,7 +33,10 @@ from audits.outcomes.failures import Rejected
 from witnesses.system.atomic import replacing
 
 PATIENCE = 20  # seconds of an audit, after which the small steps within a phase get receipts too
-MOST_EACH, MOST = 2**26, 2**31  # bytes of a receipt, and of all that one run writes
+MOST_EACH, MOST = (
+    2**26,
+    2**31,
+)  # bytes of a receipt, and of all the results that one run keeps
 LIFETIME = 30 * 86400  # seconds, of the receipts of an audit that is never resumed
 SIGNATURE = 32  # bytes
 
@@ -113,7 +117,7 @@ class Receipts:
         with contextlib.suppress(OSError, TypeError):
             if self.folder and name:
                 data = msgspec.msgpack.encode(_encoded(result))
-                if len(data) <= min(self.room, MOST_EACH):
+                if len(data) <= min(max(self.room, SIGNATURE), MOST_EACH):
                     self.room -= len(data)
                     for folder in self.folder.parent, self.folder:
                         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -144,6 +148,8 @@ def _digest(part: Any) -> bytes:
     """Of the bytes by which it would travel to a worker. They are only hashed, never stored or loaded."""
     pickler = pickle.Pickler(buffer := io.BytesIO())
     pickler.fast = True  # so that it does not matter which equal objects are identical
+    bare: dict[type, Any] = {Matrix: lambda x: (Matrix, (x.mid, x.exponent, x.radius, x.bits))}
+    pickler.dispatch_table = copyreg.dispatch_table | bare  # without the facts that a matrix has gathered
     pickler.dump(part)
     return hashlib.sha256(buffer.getbuffer()).digest()
 

@@ -8,7 +8,8 @@ from gmpy2 import mpq
 from audits.arithmetic import ellipsoids as theirs
 from audits.arithmetic.matrices import FINE, NORMAL
 from audits.arithmetic.matrices import Matrix as TheirMatrix
-from audits.network.tensors import as_balls, as_matrix
+from audits.arithmetic.sizes import Sizes
+from audits.network.tensors import as_matrix
 from audits.outcomes.failures import Rejected
 from prover.arithmetic import ellipsoids as ours
 from prover.arithmetic.balls import precise
@@ -56,7 +57,7 @@ class Auditor:
         return theirs.Ellipsoid.of(axes, self.bits)
 
     def segments(self, directions, lengths):
-        return theirs.segments(directions, as_balls(lengths, 176), self.bits)
+        return theirs.segments(directions, Sizes(np.array(lengths, float)), self.bits)
 
     def is_positive(self, square):
         try:

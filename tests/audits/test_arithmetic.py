@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from gmpy2 import mpq, mpz
 
-from audits.arithmetic import elementary, ellipsoids, products, rationals
+from audits.arithmetic import elementary, ellipsoids, logarithms, products, rationals
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.matrices import FINE, LONG, NORMAL, Matrix
+from audits.arithmetic.matrices import FINE, LONG, NORMAL, SHORT, Matrix
 from audits.arithmetic.rationals import power
+from audits.arithmetic.sizes import Sizes
 from audits.first_level.frames import inverse, least_eigenvalue
 from audits.network.tensors import as_matrix, as_rationals, transform
 from audits.outcomes.failures import Imprecise, Rejected, Unavailable
@@ -107,24 +108,51 @@ def test_elementary_functions(bits):
     assert holds(elementary.softmax(a), weights / weights.sum(1, keepdims=True))
 
 
-@pytest.mark.parametrize("top", [-40, -3, -1, 0, 1, 4, 10])
-def test_the_upper_bounds_on_exp_hold_and_are_close(top):
-    a, x = ball_and_member(random.Random(top), (8,), 176, top - 1, spread=160 + min(top, 0))
-    a, x = abs(a) + power(top - 8), np.abs(x) + power(top - 8)
-    bounds = elementary.exps_above(a.tops())
-    ratios = (bounds.mid + bounds.rad) * power(-176) / oracle(mpmath.exp, x)
-    assert ratios.min() >= 1 and ratios.max() < 1.02
-    assert (abs(a).capped(mpq(1, 3)).mid * power(-176) >= np.minimum(x, mpq(1, 3))).all()
+def ratios(sizes, exact):
+    return as_rationals(sizes.floats) / exact
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_sizes_are_upper_bounds_and_close(seed):
+    rng = random.Random(seed)
+    scales = np.array([power(rng.randint(-99, -60)) / 7 for _ in range(18)]).reshape(2, 9)
+    x, y = np.abs(integers(rng, (2, 9), 70)) * scales
+    a, b = Sizes.of(Balls.of(-x, 176)), Sizes.of(y)
+    x, y = as_rationals(a.floats), as_rationals(b.floats)  # so that each operation's own rounding shows
+    first, second = a.balanced(b)
+    for found in ratios(a * b, x * y), ratios(a + b, x + y), ratios(first * second, x), a.sum() / x.sum():
+        assert np.min(found) >= 1 and np.max(found) < 1 + power(-22)
+    assert (middle(a.matrix()) >= x).all() and (a.balls(5).mid >= 32 * x).all() and a.upper() == x.max()
+    for number in mpz(2**80 + 1), 2**80 + 1, mpq(2**80 + 1, 2**99), power(-2000):
+        assert Sizes.of(number).upper() >= number
+    assert Sizes.of(Balls(np.array([mpz(-4)]), np.array([3], object), 2)).upper() >= mpq(7, 4)
+
+
+@pytest.mark.parametrize("top", [-40, -3, -1, 0, 1, 4, 8, 10])
+@pytest.mark.parametrize("p", [2.0**-400, 2.0**-30, 0.75])
+def test_the_upper_bounds_on_exp_hold_and_are_close(top, p):
+    x = Sizes(np.random.default_rng(0).random(8) * 2.0**top)
+    exact = np.minimum(oracle(mpmath.expm1, as_rationals(x.floats)) * mpq(p), 1)
+    found = ratios(Sizes(np.array([p])).rise(x), np.maximum(exact, power(-400)))
+    assert found.min() >= 1 and found.max() < 1.04
+
+
+def test_a_size_out_of_range_or_a_wrong_guess_proves_nothing(monkeypatch):
+    for huge in power(402), power(5000), Balls.of(power(900), 176):
+        with pytest.raises(Rejected, match="exceeds"):
+            Sizes.of(huge)
+    monkeypatch.setattr(np, "sqrt", np.ones_like)
+    assert Sizes.row_norms(Matrix(np.array([[3, 4]]), 0)).upper() >= 5
 
 
 @pytest.mark.parametrize("bits", [2, 9, 96])
 def test_logarithms(bits):
     near_powers = [power(k) * (1 + mpq(side, 2**40)) for k in (-2500, -1, 0, 1, 7) for side in (-1, 0, 1)]
     numbers = np.array([*near_powers, *(mpq(n, 7) for n in range(1, 30))], object)
-    found = Balls.join([elementary.log(x, bits) for x in numbers])
+    found = Balls.join([logarithms.log(x, bits) for x in numbers])
     assert holds(found, oracle(mpmath.log, numbers)) and found.accuracy() >= bits - 14
     with pytest.raises(Rejected):
-        elementary.log(mpq(0), bits)
+        logarithms.log(mpq(0), bits)
 
 
 @pytest.mark.parametrize("bits", [3, 64, 700])
@@ -164,10 +192,10 @@ def test_the_largest_limbs_do_not_overflow():
 def test_short_rows_multiply_exactly():
     """Rows at the limit of Lemma 3's last paragraph, whose products would round if they were longer."""
     for k in 1, 3, 2049:
-        for top in 2**40 - 1, int(2**40 / k**0.5), int(2**40 / k**0.5) + 2**13:
-            short = ellipsoids.shortened(Matrix(np.full((2, k), top) - np.arange(k) * 2**14, 0))
+        for top in 2**40 - 1, *(int(2**40.5 / k**0.5 * share) for share in (0.998, 1 - 1e-9, 1.001)):
+            short = Matrix(np.full((2, k), top) - np.arange(k) * 2**14, 0).shortened()
             exact = short.mid.astype(object) @ short.mid.T
-            assert 2**49 < exact.max() <= 2**53 and (products.gram(short.mid) == exact).all()
+            assert 2**50 < exact.max() <= 2**53 and (products.gram(short.mid) == exact).all()
 
 
 def test_a_wrong_blas_product_is_noticed(monkeypatch):
@@ -189,7 +217,7 @@ def test_a_sparse_limb_multiplies_exactly(monkeypatch):
     floats = np.random.default_rng(0)
     a, b = np.zeros((9, 80), np.int64), floats.integers(-(2**25), 2**25, (80, 3))
     a[[0, 0, 0, 4, 8, 8], [0, 7, 79, 7, 1, 2]] = floats.integers(-(2**25), 2**25, 6)
-    assert (products.product(a, b) == a @ b).all()
+    assert (products.products([(a, 0), (0 * a, 0)], [(b, 0)])[0][0] == a @ b).all()
 
 
 def middle(matrix):
@@ -216,7 +244,7 @@ def encloses(matrix, exact):
 
 
 def matrix_and_member(rng, rows, columns):
-    bits, exponent = rng.choice([2, 5, 21, NORMAL, FINE]), rng.choice([-90, -3, 0, 40])
+    bits, exponent = rng.choice([2, 5, 21, SHORT, NORMAL, FINE]), rng.choice([-90, -3, 0, 40])
     mid = integers(rng, (rows, columns), rng.choice([0, bits])) * rng.choice([0, 1, 1, 1, 1])
     radius = rng.choice([0, 1, 9]) * power(exponent)
     member = mid * power(exponent)
@@ -240,14 +268,27 @@ def test_matrix_operations(seed):
     assert encloses(row.repeated(m), v.repeat(m, 0)) and encloses(c.T[:1].at(2), z.T[:1])
     assert encloses(Matrix.of(z / 7), z / 7)
     assert norm_at_most(z, c.norm) and norm_at_most(z, c.sharp_norm(seed % 3))
-    lengths = Balls.row_norms(c, 7)
-    assert (((lengths.mid + lengths.rad) * power(-7)) ** 2 >= (z * z).sum(1)).all()
+    for side, member in (c, z), (c.T, z.T), (c.T.center.T.widened(c.radius), z):
+        assert (as_rationals(Sizes.row_norms(side).floats) ** 2 >= (member * member).sum(1)).all()
     assert not square.ceiling().radius and semidefinite(middle(square.ceiling()) - s)
     assert semidefinite(s - np.eye(n, dtype=int).astype(object) * least_eigenvalue(square))
     assert encloses(square.plus_identity(mpq(-5, 3)), s - np.eye(n, dtype=int).astype(object) * mpq(5, 3))
     assert encloses(c.times(mpq(-12345, 64)), z * mpq(-12345, 64))
     assert encloses(Matrix.diagonal([c, square]), np.block([[z, 0 * z], [0 * s, s]]))
-    assert encloses(ellipsoids.shortened(c), z) and encloses(ellipsoids.image(a, b, NORMAL), x @ y)
+    assert encloses(c.shortened(), z) and encloses(ellipsoids.image(a, b, NORMAL), x @ y)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("bits", "kept"), [(SHORT, 22), (NORMAL, 39), (FINE, 53)])
+def test_products_of_wide_midpoints_hold_what_their_slices_leave_out(seed, bits, kept):
+    """The operands have no radius, and a small cancelled result leaves no room in its own rounding."""
+    rng, k = random.Random(seed), 1 + seed % 4
+    x, y = np.abs(integers(rng, (2, k), 57)) + 2**56, np.abs(integers(rng, (k, 2), 57)) + 2**56
+    a, b = Matrix(x.astype(np.int64), 0, bits=bits), Matrix(y.astype(np.int64), 0)
+    for ball, exact in (a @ b, x @ y), (a * b.T[:1], x * y.T[:1]), (a * b[:1].T, x * y[:1].T):
+        assert encloses(ball, exact) and ball.radius < ball.norm * power(-kept)
+    x, y = np.hstack([x, x + integers(rng, (2, k), 20)]), np.vstack([y, integers(rng, (k, 2), 20) - y])
+    assert encloses(Matrix(x.astype(np.int64), 0, bits=bits) @ Matrix(y.astype(np.int64), 0), x @ y)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

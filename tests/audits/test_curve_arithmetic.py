@@ -12,7 +12,7 @@ from numpy.polynomial import chebyshev as reference
 from audits.arithmetic import analytic, chebyshev, products
 from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import power_below, powers_of_ten
+from audits.arithmetic.logarithms import power_below, powers_of_ten
 from audits.arithmetic.matrices import NORMAL, Matrix
 from audits.arithmetic.rationals import power
 from audits.outcomes.failures import Imprecise

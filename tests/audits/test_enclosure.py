@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from audits.arithmetic import ellipsoids
 from audits.arithmetic.ellipsoids import Ellipsoid
 from audits.arithmetic.matrices import FINE, NORMAL, Matrix
 from audits.arithmetic.rationals import power
@@ -16,7 +15,7 @@ from audits.network.tensors import as_rationals
 from audits.outcomes.failures import Rejected
 from audits.planning import precision
 from audits.second_level.points import jets, models
-from audits.second_level.points.models import confirm_model, expand
+from audits.second_level.points.models import confirm_model, evaluate, expand
 from prover.arithmetic.balls import precise
 from prover.certify.saving import Saver
 from prover.enclosure.chain import local_model
@@ -41,12 +40,14 @@ def test_the_value_and_the_jacobian_hold(name, variants, tmp_path, monkeypatch):
     v = np.random.default_rng(0).normal(size=len(x))
     v /= np.linalg.norm(v)
     slope = first_derivative(lambda y: value_of(exact, "whole", y), point, reals(v).reshape(point.shape))[0]
+    network, prefix = Auditor(setting).shared
+    values = evaluate(network, prefix, as_rationals(x), 100)
     for bits in 18, NORMAL:
-        own = expand(*Auditor(setting).shared, as_rationals(x), [ball], bits)
+        own = expand(network, values, [ball], bits)
         assert norm(slope - reals(middle(own.jacobian)) @ reals(v)) <= float(own.sets[0].rounding / radius)
-    assert own.sets[0].rounding / radius < 2.0**-16 and own.value.accuracy() > 100
-    miss = exact.step(point).ravel() * mp.ldexp(1, own.value.bits) - [int(n) for n in own.value.mid]
-    assert (np.abs(miss) <= [int(n) for n in own.value.rad]).all()
+    assert own.sets[0].rounding / radius < 2.0**-16 and values.value.accuracy() > 100
+    miss = exact.step(point).ravel() * mp.ldexp(1, values.value.bits) - [int(n) for n in values.value.mid]
+    assert (np.abs(miss) <= [int(n) for n in values.value.rad]).all()
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,7 @@ def attained(tmp_path_factory):
 
 def confirmed(shared, record):
     try:
-        confirm_model(*shared, Local(record, 4), None, 0)
+        confirm_model(*shared, Local(record, 4), [None], 0, 100)
     except Rejected:
         return False
     return True
@@ -114,16 +115,14 @@ def test_the_radius_of_a_stage_s_jacobian_counts(attained, blurred, monkeypatch)
 
 
 def test_the_reach_of_the_neurons_keeps_the_radius_of_every_rounding(tmp_path, monkeypatch):
-    """A matrix that was shortened can be rounded again, as here. The second rounding is made coarse."""
-    once = ellipsoids.shortened(Matrix(np.array([[2**30 - 1, 0], [17, 17]]), 0))
-    assert ellipsoids.shortened(once.center).radius > 0
+    """Every shortening is made coarse."""
 
     def halved(matrix):
         short = shortened(matrix)
         return Matrix(short.mid, short.exponent - 1, short.radius + short.center.norm / 2)
 
-    shortened = ellipsoids.shortened
-    monkeypatch.setattr(ellipsoids, "shortened", halved)
+    shortened = Matrix.shortened
+    monkeypatch.setattr(Matrix, "shortened", halved)
     weights = {"gate_proj.weight": {(0, 0): 1}, "up_proj.bias": {0: 1}, "down_proj.weight": {(3, 0): 1}}
     setting = resolve(handmade.problem(tmp_path, "llama", weights))
     around = Set(np.zeros((1, 4)), np.eye(4, 1) / 128, 2.0**-30)

@@ -17,6 +17,7 @@ from audits.arithmetic.ellipsoids import Ellipsoid
 from audits.arithmetic.gaussian import density, distribution
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import power
+from audits.arithmetic.sizes import Sizes
 from audits.network.activations import named
 from audits.network.caps import Cap
 from audits.network.tensors import as_balls, as_rationals
@@ -27,7 +28,7 @@ from audits.second_level.curves.slopes import Sloped, Slopes
 from audits.second_level.curves.varying import Varying
 from audits.second_level.matrices import BITS, weights
 from audits.second_level.points.jets import Jets
-from audits.second_level.points.models import expand
+from audits.second_level.points.models import evaluate, expand
 from audits.second_level.sequences import compute_prefix
 from audits.second_level.verification import Workers
 from prover import Problem, Prompt, certify_orbit, certify_window
@@ -65,11 +66,11 @@ def test_the_normal_distribution(bits):
 def test_the_derivatives_of_a_neuron(name, f):
     rule, g, drift = named(name), np.array([-8, -4, -1, 0, 0.5, 2, 8]), 1 / 16
     switch = rule.switch(x := as_balls(g, BITS))
-    second, third = rule.higher(x, switch, as_balls(g * 0 + drift, BITS), None)
+    second, third = rule.second(x, switch), rule.third(x, switch, Sizes(g * 0 + drift), None)
     for order, found in enumerate([x * switch, rule.first(x, switch), second]):
         np.testing.assert_allclose(floats(found), cases.derivatives(f, g, order).real, 1e-12, 1e-40)
     true = np.abs(cases.derivatives(f, g + np.linspace(-drift, drift, 3)[:, None], 3)).max(0)
-    assert 0.7 < (true / floats(third)).max() <= 1
+    assert 0.7 < (true / third.floats).max() <= 1
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_the_jacobian_and_the_bend_hold_at_three_positions(name, tmp_path):
     auditor, rng, tiny = Auditor(setting), np.random.default_rng(0), power(-60)
     net, prefix = auditor.shared
     x, v = as_rationals(rng.normal(0, 0.25, (2, net.dimension)))
-    own = expand(net, prefix, x, [Ellipsoid(Matrix.identity(len(x)) * power(-60))], FINE)
+    own = expand(net, evaluate(net, prefix, x, 100), [Ellipsoid(Matrix.identity(len(x)) * power(-60))], FINE)
     moved, central = (step(net, Balls.of(point, BITS), prefix) for point in (x + v * tiny, x))
     slope = floats((moved - central)[-net.width :] * 2**60)
     assert np.abs(slope - (exactly(own.jacobian) @ v).astype(float)).max() < 1e-10
@@ -209,7 +210,7 @@ def test_a_set_is_confirmed_just_while_it_holds_no_tie(name, words, tmp_path):
 
     def on_ball(d, radius):
         ball = Ellipsoid(Matrix.identity(4) * mpq(radius) ** 2)
-        return expand(*shared, as_rationals(np.array([d, 0, 1, 0.0])), [ball], FINE)
+        return expand(shared[0], evaluate(*shared, as_rationals(np.array([d, 0, 1, 0.0])), 100), [ball], FINE)
 
     assert on_ball(d, 0.99 * distance).sets
     for center, radius in (d, 1.001 * distance), (-d, 1.001 * distance), (0.0, 2.0**-60):

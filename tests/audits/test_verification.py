@@ -203,6 +203,22 @@ def test_worker_processes_verify_and_reject(folder, plain, verdicts, monkeypatch
         Workers(local_executor(1)).run(os._exit, [(1,)])
 
 
+@pytest.mark.parametrize("cores", [1, 2, 3, 4])
+def test_every_ball_and_section_is_in_one_task(folder, plain, cores, monkeypatch):
+    seen = []
+    monkeypatch.setattr("loky.cpu_count", lambda: cores)
+    monkeypatch.setattr(models, "_holds", lambda *x: seen.append((x[3].saved.center, "ball")))
+    monkeypatch.setattr(models, "_passes", lambda *x: seen.append((x[3].saved.center, "section")))
+    with ThreadPoolExecutor(1) as executor:
+        audits.audit(folder / "plain.zip", executor=executor)
+    assert seen == [(model.center, claim) for model in plain.models for claim in ("ball", "section")]
+
+
+def test_a_value_that_is_too_coarse_is_computed_again(folder, monkeypatch):
+    monkeypatch.setattr(points, "ACCURACIES", (10, 10))
+    assert audits.audit(folder / "plain.zip").verdict == "verified"
+
+
 class Losing(Executor):
     """Runs every task but the local models, whose futures meet the given end."""
 

@@ -20,7 +20,7 @@ from audits.network.tensors import as_rationals
 from audits.network.values import Values
 from audits.second_level.matrices import BITS, weights
 from audits.second_level.points.jets import Jets
-from audits.second_level.points.models import expand, head_stage
+from audits.second_level.points.models import evaluate, expand, head_stage
 from audits.second_level.points.sets import Spread
 from audits.second_level.sequences import compute_prefix
 from audits.second_level.verification import Workers
@@ -101,9 +101,11 @@ class Auditor:
         shape = their_sets.Ellipsoid(Shape(around.section(), x.size).gram())
         slopes, h = Spread.of(shape, bits), TheirBalls.of(x, BITS)
         if part == "whole":
-            ((bend, _, readout),) = expand(network, past, x.ravel(), [shape], bits).sets
+            point = evaluate(network, past, x.ravel(), 100)
+            ((bend, _, readout),) = expand(network, point, [shape], bits).sets
         elif part == "head":
-            ((bend, _, readout),) = head_stage(network, h, [slopes], bits).sets
+            head = network.head(h[-1:], network.coldness(BITS))
+            ((bend, _, readout),) = head_stage(network, head, [slopes], bits).sets
         else:
             block, values = network.blocks[part], Values(network.state_paths, past[part])
             values.block(block, h)

@@ -8,6 +8,7 @@ import pytest
 import sympy
 
 from audits.arithmetic.rationals import power
+from audits.arithmetic.sizes import Sizes
 from audits.network.activations import named
 from audits.network.tensors import as_balls
 from audits.second_level.matrices import BITS
@@ -47,7 +48,8 @@ def prover(name, g, drifts):
 def auditor(name, g, drifts):
     rule, x = named(name), as_balls(g, BITS)
     switch = rule.switch(x)
-    return map(upper, (rule.first(x, switch), *rule.higher(x, switch, as_balls(drifts, BITS), None)))
+    third = rule.third(x, switch, Sizes(drifts), None)
+    return upper(rule.first(x, switch)), upper(rule.second(x, switch)), third.floats
 
 
 @cache
@@ -124,6 +126,6 @@ def test_the_moving_weights_are_those_of_the_lemma():
     most = np.minimum(1, p * np.exp(drifts))
     centered = drifts + most @ drifts**2 + (most @ drifts) ** 2
     stated, ours = np.array([most * centered, most * centered**2 + p * bends]), Softmax.of(p, drifts, bends)
-    theirs = moving_weights(*(as_balls(x, BITS) for x in (p, drifts, bends)))
-    for found in [ours.slopes, ours.lengths], list(map(upper, theirs)):
+    theirs = moving_weights(*map(Sizes, (p, drifts, bends)))
+    for found in [ours.slopes, ours.lengths], [x.floats for x in theirs]:
         assert (stated <= found).all() and (found < 1.03 * stated).all()

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import exps_above, logistic, pi
+from audits.arithmetic.elementary import logistic, pi
+from audits.arithmetic.sizes import Sizes
 
 if TYPE_CHECKING:
     from audits.arithmetic.arcs import Arcs
@@ -37,8 +38,10 @@ class Activation(Protocol):
     def first(self, g: Balls, s: Balls) -> Balls:
         """f′(g)."""
 
-    def higher(self, g: Balls, s: Balls, drifts: Balls, gate: "Linear") -> tuple[Balls, Balls]:
-        """f″(g), and bounds on |f‴| within `drifts` of g. Raises Rejected unless f is smooth there."""
+    def second(self, g: Balls, s: Balls) -> Balls: ...
+
+    def third(self, g: Balls, s: Balls, drifts: Sizes, gate: "Linear") -> Sizes:
+        """Bounds on |f‴| within `drifts` of g. Raises Rejected unless f is smooth there."""
 
     def on_arcs(self, g: "Arcs") -> tuple["Arcs", "Arcs"]:
         """The switch, and a bound on |f′|. Raises Rejected unless f is analytic (Lemma 20)."""
@@ -62,14 +65,17 @@ class Logistic(Activation):
     def first(self, g: Balls, s: Balls) -> Balls:
         return s + g * s * (-s + 1) * self._steepness(g)
 
-    def higher(self, g: Balls, s: Balls, drifts: Balls, gate: Any) -> tuple[Balls, Balls]:
-        turning, steep, six = s * (-s + 1), self._steepness(g), _coefficients(self, g.bits)[1] * 6
-        second = turning * (steep * 2 + g * ((-s * 2 + 1) * steep * steep + g * six))
-        x = abs(g) + drifts
-        steep = self._steepness(x)
-        turning = (turning * exps_above(steep * drifts)).capped(mpq(1, 4))
+    def second(self, g: Balls, s: Balls) -> Balls:
+        steep, six = self._steepness(g), _coefficients(self, g.bits)[1] * 6
+        bent = (-s - s + 1) * (steep * steep)
+        return s * (-s + 1) * (steep + steep + g * (bent + g * six if self.cubic else bent))
+
+    def third(self, g: Balls, s: Balls, drifts: Sizes, gate: Any) -> Sizes:
+        (c1, c3), x, turning = _coefficients(self, g.bits), drifts + g, Sizes.of(s) * (-s + 1)
+        steep, six = x * x * c3 * 3 + c1, Sizes.of(c3) * 6
+        turning = (turning + turning.rise(steep * drifts)).capped(1 / 4)
         square, bent = steep * steep, x * six
-        return second, turning * ((square + bent) * 3 + x * (steep * (square + bent * 3) + six))
+        return turning * ((square + bent) * 3 + x * (steep * (square + bent * 3) + six))
 
     def on_arcs(self, g: "Arcs") -> tuple["Arcs", "Arcs"]:
         from audits.arithmetic import analytic

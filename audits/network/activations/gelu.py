@@ -7,6 +7,7 @@ from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.gaussian import density, distribution
+from audits.arithmetic.sizes import Sizes
 from audits.network.activations import Activation
 from audits.outcomes.failures import Imprecise
 
@@ -25,10 +26,13 @@ class Gelu(Activation):
     def first(self, g: Balls, s: Balls) -> Balls:
         return s + g * density(g)
 
-    def higher(self, g: Balls, s: Balls, drifts: Balls, gate: Any) -> tuple[Balls, Balls]:
-        farthest, gap = abs(g) + drifts, abs(g) - drifts
+    def second(self, g: Balls, s: Balls) -> Balls:
+        return (-(g * g) + 2) * density(g)
+
+    def third(self, g: Balls, s: Balls, drifts: Sizes, gate: Any) -> Sizes:
+        farthest, gap = drifts + g, abs(g) - drifts.balls(g.bits)
         nearest = Balls.points(np.maximum(gap.mid - gap.rad, 0), gap.bits)
-        return (-(g * g) + 2) * density(g), farthest * (farthest * farthest + 4) * density(nearest)
+        return farthest * (farthest * farthest + 4) * density(nearest)
 
     def on_arcs(self, g: "Arcs") -> tuple["Arcs", "Arcs"]:
         """Φ(g) is within |g − x| · P of Φ(x), for a real x and a bound P on |φ| between the two."""

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from audits.arithmetic.balls import Balls
+from audits.arithmetic.sizes import Sizes
 from audits.network.activations import Activation
 from audits.network.layers import Linear
 from audits.outcomes.failures import Rejected, require
@@ -17,17 +18,19 @@ class Relu(Activation):
         return Balls((1 + on - off).astype(object), (1 - on - off).astype(object), 1).at(g.bits)
 
     def first(self, g: Balls, s: Balls) -> Balls:
-        """Where the sign is open, `higher` passes only a gate that does not move, and any number serves."""
+        """Where the sign is open, `third` passes only a gate that does not move, and any number serves."""
         return s.center
 
-    def higher(self, g: Balls, s: Balls, drifts: Balls, gate: Linear) -> tuple[Balls, Balls]:
-        room = abs(g) - drifts
+    def second(self, g: Balls, s: Balls) -> Balls:
+        return Balls.points(g.mid * 0, g.bits)
+
+    def third(self, g: Balls, s: Balls, drifts: Sizes, gate: Linear) -> Sizes:
+        room = abs(g) - drifts.balls(g.bits)
         tables = [gate.weight, *([gate.lora.up] if gate.lora else [])]
         for neuron in np.flatnonzero(room.mid <= room.rad):
             moves = any(table.read(neuron).any() for table in tables)
             require(not moves, f"neuron {neuron}: τ_g < |g| fails, so its ReLU may switch on the set")
-        zero = Balls.points(g.mid * 0, g.bits)
-        return zero, zero
+        return Sizes.of(g.mid * 0)
 
     def on_arcs(self, g: Any) -> NoReturn:
         raise Rejected("a ReLU is not analytic, so it has no curve models")

@@ -11,6 +11,7 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import waves
 from audits.arithmetic.matrices import COARSE, FINE, NORMAL, Matrix
 from audits.arithmetic.rationals import entries, power, up
+from audits.arithmetic.sizes import Sizes
 from audits.network.layers import Gain
 from audits.network.map import Network
 from audits.network.tensors import Tensor, as_balls, as_rationals
@@ -30,7 +31,7 @@ def row(table: Tensor, index: int) -> Balls:
 
 def lengths(table: Tensor, rows: slice, center: Balls, gain: Gain | None = None) -> Balls:
     """At least the distances of some rows from a vector, after a gain."""
-    return Balls.row_norms(about(table, rows, center, COARSE) * factors(gain).at(COARSE), BITS)
+    return Sizes.row_norms(about(table, rows, center, COARSE) * factors(gain).at(COARSE)).balls(BITS)
 
 
 def biases(network: Network) -> np.ndarray:

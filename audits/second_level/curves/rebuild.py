@@ -14,7 +14,8 @@ from audits.arithmetic.analytic import disc
 from audits.arithmetic.arcs import Arcs
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes, distance, interpolant, noise, padded, sizes, tau
-from audits.arithmetic.elementary import nth_root, power_below
+from audits.arithmetic.elementary import nth_root
+from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, power, up
 from audits.first_level.curves import Curved

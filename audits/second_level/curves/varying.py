@@ -11,7 +11,7 @@ from audits.arithmetic import analytic
 from audits.arithmetic.arcs import Arcs
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes, combined, difference, polynomials
-from audits.arithmetic.elementary import log, powers_of_ten
+from audits.arithmetic.logarithms import log, powers_of_ten
 from audits.arithmetic.rationals import entries
 from audits.network.map import Network
 from audits.network.values import Cache, Paths, Values

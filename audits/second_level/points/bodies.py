@@ -4,20 +4,28 @@ With the centered scores t_j = s_j − Σ p_i s_i, one head's output o has the d
 Σ p_j (v_j − o) dt_j + Σ p_j dv_j. Only the positions of the state move.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.ellipsoids import Ellipsoid, image, segments
-from audits.arithmetic.matrices import FINE, MEDIUM, ZERO, Matrix
+from audits.arithmetic.ellipsoids import Ellipsoid, image, inverse_shares, segments
+from audits.arithmetic.matrices import FINE, MEDIUM, SHORT, SPARE, ZERO, Matrix
 from audits.arithmetic.rationals import hypot, root
+from audits.arithmetic.sizes import Sizes
 from audits.network.layers import Attention, Mlp, Norm
 from audits.network.values import Traces
+from audits.planning.points import blurred
 from audits.second_level.matrices import BITS, Weights, turn
 from audits.second_level.points.norms import LinearNorm
 from audits.second_level.points.sets import Spread, centered, moving_weights
+
+
+def finer(weight: Matrix) -> Matrix:
+    """For a result whose rounding the next projection magnifies."""
+    return weight.at(min(weight.bits + SPARE, FINE))
 
 
 class LinearMlp:
@@ -31,38 +39,43 @@ class LinearMlp:
         self.jacobian = Matrix.diagonal([self._jacobian(i) for i in range(self.g.shape[0])])
 
     def _jacobian(self, i: int) -> Matrix:
-        """down (diag(f′u) gate + diag(f) up). The sum stays FINE, as `down` would magnify its rounding."""
-        inner = self.gate.at(FINE) * (self.first[i] * self.u[i] if self.up else self.first[i]).matrix().T
+        """down (diag(f′u) gate + diag(f) up)."""
+        inner = finer(self.gate) * (self.first[i] * self.u[i] if self.up else self.first[i]).matrix().T
         if self.up:
-            inner += self.up.at(FINE) * (self.g[i] * self.switch[i]).matrix().T
+            inner += finer(self.up) * (self.g[i] * self.switch[i]).matrix().T
         return self.down @ inner
 
-    def _lengths(self, i: int, gates: Matrix, drifts: Balls, axes: Matrix, bits: int) -> Balls:
+    @cached_property
+    def second(self) -> tuple[Balls, Balls]:
+        """f″, and its product with any u."""
+        second = self.mlp.activation.second(self.g, self.switch)
+        return second, second * self.u if self.up else second
+
+    def _lengths(self, i: int, gates: Matrix, drifts: Sizes, axes: Matrix, bits: int) -> Sizes:
         """c of Lemma 8: neuron j bends by at most c_j times a size that its gate takes on the set."""
-        second, third = self.mlp.activation.higher(self.g[i], self.switch[i], drifts, self.mlp.gate)
+        second, own = (x[i] for x in self.second)
+        change = drifts * self.mlp.activation.third(self.g[i], self.switch[i], drifts, self.mlp.gate)
         if not self.up:
-            return drifts * (abs(second) + third * drifts * mpq(1, 2))
-        ups, u = image(self.up, axes, bits).at(MEDIUM), self.u[i]
-        moves, own, its = Balls.row_norms(ups, BITS), second * u, self.first[i] * 2
+            return drifts * (change * mpq(1, 2) + second)
+        ups, its = image(self.up, axes, bits).at(MEDIUM).at(SHORT), self.first[i] + self.first[i]
         both = gates.center * own.matrix().T + ups.center * its.matrix().T  # ℓ on the axes
-        combined = Balls.row_norms(both, BITS) + abs(own) * gates.radius + abs(its) * ups.radius
-        return combined + drifts * (third * drifts * abs(u) + (abs(second) + third * drifts) * moves * 3)
+        combined = Sizes.row_norms(both) + Sizes.of(own) * gates.radius + Sizes.of(its) * ups.radius
+        return combined + drifts * (change * self.u[i] + (change + second) * Sizes.row_norms(ups) * 3)
 
     def bend(self, axes: Matrix, bits: int) -> Ellipsoid:
         """down · λ diag(c / μ), where the neurons of all positions make one vector."""
         scaled, ratios, blurs = [], [], []
         for i, own in enumerate(axes.split(self.g.shape[0])):
-            gates = image(self.gate, own, bits).at(MEDIUM)
-            drifts = Balls.row_norms(gates, BITS).tops()
-            lengths = self._lengths(i, gates, drifts, own, bits).tops()
-            mu = (lengths * drifts.reciprocal()).tops().sqrt().center  # any positive numbers are sound
+            gates = image(self.gate, own, bits).at(MEDIUM).at(SHORT)
+            drifts = Sizes.row_norms(gates)
+            mu, ratio = self._lengths(i, gates, drifts, own, bits).balanced(drifts)
             scaled.append((gates.center * mu.matrix().T).T)
-            ratios.append(lengths * mu.reciprocal())
+            ratios.append(ratio)
             blurs.append(gates.radius * mu.upper())
         square = Ellipsoid.of(Matrix.blocks([scaled]), MEDIUM)
         fourth = Ellipsoid.of(square.gram, MEDIUM)
         reach = root(root(fourth.gram.norm) + fourth.spare) + square.spare + hypot(blurs)  # λ, by Lemma 2
-        parts = [Ellipsoid.of(self.down.at(MEDIUM) * (x * reach).tops().matrix(), bits) for x in ratios]
+        parts = [Ellipsoid.of(self.down.at(SHORT) * (x * reach).matrix(), bits) for x in ratios]
         return Ellipsoid(Matrix.diagonal([x.gram for x in parts]), max(x.spare for x in parts))
 
 
@@ -115,8 +128,8 @@ class LinearAttention:
         self.jacobian = self._jacobian()
 
     def _by_head(self, weight: Matrix, norm: Norm | None, position: int) -> list[Matrix]:
-        """The Jacobian of each head's queries, keys or values. FINE, as `out` magnifies its rounding."""
-        row, weight = self.rows.start + position, weight.at(FINE)
+        """The Jacobian of each head's queries, keys or values."""
+        row, weight = self.rows.start + position, finer(weight)
         whole = LinearNorm(norm, self.traces, slice(row, row + 1)).push(weight) if norm else weight
         return whole.split(whole.shape[0] // self.attention.size)
 
@@ -159,19 +172,25 @@ class LinearAttention:
         for look in self.looks:
             query = queries[look.position][look.head]
             scores = image(look.by_query, query, bits)
-            bends = Balls.row_norms(look.by_query, BITS) * query_bend
+            bends = Sizes.row_norms(look.by_query) * query_bend
             for m, by_key in look.by_keys.items():
                 key, square = keys[m][look.group], turned[m][look.group]
                 scores += image(look.column(m) @ by_key, key, bits)
                 both = image(square.T @ self.turns[look.position], query, bits).norm
                 both += stretch * (query_bend * square.norm + stretch * key_bend * (query.norm + query_bend))
                 bends += look.place(m).astype(int) * (2 * self.scale.upper() * both + by_key.norm * key_bend)
+            if bits != FINE and blurred(scores):
+                return self.bend(axes, FINE)
             if cap and look.slopes:
-                bends = bends * look.slopes + cap.bend(Balls.row_norms(scores, BITS) + bends)
+                bends = bends * look.slopes + cap.bend(Sizes.row_norms(scores) + bends)
                 scores = centered(scores * look.slopes.matrix().T, look.p)
-            drifts = Balls.row_norms(scores, BITS) + bends + (look.p * bends).sum()
-            rates, lengths = moving_weights(look.p, drifts, bends)
+            p = Sizes.of(look.p)
+            rates, lengths = moving_weights(p, Sizes.row_norms(scores) + bends + (p * bends).sum(), bends)
             own = [values[m][look.group].scaled(2 * rates[look.place(m)].upper()) for m in look.by_keys]
             heads.append(Ellipsoid.sum([segments(look.deviations, lengths, bits), *own]))
-        mixed = Ellipsoid.beside(heads).axes(bits).split(self.count)
-        return Ellipsoid.of(Matrix.stacked(image(self.out, own, bits) for own in mixed), bits)
+        # The product of the heads' sets has block-diagonal axes, so each head meets its own columns of `out`.
+        columns, rows = self.out.T.split(attention.heads), list[list[Matrix]]([] for _ in positions)
+        for look, (part, factor) in zip(self.looks, inverse_shares(heads), strict=True):
+            square = part.scaled(root(factor)).axes(bits)
+            rows[look.position].append(image(columns[look.head].T, square, bits))
+        return Ellipsoid.of(Matrix.diagonal([Matrix.blocks([row]) for row in rows]), bits)

@@ -2,10 +2,10 @@
 
 from gmpy2 import mpq
 
-from audits.arithmetic.balls import Balls
 from audits.arithmetic.ellipsoids import Ellipsoid, image, segments
 from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.rationals import less
+from audits.arithmetic.sizes import Sizes
 from audits.network.experts import Experts, Routing
 from audits.network.values import Traces
 from audits.second_level.matrices import BITS, Weights
@@ -30,14 +30,14 @@ class Position:
         """On the set, each chosen logit stays above each other."""
         moves, z, k = image(self.router, axes, bits), self.routing.logits, len(self.chosen)
         for j in range(k if k < z.shape[0] else 0):
-            falls = Balls.row_norms(moves[k:] - moves[j : j + 1].repeated(z.shape[0] - k), BITS)
+            falls = Sizes.row_norms(moves[k:] - moves[j : j + 1].repeated(z.shape[0] - k)).balls(BITS)
             inequality = f"the router's choice: 0 < the lead of expert {self.routing.order[j]} on the set"
             less(mpq(0), (z[j : j + 1] - z[k:] - falls).lower(), inequality)
 
     def bend(self, axes: Matrix, bits: int) -> Ellipsoid:
         """Lemma 9, where values with images W_j and bends V_j add Σ 2p̂_j c_j (W_j + V_j) + p̄_j V_j."""
         self.require_fixed(axes, bits)
-        rates, lengths = moving_weights(self.p, Balls.row_norms(image(self.scores, axes, bits), BITS))
+        rates, lengths = moving_weights(Sizes.of(self.p), Sizes.row_norms(image(self.scores, axes, bits)))
         parts = [segments(self.deviations, lengths, bits)]
         for j, mlp in enumerate(self.chosen):
             twice = 2 * rates[j : j + 1].upper()

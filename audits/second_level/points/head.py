@@ -7,12 +7,13 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import exps_above
 from audits.arithmetic.ellipsoids import Ellipsoid, image, segments
-from audits.arithmetic.matrices import Matrix
+from audits.arithmetic.matrices import FINE, MEDIUM, Matrix
+from audits.arithmetic.sizes import Sizes
 from audits.network.map import Head, Network
+from audits.planning.points import improbable
 from audits.second_level.matrices import BITS, LinearHead, about, lead
-from audits.second_level.points.sets import moving_weights
+from audits.second_level.points.sets import Spread, moving_weights
 
 LIKELY = 4096  # tokens whose segments keep their directions; those of the others make one ball
 
@@ -20,34 +21,38 @@ LIKELY = 4096  # tokens whose segments keep their directions; those of the other
 class HeadOnSets(LinearHead):
     """The head at one row, and on sets of what the output matrix reads. Vectors follow `order`."""
 
-    def __init__(self, network: Network, head: Head, sets: Sequence[Matrix], bits: int) -> None:
+    def __init__(self, network: Network, head: Head, sets: Sequence[Spread], bits: int) -> None:
         super().__init__(network, head, slice(1), bits)
-        self.logits, self.weights = head.logits[0][self.order].at(BITS), self.p[0][self.order]
-        distances: list[Balls] = []
-        parts: list[list[Balls]] = [[] for _ in sets]
+        self.logits, self.weights = head.logits[0][self.order].at(BITS), Sizes.of(self.p[0])[self.order]
+        distances: list[np.ndarray] = []
+        parts: list[list[np.ndarray]] = [[] for _ in sets]
 
         def visit(part: slice, values: Matrix, outputs: Matrix) -> None:
-            distances.append(Balls.row_norms(values, BITS))
-            for found, moves in zip(parts, self.moves(part, outputs, sets), strict=True):
-                found.append(moves)
+            distances.append(Sizes.row_norms(values).floats)
+            for found, spread in zip(parts, sets, strict=True):
+                moves = Sizes.row_norms(outputs) * spread.reach
+                if bits == FINE or self.slopes or not improbable(self.weights, moves, self.coldness, found):
+                    moves = self.moves(part, image(outputs, spread.whole, bits), spread.whole)
+                found.append(moves.floats)
 
         (self.jacobian,) = self.jacobians(self.out[0], self.mean[0], visit)
-        self.distances, self.readouts = Balls.join(distances), [self.readout(Balls.join(x)) for x in parts]
+        self.distances, *moves = (Sizes(np.concatenate(x, -1)) for x in (distances, *parts))
+        self.readouts = list(map(self.readout, moves))
+        self.likely = about(network.embedding, self.order[:LIKELY], self.out, MEDIUM if bits < FINE else FINE)
 
-    def moves(self, part: slice, outputs: Matrix, sets: Sequence[Matrix]) -> list[Balls]:
-        """For each set, at least how far these centered logits go on it."""
-        return [Balls.row_norms(image(outputs, axes, self.bits), BITS) for axes in sets]
+    def moves(self, part: slice, logits: Matrix, axes: Matrix) -> Sizes:
+        """How far some centered logits go on a set, given their image."""
+        return Sizes.row_norms(logits)
 
-    def readout(self, moves: Balls) -> "Readout":
+    def readout(self, moves: Sizes) -> "Readout":
         return Readout(self, moves, None)
 
-    def segments(self, lengths: Balls) -> Ellipsoid:
+    def segments(self, lengths: Sizes) -> Ellipsoid:
         """Holds every Σ t_j (E_j − o) with |t_j| ≤ `lengths[j]`."""
-        likely = about(self.network.embedding, self.order[:LIKELY], self.out, self.bits)
-        near = segments(likely, lengths[:LIKELY], self.bits)
+        near = segments(self.likely, lengths[:LIKELY], self.bits)
         if len(self.order) <= LIKELY:
             return near
-        radius = (lengths[LIKELY:] * self.distances[LIKELY:]).sum().upper()
+        radius = (lengths[LIKELY:] * self.distances[LIKELY:]).sum()
         return Ellipsoid.sum([near, Ellipsoid(Matrix.identity(self.network.width) * radius**2)])
 
 
@@ -56,8 +61,8 @@ class Readout:
     """The head on a set. For each logit, `moves` holds T·τ_j, and `bends` holds T·B_j if there is a cap."""
 
     head: HeadOnSets
-    moves: Balls
-    bends: Balls | None
+    moves: Sizes
+    bends: Sizes | None
 
     def bend(self) -> Ellipsoid:
         p, coldness = self.head.weights, self.head.coldness[0]
@@ -67,10 +72,10 @@ class Readout:
     def noise(self, logit_error: mpq) -> Ellipsoid:
         """Holds what logit errors of that size add to the soft token."""
         p, coldness = self.head.weights, self.head.coldness[0]
-        growth = exps_above((self.moves + 2 * logit_error) * coldness)
-        return self.head.segments((p * (growth * 2 - 1)).capped(mpq(2)) * (coldness * logit_error))
+        rises = p.rise((self.moves + 2 * logit_error) * coldness)  # p̄ (λ − 1), unless that exceeds 1
+        return self.head.segments((p + rises * 2).capped(2) * coldness * logit_error)
 
     def lead(self, token: int) -> mpq:
         """At most the token's lead on the set."""
-        logits, moves = self.head.logits, self.moves.at(BITS).tops()
+        logits, moves = self.head.logits, self.moves.balls(BITS)
         return lead(Balls(logits.mid, logits.rad + moves.mid, BITS), int(np.argmax(self.head.order == token)))

@@ -57,12 +57,13 @@ class Jets(Blocks[Jet]):
         for start, before in zip(self.sets, x.spreads, strict=True):
             bends = [rule.bend(before.whole * gain.T if gain else before.whole, bits) for rule, gain in rules]
             after = before.mapped(inner, bits, image(jacobian, start.linear, bits))
-            spreads.append(Spread(after.linear, rest=after.plus(Ellipsoid.sum(bends), bits).axes(bits)))
+            bend = after.plus(Ellipsoid.sum(bends), bits)
+            spreads.append(Spread(after.linear, rest=bend.axes(bits), holder=bend))
         return Jet(lambda matrix: matrix @ jacobian, spreads, jacobian)
 
     def skip(self, h: Jet, y: Jet) -> Jet:
         pull, pairs = y.pull, zip(h.spreads, y.spreads, strict=True)
-        spreads = [Spread(start.linear + change.linear, rest=change.bend) for start, change in pairs]
+        spreads = [Spread(x.linear + dx.linear, rest=dx.bend, holder=dx.holder) for x, dx in pairs]
         jacobian = y.jacobian and y.jacobian + Matrix.identity(y.jacobian.shape[0])
         return Jet(lambda matrix: matrix + pull(matrix), spreads, jacobian)
 

@@ -14,11 +14,10 @@ from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, exact, less, root, up
 from audits.first_level.evidence import Evidence, Local
 from audits.first_level.orbits import Passage
-from audits.network.map import Network
-from audits.network.values import Values
+from audits.network.map import Head, Network
+from audits.network.values import Traces, Values
 from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, retried, within
 from audits.planning import points as plan
-from audits.planning.points import LEAST_ACCURACY
 from audits.planning.precision import kept_bits
 from audits.second_level.matrices import BITS, entry, fed_back, weights
 from audits.second_level.points.head import HeadOnSets, Readout
@@ -37,19 +36,36 @@ class OnSet(NamedTuple):
 
 
 class Expansion(NamedTuple):
-    """F(c), and for the soft token G its Jacobian B and its bounds on each set."""
+    """For the soft token G, its Jacobian B and its bounds on each set."""
 
-    value: Balls
     jacobian: Matrix
     sets: list[OnSet]
 
 
-def expand(
-    network: Network, prefix: Caches, center: np.ndarray, shapes: Sequence[Ellipsoid], bits: int
-) -> Expansion:
+class Point(NamedTuple):
+    """F(c), and the values on the way."""
+
+    value: Balls
+    blocks: list[Traces]
+    head: Head
+
+
+def evaluate(network: Network, prefix: Caches, center: np.ndarray, accuracy: int) -> Point:
     """`center` holds rationals. Raises Imprecise if the prefix has too few bits for this position."""
     state, paths = Balls.of(center, max(cache.keys.bits for cache in prefix if cache)), network.state_paths
-    h, sets, links = network.entered(state, paths), [Spread.of(shape, bits) for shape in shapes], []
+    h, traces = network.entered(state, paths), []
+    for block, cache in zip(network.blocks, prefix, strict=True):
+        values = Values(paths, cache)
+        h = values.block(block, h.at(max(h.bits, cache.keys.bits)) if cache else h)  # so as to copy no cache
+        h = h.at(kept_bits(h, BITS, accuracy))
+        traces.append(values.traces)
+    with within("the head"):
+        head = network.head(h[-1:].at(BITS), network.coldness(BITS))
+    return Point(network.feedback(state, head.out), traces, head)
+
+
+def expand(network: Network, point: Point, shapes: Sequence[Ellipsoid], bits: int) -> Expansion:
+    sets, links = [Spread.of(shape, bits) for shape in shapes], []
 
     def link(stage: Jet) -> list[Spread]:
         """Keep A_k, and each V_k with the reach of its Y_k. Returns the sets A_k Y_k + V_k."""
@@ -58,14 +74,11 @@ def expand(
 
     if matrix := entry(network):
         sets = link(mapped(matrix.at(bits), Jet(lambda left: left, sets), bits))
-    for block, cache in zip(network.blocks, prefix, strict=True):
-        values = Values(paths, cache)
-        h = values.block(block, h)
-        h = h.at(kept_bits(h, BITS, LEAST_ACCURACY))
-        jets = Jets(values.traces, slice(0, len(paths)), partial(weights, bits=bits), bits, sets)
+    for block, traces in zip(network.blocks, point.blocks, strict=True):
+        jets = Jets(traces, slice(0, network.subject.window), partial(weights, bits=bits), bits, sets)
         sets = link(jets.block(block, jets.input))
     with within("the head"):
-        token, product, found = head_stage(network, h, sets, bits)
+        product, found = head_stage(network, point.head, sets, bits)
 
     for pull, bends, reaches in reversed(links):
         left = product.center  # B_(k+1)
@@ -73,63 +86,84 @@ def expand(
         for i, (on, bend, reach) in enumerate(zip(found, bends, reaches, strict=True)):
             total = Ellipsoid.sum([on.bend, Ellipsoid.of(image(left, bend, bits), bits)])
             found[i] = OnSet(total, up(on.rounding + product.radius * reach), on.readout)
-    return Expansion(network.feedback(state, token), product.center, found)
+    return Expansion(product.center, found)
 
 
-def head_stage(network: Network, h: Balls, sets: Sequence[Spread], bits: int) -> Expansion:
+def head_stage(network: Network, head: Head, sets: Sequence[Spread], bits: int) -> Expansion:
     """The soft token as a function of the last residual."""
-    head = network.head(h[-1:].at(BITS), network.coldness(BITS))
     lasts = [Spread(spread.linear[-network.hidden :], known=spread.reach) for spread in sets]
     jets = Jets(head.traces, slice(0, 1), partial(weights, bits=bits), bits, lasts)
     read = jets.final(network, jets.input)
     kind = resolve_name("audits.second_level.points.caps:CappedOnSets") if network.cap else HeadOnSets
-    rule = kind(network, head, [spread.whole for spread in read.spreads], bits)
+    rule = kind(network, head, read.spreads, bits)
     jacobian = by_residual(network, read, rule.jacobian)
     found = []
     for own, before, readout in zip(sets, read.spreads, rule.readouts, strict=True):
         bend = before.mapped(rule.jacobian, bits).plus(readout.bend(), bits)
         found.append(OnSet(bend, jacobian.radius * own.reach, readout))
-    return Expansion(head.out, jacobian, found)
+    return Expansion(jacobian, found)
 
 
 def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
     """Raise Rejected unless every local model of the archive holds, with any passage from it."""
     size, saved = network.dimension, evidence.archive.models
     require(evidence.dimension == size, f"the state does not have {size} coordinates")
-    workers = hire(plan.task_memory(network, BITS))
-    models = [(Local(model, size), evidence.passages.get(i), i) for i, model in enumerate(saved)]
+    workers, accuracy = hire(plan.task_memory(network, BITS)), plan.accuracy(evidence.archive)
+    halved, tasks = plan.halved(len(saved), workers.executor is not None), []
+    for i, model in enumerate(saved):
+        claims: list[Passage | None] = [None, evidence.passages[i]] if i in evidence.passages else [None]
+        groups = [[claim] for claim in claims] if i in halved else [claims]
+        tasks += [(Local(model, size), group, i, accuracy) for group in groups]
 
     def attempt(extra: int) -> None:
         with within("the prefix"):
-            prefix = compute_prefix(network, BITS + extra, plan.PREFIX_ACCURACY + extra, workers)
-        workers.run(confirm_model, [(network, prefix, *model) for model in models], "local models")
+            prefix = compute_prefix(network, accuracy + extra + plan.SPARE_BITS, accuracy + extra, workers)
+        workers.run(confirm_model, [(network, prefix, *task) for task in tasks], "local models")
 
     retried(attempt, plan.EXTRA_BITS, Imprecise)
 
 
 def confirm_model(
-    network: Network, prefix: Caches, model: Local, passage: Passage | None, index: int
+    network: Network,
+    prefix: Caches,
+    model: Local,
+    claims: Sequence[Passage | None],
+    index: int,
+    accuracy: int,
 ) -> None:
+    """A claim is a passage from the model, or None for the model's own statements on its ball."""
+    ball, left = Matrix.identity(model.dimension) * model.radius**2, list(claims)
+
+    def attempt(bits: int) -> None:
+        own = expand(
+            network, point, [Ellipsoid(claim.here.gram() if claim else ball) for claim in left], bits
+        )
+        for on in own.sets:  # a second try repeats none that has passed
+            if left[0]:
+                _passes(network, own, on, model, left[0], bits)
+            else:
+                _holds(network, own, on, model)
+            del left[0]
+
     with within(f"local model {index}"):
-        retried(partial(_compare, network, prefix, model, passage), plan.MATRIX_BITS, Rejected)
+        point = evaluate(network, prefix, model.center(), accuracy)
+        miss = point.value - model.value()
+        at_most(miss.center.norm() - 2 * miss.spread(), model.value_error, "‖y − F(c)‖ ≤ e", Refuted)
+        at_most(miss.norm(), model.value_error, "‖y − F(c)‖ ≤ e", Imprecise)
+        retried(attempt, plan.MATRIX_BITS, Rejected)
 
 
-def _compare(network: Network, prefix: Caches, model: Local, passage: Passage | None, bits: int) -> None:
-    """The triangle inequality, for each statement of Lemma 6."""
-    shapes = [Matrix.identity(model.dimension) * model.radius**2, *([passage.here.gram()] if passage else [])]
-    own = expand(network, prefix, model.center(), list(map(Ellipsoid, shapes)), bits)
-    at_most((own.value - model.value()).norm(), model.value_error, "‖y − F(c)‖ ≤ e", Refuted)
-    (bend, rounding, readout), kept = own.sets[0], 1 - exact(network.subject.memory)
+def _holds(network: Network, own: Expansion, on: OnSet, model: Local) -> None:
+    """The triangle inequality, for the statements of Lemma 6 about the ball."""
+    (bend, rounding, readout), kept = on, 1 - exact(network.subject.memory)
     if token := model.token:
         at_most(exact(token.margin), readout.lead(token.id), f"margin ≤ the lead of token {token.id}")
     difference = (fed_back(network, own.jacobian) - model.jacobian()).sharp_norm(3)
     at_most(difference + kept * rounding / model.radius, model.jacobian_error, "‖A − A′‖ + ρ′ ≤ ρ")
     at_most(kept * (root(bend.gram.sharp_norm(1)) + bend.spare) / model.radius**2, model.growth, "L′ ≤ L")
-    if passage:
-        with within("the tube"):
-            _passes(network, own, own.sets[1], model, passage, bits)
 
 
+@within("the tube")
 def _passes(network: Network, own: Expansion, on: OnSet, model: Local, passage: Passage, bits: int) -> None:
     """The hypotheses of Lemma 13a for one step."""
     assert model.token

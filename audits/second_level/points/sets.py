@@ -1,7 +1,4 @@
-"""What Lemma 7 carries through a stage, and how the weights of a softmax average move on it (Lemma 9).
-
-A vector of upper bounds is held as balls, and only the upper ends of what is made from it are used.
-"""
+"""What Lemma 7 carries through a stage, and how the weights of a softmax average move on it (Lemma 9)."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +6,9 @@ from functools import cached_property
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import exps_above
 from audits.arithmetic.ellipsoids import Ellipsoid, image, joined
 from audits.arithmetic.matrices import ZERO, Matrix
+from audits.arithmetic.sizes import Sizes
 
 
 @dataclass
@@ -22,6 +19,7 @@ class Spread:
     share: mpq = ZERO
     rest: Matrix | None = None
     known: mpq | None = None  # a bound on the reach
+    holder: Ellipsoid | None = None  # another set that holds the bend
 
     @staticmethod
     def of(ellipsoid: Ellipsoid, bits: int) -> "Spread":
@@ -30,7 +28,7 @@ class Spread:
     @cached_property
     def whole(self) -> Matrix:
         """The sum of the image and the bend, which is the set for the next operation."""
-        return joined(self.linear * (1 + self.share), self.rest) if self.rest else self.linear
+        return joined(self.linear, self.rest, 1 + self.share) if self.rest else self.linear
 
     @cached_property
     def reach(self) -> mpq:
@@ -40,7 +38,7 @@ class Spread:
     def bend(self) -> Matrix:
         if self.rest is None:
             return Matrix.zeros(self.linear.shape[0], 1)
-        return joined(self.linear * self.share, self.rest) if self.share else self.rest
+        return joined(self.linear, self.rest, self.share) if self.share else self.rest
 
     def mapped(self, matrix: Matrix, bits: int, linear: Matrix | None = None) -> "Spread":
         """After a linear map, which takes the image to `linear` if that is given."""
@@ -49,7 +47,7 @@ class Spread:
 
     def plus(self, bend: Ellipsoid, bits: int) -> Ellipsoid:
         """The sum of this bend and another."""
-        return Ellipsoid.sum([bend, Ellipsoid.of(self.bend, bits)]) if self.rest else bend
+        return Ellipsoid.sum([bend, self.holder or Ellipsoid.of(self.bend, bits)]) if self.rest else bend
 
 
 def centered(rows: Matrix, p: Balls) -> Matrix:
@@ -57,11 +55,10 @@ def centered(rows: Matrix, p: Balls) -> Matrix:
     return rows - (p.matrix() @ rows).repeated(rows.shape[0])
 
 
-def moving_weights(p: Balls, drifts: Balls, bends: Balls | None = None) -> tuple[Balls, Balls]:
+def moving_weights(p: Sizes, drifts: Sizes, bends: Sizes | None = None) -> tuple[Sizes, Sizes]:
     """From p̄, τ and B: bounds p̂_j c_j on each |p_j′|, and the length of the bend along each v̄_j − ō."""
-    most = (p * exps_above(drifts)).capped(mpq(1))
+    most = (p + p.rise(drifts)).capped(1)
     moved = most * drifts
-    mean = moved.sum()
-    centered = drifts + ((moved * drifts).sum() + mean * mean)
+    centered = drifts + ((moved * drifts).sum() + moved.sum() ** 2)
     slopes = most * centered
     return slopes, slopes * centered + p * bends if bends else slopes * centered
