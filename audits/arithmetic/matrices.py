@@ -246,10 +246,6 @@ class Matrix:
             bound = root(bound)
         return up(bound + coarse.radius)
 
-    def filled(self) -> "Matrix":
-        """The same ball with all of its `bits` in use, so that the highest limb holds as many as it can."""
-        return self.on_grid(self.exponent - max(self.bits - self.width, 0))
-
     def ceiling(self) -> "Matrix":
         """One exact matrix X with xᵀXx ≥ xᵀMx for every member M and vector x."""
         if not self.radius:

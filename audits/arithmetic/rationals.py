@@ -1,12 +1,12 @@
 """Rational scalars: directed rounding, roots, and the comparisons that decide a verdict."""
 
 from collections.abc import Iterable
-from decimal import Context, Decimal
+from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
-from gmpy2 import isqrt, mpq
+from gmpy2 import isqrt, mpfr, mpq
 
 from audits.outcomes.failures import Rejected
 from witnesses.numbers import Array, Dyadic
@@ -75,7 +75,4 @@ def less(left: mpq, right: mpq, inequality: str) -> None:
 
 
 def _shown(x: mpq) -> str:
-    shift = magnitude(x) - KEPT_BITS
-    context = Context(prec=30, Emin=-(10**9), Emax=10**9)
-    number = context.multiply(Decimal(int(x // power(shift))), context.power(2, shift))
-    return f"{number:.6g}" if x else "0"
+    return f"{Decimal(str(mpfr(x, 64))):.6g}" if x else "0"

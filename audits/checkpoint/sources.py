@@ -1,8 +1,6 @@
 """Checks that the files are those that an archive pins and transformers reads, and finds their tensors."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
@@ -11,7 +9,7 @@ import msgspec
 from audits.network.tensors import FORMATS, Tensor
 from audits.outcomes.failures import Rejected, Unavailable, require
 from witnesses.records.subjects import LanguageModel, Source
-from witnesses.sources import Unobtainable, Unsupported, layout
+from witnesses.sources import layout
 from witnesses.sources.pinned import Folder, PinnedFiles
 
 # Version 1 of the format pinned these wherever they were present.
@@ -37,17 +35,6 @@ class Departures:
             raise error
         if str(error) not in self.noted:
             self.noted.append(str(error))
-
-
-@contextmanager
-def judging() -> Iterator[None]:
-    """Report what is wrong with a source as a rejection, and what cannot be had as no verdict."""
-    try:
-        yield
-    except Unsupported as error:
-        raise Rejected(str(error)) from error
-    except Unobtainable as error:
-        raise Unavailable(str(error)) from error
 
 
 def pin_checkpoint(subject: LanguageModel, folder: Folder, departures: Departures) -> PinnedFiles:

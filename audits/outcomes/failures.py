@@ -1,11 +1,7 @@
 """The ways in which an audit ends without a pass."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
-
-Choice = TypeVar("Choice")
-Item = TypeVar("Item")
 
 
 class Rejected(Exception):
@@ -36,18 +32,3 @@ def within(place: str) -> Iterator[None]:
         yield
     except Rejected as error:
         raise type(error)(f"{place}: {error}") from None
-
-
-def retried(attempt: Callable[[Choice], Item], choices: Iterable[Choice], *cured: type[Rejected]) -> Item:
-    """The result of the first attempt that succeeds, or the failure of the last.
-
-    Only a failure of exactly one of the `cured` types leads to the next choice. Every choice is sound.
-    """
-    *earlier, last = choices
-    for choice in earlier:
-        try:
-            return attempt(choice)
-        except Rejected as error:
-            if type(error) not in cured:
-                raise
-    return attempt(last)

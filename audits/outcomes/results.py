@@ -114,6 +114,11 @@ class Audit:
         }
 
 
+def consistent(path: Path, archive: Archive, theorem: Theorem) -> Audit:
+    limits = after_first_level(archive, any(orbit.tube for orbit in theorem.orbits))
+    return Audit(path, "consistent", None, theorem, Hypotheses.of(archive), limits)
+
+
 def after_first_level(archive: Archive, tubes: bool = False) -> list[str]:
     if not isinstance(archive.subject, LanguageModel):
         return ["That the map of that name satisfies the saved bounds."]

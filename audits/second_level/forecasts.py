@@ -19,12 +19,14 @@ from audits.first_level.forecasts import SIDES, written_ids
 from audits.network.layers import Block
 from audits.network.map import Network
 from audits.network.values import Values
-from audits.outcomes.failures import Imprecise, retried, within
+from audits.outcomes.failures import Imprecise, within
+from audits.outcomes.handling import retried
 from audits.planning import forecasts as plan
 from audits.planning import memory, precision
 from audits.second_level.matrices import lead
 from audits.second_level.sequences import advance
-from audits.second_level.verification import Hire, Workers
+from audits.second_level.verification import Hire
+from audits.second_level.workers import Workers
 from witnesses.numbers import Array
 from witnesses.records.forecasts import Reach, Tipping
 

@@ -7,9 +7,10 @@ from audits.arithmetic.balls import Balls
 from audits.network.layers import Block
 from audits.network.map import Network
 from audits.network.values import Cache, Paths, Values, consecutive
-from audits.outcomes.failures import Imprecise, retried
+from audits.outcomes.failures import Imprecise
+from audits.outcomes.handling import retried
 from audits.planning import precision
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 
 Caches = list[Cache | None]  # one for each block
 

@@ -7,13 +7,15 @@ from typing import Any
 
 from audits.first_level.evidence import Evidence, check_subject
 from audits.outcomes import results
-from audits.outcomes.failures import Imprecise, Rejected, Unavailable, require, retried
+from audits.outcomes.failures import Imprecise, Rejected, Unavailable, require
+from audits.outcomes.handling import load, retried
 from audits.outcomes.results import Audit, Theorem
 from audits.planning import effort, precision
 from audits.planning.effort import Budget
-from audits.second_level.verification import Progress, verify
+from audits.second_level.verification import verify
+from audits.second_level.workers import Progress
 from audits.verdicts.kinds import kind_of
-from witnesses.archive import Archive, ArchiveError, read
+from witnesses.archive import Archive, ArchiveError
 from witnesses.statements.subject import Hypotheses
 
 
@@ -47,7 +49,7 @@ def audit(
         archive = load(path)
         theorem, evidence = derive(archive, max_memory, max_hours, path.stat().st_size)
         if witnesses_only:
-            return consistent(path, archive, theorem)
+            return results.consistent(path, archive, theorem)
         confirmations = kind_of(archive).confirmations(archive)
         departures = verify(evidence, confirmations, path, model, adapter, executor, progress)
     except Rejected as error:
@@ -56,22 +58,6 @@ def audit(
         raise Unavailable(str(error) or "out of memory") from error
     limits = departures + results.after_second_level(archive, model, adapter)
     return Audit(path, "verified", None, theorem, Hypotheses.of(archive), limits)
-
-
-def consistent(path: Path, archive: Archive, theorem: Theorem) -> Audit:
-    limits = results.after_first_level(archive, any(orbit.tube for orbit in theorem.orbits))
-    return Audit(path, "consistent", None, theorem, Hypotheses.of(archive), limits)
-
-
-def load(path: Path) -> Archive:
-    if path.exists() and not path.is_file():
-        raise Unavailable(f"{path} is not a regular file")
-    try:
-        return read(path)
-    except ArchiveError as error:
-        raise Rejected(str(error)) from error
-    except OSError as error:
-        raise Unavailable(f"{path}: {error.strerror}") from error
 
 
 def derive(archive: Archive, *limits: Any) -> tuple[Theorem, Evidence]:

@@ -17,9 +17,10 @@ from audits.first_level.evidence import Local, squared_distance
 from audits.first_level.orbits import Shape
 from audits.network.tensors import as_rationals
 from audits.outcomes.failures import Rejected, Unavailable
-from audits.outcomes.results import Audit
+from audits.outcomes.handling import load
+from audits.outcomes.results import Audit, consistent
 from audits.planning import effort
-from audits.verdicts.audit import consistent, derive, load
+from audits.verdicts.audit import derive
 from witnesses.records.intervals import Interval
 from witnesses.records.subjects import LanguageModel
 from witnesses.sources.points import read_points

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from audits.checkpoint.sources import Departures, judging
+from audits.checkpoint.sources import Departures
 from audits.families import read_network
 from audits.network.values import Values
+from audits.outcomes.handling import judging
 from tests import tiny
 from tests.fixtures import cases
 from witnesses.numbers import Array, Dyadic

@@ -87,7 +87,8 @@ def test_products_with_a_sparse_limb_are_exact(seed, monkeypatch):
     rng = random.Random(seed)
     a, b = integers(rng, (9, 7), 8) << 30, integers(rng, (7, 5), 42)
     a[1, :3], a[5, 6], a[8, 0] = a[1, :3] + 77, -1, 12345
-    left = Matrix(a.astype(np.int64), 0, bits=NORMAL).filled()
+    left = Matrix(a.astype(np.int64), 0, bits=NORMAL)
+    left = left.on_grid(left.width - NORMAL)
     terms = products.product_terms(left.mid, left.width, b.astype(np.int64), 43)
     assert left.width == NORMAL
     assert (sum(term.astype(object) << shift for term, shift in terms) * power(left.exponent) == a @ b).all()

@@ -12,7 +12,7 @@ from audits.checkpoint.reader import Config
 from audits.network.tensors import as_balls
 from audits.outcomes.failures import Rejected
 from audits.second_level.sequences import compute_prefix
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 from tests import published, tiny
 from tests.audits.networks import head, network
 from tests.model.helpers import editing_json, editing_tensors, refused, setting

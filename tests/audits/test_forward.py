@@ -12,7 +12,7 @@ from audits.network import tensors
 from audits.network.tensors import as_balls
 from audits.planning import precision
 from audits.second_level.sequences import compute_prefix
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 from tests import tiny
 from tests.audits.networks import every_variant, head, network, step
 from tests.fixtures import cases

@@ -27,7 +27,7 @@ from audits.second_level.curves.varying import Moving, Nodes, Rim
 from audits.second_level.matrices import weights
 from audits.second_level.points.jets import Jets
 from audits.second_level.sequences import compute_prefix
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 from tests import cases
 from tests.audits.conftest import proved
 from tests.audits.mutants import get, put

@@ -14,7 +14,7 @@ from audits.arithmetic.matrices import Matrix
 from audits.network.values import Cache
 from audits.second_level import receipts
 from audits.second_level.receipts import Receipts
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 from tests.audits.mutants import put
 from witnesses.archive import write
 from witnesses.numbers import Dyadic

@@ -30,7 +30,7 @@ from audits.second_level.matrices import BITS, weights
 from audits.second_level.points.jets import Jets
 from audits.second_level.points.models import evaluate, expand
 from audits.second_level.sequences import compute_prefix
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 from prover import Problem, Prompt, certify_orbit, certify_window
 from prover.model.setting import resolve
 from tests import published

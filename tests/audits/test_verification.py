@@ -13,7 +13,7 @@ import audits
 from audits.planning import memory, points
 from audits.planning.memory import local_executor
 from audits.second_level.points import models
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 from prover import Problem, Prompt, certify_orbit
 from tests import tiny
 from tests.audits.mutants import get, mutations, put, rewritten, scaled

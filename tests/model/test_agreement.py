@@ -14,7 +14,7 @@ from audits.families import read_network
 from audits.first_level.evidence import check_subject
 from audits.network.tensors import as_balls
 from audits.second_level.sequences import compute_prefix
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 from prover import BadInput, Prompt
 from prover.search.floats import FloatMap
 from tests.audits.networks import step

@@ -22,7 +22,8 @@ from audits.first_level.evidence import Evidence, check_ids
 from audits.network.layers import Block
 from audits.network.map import Network
 from audits.network.values import Values
-from audits.outcomes.failures import Imprecise, Rejected, require, retried, within
+from audits.outcomes.failures import Imprecise, Rejected, require, within
+from audits.outcomes.handling import retried
 from audits.planning import curves as planning
 from audits.planning import memory, precision
 from audits.second_level.curves.chains import REACH
@@ -31,7 +32,8 @@ from audits.second_level.curves.slopes import Sloped, Slopes
 from audits.second_level.curves.varying import Moving, Varying, side_by_side
 from audits.second_level.matrices import weights
 from audits.second_level.sequences import Caches, attending, compute_prefix, run_prefix
-from audits.second_level.verification import Hire, Workers
+from audits.second_level.verification import Hire
+from audits.second_level.workers import Workers
 from witnesses.records.intervals import CurveModel, Flip, Fold, Window
 
 

@@ -12,7 +12,7 @@ from audits.outcomes.failures import Unavailable, within
 from audits.planning import curves as planning
 from audits.second_level.curves import rebuild
 from audits.second_level.curves.varying import Varying
-from audits.second_level.verification import Workers
+from audits.second_level.workers import Workers
 
 MOST_AT_ONCE = 16  # phases, for each of which this process holds the latest sweep
 

@@ -19,7 +19,8 @@ from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, power, up
 from audits.first_level.curves import Curved
-from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, retried, within
+from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, within
+from audits.outcomes.handling import retried
 from audits.planning import curves as planning
 from audits.planning.curves import NESTING, PROBE_BITS, Plan
 from audits.second_level.curves import caps, head
@@ -152,7 +153,7 @@ class _Sweep:
         k, h, (_, positions, hidden) = len(swept.links.links), swept.h, swept.h.shape
         block, bits, ellipse = self.maps.network.blocks[k], self.plan.matrix_bits, self._ellipse(swept)
         fine, radius = cache(partial(weights, bits=FINE)), planning.ball_radius(h[0])
-        rounded = cache(lambda linear: sharpened(fine(linear).at(bits).filled()))
+        rounded = cache(lambda linear: sharpened(fine(linear).at(bits)))
 
         def on_arcs(arcs: int) -> tuple[mpq, mpq]:
             """M is taken about the first term of the input."""

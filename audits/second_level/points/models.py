@@ -16,7 +16,8 @@ from audits.first_level.evidence import Evidence, Local
 from audits.first_level.orbits import Passage
 from audits.network.map import Head, Network
 from audits.network.values import Traces, Values
-from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, retried, within
+from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, within
+from audits.outcomes.handling import retried
 from audits.planning import points as plan
 from audits.planning.precision import kept_bits
 from audits.second_level.matrices import BITS, entry, fed_back, weights
