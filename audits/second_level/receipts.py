@@ -14,10 +14,12 @@ import pickle
 import secrets
 import shutil
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import gmpy2
@@ -33,12 +35,11 @@ from audits.outcomes.failures import Rejected
 from witnesses.system.atomic import replacing
 
 PATIENCE = 20  # seconds of an audit, after which the small steps within a phase get receipts too
-MOST_EACH, MOST = (
-    2**26,
-    2**31,
-)  # bytes of a receipt, and of all the results that one run keeps
+MOST_EACH, MOST = 2**29, 2**33  # bytes of a receipt, and of all the results that one run keeps
 LIFETIME = 30 * 86400  # seconds, of the receipts of an audit that is never resumed
 SIGNATURE = 32  # bytes
+
+_making = threading.Lock()  # of the secret
 
 
 def home() -> Path:
@@ -105,24 +106,25 @@ class Receipts:
         results = {}
         for number, name in enumerate(names):
             with contextlib.suppress(OSError):
-                if self.folder and name in self.earlier:
+                if self.folder and name in self.earlier and (self.folder / name).stat().st_size <= MOST_EACH:
                     with open(self.folder / name, "rb") as file:
-                        signature, data = file.read(SIGNATURE), file.read(MOST_EACH)
+                        signature, data = file.read(SIGNATURE), file.read()
                     if hmac.compare_digest(signature, self._signature(name, data)):
                         results[number] = _decoded(msgspec.msgpack.decode(data))
         return results
 
     def _kept(self, name: str, result: Any) -> Any:
         """A result that is too large, or of a type that `_encoded` does not know, is not kept."""
-        with contextlib.suppress(OSError, TypeError):
+        with contextlib.suppress(OSError, TypeError, MemoryError):
             if self.folder and name:
                 data = msgspec.msgpack.encode(_encoded(result))
-                if len(data) <= min(max(self.room, SIGNATURE), MOST_EACH):
+                for folder in self.folder.parent, self.folder:
+                    folder.mkdir(0o700, parents=True, exist_ok=True)
+                room = min(max(self.room, SIGNATURE), MOST_EACH, shutil.disk_usage(self.folder).free // 8)
+                if len(data) <= room:
                     self.room -= len(data)
-                    for folder in self.folder.parent, self.folder:
-                        folder.mkdir(0o700, parents=True, exist_ok=True)
                     with replacing(self.folder / name) as file:
-                        file.write(self._signature(name, data) + data)
+                        file.writelines((self._signature(name, data), data))
         return result
 
     def remarks(self) -> list[str]:
@@ -132,26 +134,29 @@ class Receipts:
 
     def _signature(self, name: str, data: bytes) -> bytes:
         assert self.folder
-        return hmac.digest(self._secret, f"{self.folder.name}/{name}/".encode() + data, "sha256")
+        signed = f"{self.folder.name}/{name}/".encode() + hashlib.sha256(data).digest()
+        return hmac.digest(self._secret, signed, "sha256")
 
     @cached_property
     def _secret(self) -> bytes:
         path = platformdirs.user_state_path("orbitproof") / "receipts" / "secret"
-        if not path.is_file() or path.stat().st_size != SIGNATURE:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with replacing(path) as file:
-                file.write(secrets.token_bytes(SIGNATURE))
+        with _making:
+            if not path.is_file() or path.stat().st_size != SIGNATURE:
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                with replacing(path) as file:
+                    file.write(secrets.token_bytes(SIGNATURE))
         return path.read_bytes()
 
 
 def _digest(part: Any) -> bytes:
     """Of the bytes by which it would travel to a worker. They are only hashed, never stored or loaded."""
-    pickler = pickle.Pickler(buffer := io.BytesIO())
+    digest = hashlib.sha256()
+    pickler = pickle.Pickler(SimpleNamespace(write=digest.update))
     pickler.fast = True  # so that it does not matter which equal objects are identical
     bare: dict[type, Any] = {Matrix: lambda x: (Matrix, (x.mid, x.exponent, x.radius, x.bits))}
     pickler.dispatch_table = copyreg.dispatch_table | bare  # without the facts that a matrix has gathered
     pickler.dump(part)
-    return hashlib.sha256(buffer.getbuffer()).digest()
+    return digest.digest()
 
 
 def _encoded(item: Any) -> Any:
