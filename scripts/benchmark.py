@@ -1,7 +1,7 @@
 """Times the prover and the auditor on one problem, as ratios to J from the same run.
 
-J is one plain float64 Jacobian on one thread. A local model and the plain method are timed on one
-thread too. Whole commands are timed by the clock on all cores, each from an empty cache.
+All times are by the clock. J is one plain float64 Jacobian on one thread, and a local model and the plain
+method have one thread too. The prefix and whole commands have all cores, and start from an empty cache.
 """
 
 import shlex
@@ -13,8 +13,9 @@ from flint import arb, ctx
 
 from prover import Problem
 from prover.arithmetic.balls import balls
+from prover.certify.memory import workers_for
 from prover.enclosure import chain, prefix
-from prover.enclosure.values import Balls
+from prover.enclosure.long import load_weights
 from prover.model.forward import Forward
 from scripts.baseline import PLAIN_BITS, Duals, PlainBalls
 from scripts.measure import FRANCE, ORBITPROOF, Table, scratch, timed
@@ -38,21 +39,22 @@ def plain_jacobian(table: Table) -> float:
     return layer * (len(network.layers) + 2 * network.embedding.size / per_layer)
 
 
-def time_parts(table: Table) -> float:
-    """The steps of a proof, in this process. Returns the time of a local model."""
+def time_parts(table: Table, local: bool = True) -> float:
+    """The steps of a proof, on its workers. Returns the time of the last."""
     setting, center = table.setting, Array.of_floats(table.state)
-
-    def prepare() -> None:
-        network, ops = setting.network, Balls()
-        for dense in (*network.denses(), network.output):
-            ops.product(dense.weight, balls(np.zeros(dense.weight.shape[1])))
-        ops.product(network.embedding, balls(np.zeros(len(network.embedding))), transposed=True)
-
-    table.row("weights' preparation", timed(prepare))
-    seconds = timed(lambda: prefix.stored_prefix(setting))
-    table.row("prefix", seconds, f"{seconds / len(setting.subject.token_ids):.3f} s a token")
-    seconds = timed(lambda: chain.local_model(setting, center), 2)
-    table.row("local model", seconds)
+    workers = workers_for(setting, None, progress=False)
+    table.row(
+        "workers' start and weights", timed(lambda: workers.map("", load_weights, [setting] * workers.count))
+    )
+    seconds = timed(lambda: prefix.stored_prefix(setting, workers=workers))
+    each = seconds / len(setting.subject.token_ids)
+    table.row("prefix", seconds, f"{each:.3f} s and {each / table.j:.3f} J a token")
+    if local:
+        table.row(
+            "local model", seconds := timed(lambda: workers.call(chain.local_model, setting, center), 3)
+        )
+    if workers.executor:
+        workers.executor.shutdown()
     return seconds
 
 

@@ -8,7 +8,7 @@ from prover import Problem, Prompt, show
 from prover.model.setting import resolve
 from prover.search.floats import FloatMap
 from scripts.benchmark import time_parts, time_proof
-from scripts.measure import FRANCE, SLICE, Table, planted, scratch, timed
+from scripts.measure import FRANCE, ORBITPROOF, SLICE, Table, planted, scratch, timed
 from tests import tiny
 
 SHAPES = {
@@ -17,6 +17,7 @@ SHAPES = {
     "wide": SLICE | dict(width=2048, heads=16, groups=4, inner=5504),
     "qwen": tiny.QWEN_05B,
 }
+VARIANTS = FRANCE.parents[1] / "variants"
 TEXT = Path(__file__).parents[1] / "docs/trusted.md"
 
 
@@ -48,7 +49,29 @@ def prefixes(values: tuple[int, ...]) -> None:
         with scratch():
             table = Table(france.replace(prompt=Prompt(token_ids=ids[:length])))
             table.row("prefix in float64", timed(lambda setting=table.setting: FloatMap(setting).past))
-            time_parts(table)
+            time_parts(table, local=False)
+
+
+@main.command()
+def prompts() -> None:
+    """The 5-cycle of SmolLM2, then another prompt with the same system text, and then a long one."""
+    table = Table(Problem.load(FRANCE))
+    with scratch() as folder:
+        for name, problem, cache in (
+            ("france", FRANCE, folder / "shared"),
+            ("spain, afterwards", VARIANTS / "spain.toml", folder / "shared"),
+            ("behind 99 tokens", VARIANTS / "long.toml", None),
+        ):
+            table.program(
+                name,
+                ORBITPROOF,
+                "certify",
+                "orbit",
+                problem,
+                "-o",
+                folder / f"{problem.stem}.zip",
+                cache=cache,
+            )
 
 
 @main.command()

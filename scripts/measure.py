@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,14 +41,9 @@ class Cost(NamedTuple):
 
 
 def timed(function: Callable[[], object], repeats: int = 1) -> float:
-    """The least processor time of some calls, on one thread."""
-    times = []
+    """The least time of some calls by the clock, with one thread in this process."""
     with threadpool_limits(1):
-        for _ in range(repeats):
-            start = time.process_time()
-            function()
-            times.append(time.process_time() - start)
-    return min(times)
+        return min(timeit.repeat(function, number=1, repeat=repeats))
 
 
 @contextlib.contextmanager
@@ -58,17 +54,18 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def run(*arguments: object, status: int = 0) -> Cost:
-    """Run a program from an empty cache. It must end with `status`."""
+def run(*arguments: object, status: int = 0, cache: Path | None = None) -> Cost:
+    """Run a program, by default from an empty cache. It must end with `status`."""
     line = list(map(str, arguments))
-    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as log:
-        before, peak = os.times(), 0
-        process = psutil.Popen(line, env=os.environ | {"ORBITPROOF_CACHE": cache}, stdout=log, stderr=log)
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as log:
+        before, start, peak = os.times(), time.monotonic(), 0
+        environment = os.environ | {"ORBITPROOF_CACHE": str(cache or empty)}
+        process = psutil.Popen(line, env=environment, stdout=log, stderr=log)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.02)
+            time.sleep(0.1 if time.monotonic() - start > 3 else 0.02)  # sampling must not take a core
         _, _, user, system, clock = np.subtract(os.times(), before)
         if process.returncode != status:
             log.seek(0)
@@ -94,8 +91,8 @@ class Table:
     def row(self, name: str, seconds: float, more: object = "") -> None:
         click.echo(f"{name:<28}{seconds:10.3f} s {seconds / self.j:9.2f} J   {more}")
 
-    def program(self, name: str, *arguments: object, status: int = 0) -> None:
-        cost = run(*arguments, status=status)
+    def program(self, name: str, *arguments: object, **options: Any) -> None:
+        cost = run(*arguments, **options)
         self.row(name, cost.clock, cost)
 
 
