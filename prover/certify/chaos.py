@@ -15,9 +15,10 @@ from prover.certify.saving import Saver
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
 from prover.runtime.errors import NotProved
+from prover.runtime.workers import counted
 from prover.search.given import Points, Sought
 from prover.search.homoclinic import Saddle, homoclinic_loops, loop_solver, refine_loop
-from prover.search.orbits import limit_cycle, passed_cycles, settle, trajectory
+from prover.search.orbits import STEPS, limit_cycle, passed_cycles, settle, trajectory
 from prover.search.shooting import push
 from prover.search.spectra import transport
 from prover.statements.result import Result
@@ -160,8 +161,8 @@ class Horseshoe:
             )
             return job.result(orbit.models + models, claim)
 
-        with job.workers.bar("Verifying the coverings", None):
-            return coarsest(job, attempt, enough)
+        with job.workers.bar("Verifying the coverings", len(TOLERANCES)) as advance:
+            return coarsest(job, counted(attempt, advance), enough)
 
 
 def _sets(loop: list[Sizes]) -> list[claims.HSet]:
@@ -172,7 +173,7 @@ def _saddles(job: MapJob, sought: Sought) -> Iterable[np.ndarray]:
     step = job.map.step
     if sought.given:
         return sought.cycles(step, job.map.start, job.workers)
-    seen, found = settle(job.workers.track("Searching", trajectory(step, job.map.start)))
+    seen, found = settle(job.workers.track("Searching", trajectory(step, job.map.start), STEPS + 1))
     attractor = limit_cycle(step, seen, found)
     # A start that settles may have wandered along a horseshoe first.
     passed = passed_cycles(step, seen, sought.period, [] if attractor is None else [attractor])

@@ -14,6 +14,7 @@ from prover.certify.job import Job, MapJob
 from prover.certify.saving import MARGIN_LOSS, SMALL_DIMENSION, Saver, quantized
 from prover.premises.local import LocalModel
 from prover.runtime.errors import NotProved
+from prover.runtime.workers import counted
 from prover.search.shooting import cycle_solver
 from prover.search.spectra import Directions, Splitting, monodromy, paced_rates
 from prover.theorems import orbits, stability
@@ -143,8 +144,10 @@ class Cycle:
     def proved(self, undecided: bool = True) -> ProvedOrbit:
         """The best that can be proved. Stability may stay open only if `undecided` allows it."""
         try:
-            with self.job.workers.bar("Proving", None):
-                return coarsest(self.job, lambda tolerance: self.decided([tolerance] * self.period))
+            with self.job.workers.bar("Proving", len(TOLERANCES)) as advance:
+                return coarsest(
+                    self.job, counted(lambda tolerance: self.decided([tolerance] * self.period), advance)
+                )
         except NotProved:
             if not self._sharp:
                 self._sharpen()

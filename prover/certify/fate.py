@@ -24,7 +24,7 @@ from witnesses.statements.fate import FateFacts
 def _transient(job: MapJob, start: Array, phases: list[Step], radii: list[Dyadic]) -> tuple[list[Array], int]:
     """The states before the first image that is well inside a basin ball, and that ball's phase."""
     centers = [start]
-    for _ in job.workers.track("Following the trajectory", range(MAX_STEPS)):
+    for _ in job.workers.track("Following the trajectory", range(MAX_STEPS), STEPS):
         image = job.workers.call(job.map.value, centers[-1])
         distances = [length(balls(image) - step.center) for step in phases]
         for phase, (distance, radius) in enumerate(zip(distances, radii, strict=True)):

@@ -3,6 +3,7 @@
 import importlib.metadata
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
+from contextlib import ExitStack
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -49,6 +50,7 @@ class Job(Generic[M]):
         self.dimension = len(subject.start)
         self._loading: list[Future[None]] = []
         self._accuracy: int | None = None
+        self._one_thread = ExitStack()  # of BLAS, while the workers load the weights
 
     def states(self, given: Points, what: str, exact: bool = False) -> np.ndarray:
         window = self.setting.subject.window if self.setting else 1
@@ -66,6 +68,7 @@ class Job(Generic[M]):
         if self.setting and self._accuracy:
             stored_prefix(self.setting, self._accuracy, self.workers)
             self._accuracy = None
+        self._one_thread.close()  # from here on this process works only while the workers wait
 
     def text(self, models: Sequence[claims.LocalModel | CurveModel]) -> str | None:
         token_ids = [model.token.id for model in models if model.token]
@@ -88,9 +91,10 @@ class Job(Generic[M]):
         return Result(Archive(VERSION, subject, list(models), claim, producer()), reason)
 
     def run(self, prove: Callable[[], Result[Any]]) -> Result[Any]:
-        """The result of `prove`, at the working precision and with one BLAS thread beside the workers."""
+        """The result of `prove`, at the working precision."""
         try:
-            with threadpool_limits(1 if self.workers.executor else None):
+            with self._one_thread:
+                self._one_thread.enter_context(threadpool_limits(1 if self.workers.executor else None))
                 check_platform()
                 return precise(prove)()
         except NotProved as failure:

@@ -161,7 +161,7 @@ def certify_reach(
     def prove() -> Result[ReachFacts]:
         job.prepare()
         job.await_preparation()
-        with job.workers.bar("Expanding states", None) as advance:
+        with job.workers.bar("Expanding states", budget) as advance:
             found.grow(functools.partial(expand, advance), setting.subject.token_ids[-1], width, budget)
         return job.result([], claim := found.claim(setting.decode), _shortfall(claim, width, budget, most))
 

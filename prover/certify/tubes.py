@@ -15,6 +15,7 @@ from prover.certify.saving import quantized
 from prover.maps.language import LanguageMap
 from prover.premises.local import LocalModel, SetModel, Shape
 from prover.runtime.errors import BadInput, NotProved, check_number
+from prover.runtime.workers import counted
 from prover.search import tubes as planning
 from prover.search.tubes import Errors, Estimate, Stop
 from prover.theorems import tubes
@@ -28,6 +29,7 @@ FLOAT32_LOGITS, FLOAT32_STATE = 2.0**-18, 2.0**-14.6
 TRIALS, ATTEMPTS = 2, 3  # rounds of enclosing the critical sets alone, and all sets
 SAMPLED = 2  # sets in the one trial of a tube whose logit tolerance is not in doubt
 WORTH = 1.6  # the gain in level for which all sets are enclosed again
+PROBES = 18  # about the most levels that a plan tries
 SCALE_BITS = 8
 
 
@@ -165,7 +167,7 @@ class Tubes:
 
     def _best(
         self,
-        planned: Callable[[float], Plan | None],
+        planned: Callable[[float, Callable[[], None]], Plan | None],
         steps: list[Step],
         estimates: list[Estimate],
         last: Section | None,
@@ -174,8 +176,8 @@ class Tubes:
         best, reached, level, trials = None, 0.0, 1.0, 0
         for _ in range(ATTEMPTS):
             while True:
-                with self.job.workers.bar("Planning the tube", None):
-                    plan = planned(level)
+                with self.job.workers.bar("Planning the tube", PROBES) as advance:
+                    plan = planned(level, advance)
                 if plan is None or not (plan.level > WORTH * reached or reached < 0.8 < plan.level / 1.1):
                     return best
                 level, critical = plan.level, plan.critical(estimates)
@@ -196,10 +198,12 @@ class Tubes:
         return best
 
     def _closed(self, steps: list[Step], multiplier: float) -> Tube | None:
-        def planned(guess: float) -> Plan | None:
+        def planned(guess: float, advance: Callable[[], None]) -> Plan | None:
             cycle = planning.ClosedSets(self.estimates, multiplier)
             self.forms = cycle.forms
-            level = planning.highest(lambda level: cycle.closed(self.goal.errors(level)), guess)
+            level = planning.highest(
+                counted(lambda level: cycle.closed(self.goal.errors(level)), advance), guess
+            )
             for lower in [level * share for share in (1, 0.95, 0.85, 0.5)] if level else ():
                 if stops := cycle.closed(self.goal.errors(lower), tightly=True):
                     return Plan(lower, self.goal.errors(lower), stops)
@@ -214,7 +218,7 @@ class Tubes:
         estimates, last = self._estimates(models, steps), tube.sections[phase]
         room, most = shape_of(last).gram.mid, Errors(float(tube.logit_tolerance), float(tube.state_tolerance))
 
-        def planned(guess: float) -> Plan | None:
+        def planned(guess: float, advance: Callable[[], None]) -> Plan | None:
             forms, plans = planning.cost_forms(estimates, self.forms[phase]), []
 
             def attempt(level: float) -> bool:
@@ -228,7 +232,7 @@ class Tubes:
                     plans.append(Plan(level, errors, stops))
                 return fits
 
-            planning.highest(attempt, guess, self.goal.level(tube))
+            planning.highest(counted(attempt, advance), guess, self.goal.level(tube))
             return max(plans, key=lambda plan: plan.level, default=None)
 
         return self._best(planned, steps, estimates, last)

@@ -1,6 +1,7 @@
 """The command tree. Commands import what is slow only when they run."""
 
 import io
+import os
 import sys
 from typing import Any
 
@@ -13,6 +14,7 @@ from prover.cli.edits import edit, steer
 from prover.cli.numerics import follow, lyapunov, scan
 from prover.runtime.errors import OUT_OF_MEMORY, BadInput
 from witnesses.statements.display import printable
+from witnesses.system.processes import kernels, stop_workers
 
 
 class _Refusing(click.Group):
@@ -28,8 +30,6 @@ class _Refusing(click.Group):
         except MemoryError:
             line, status = f"error: {OUT_OF_MEMORY}", 2
         except KeyboardInterrupt:
-            from witnesses.system.processes import stop_workers
-
             stop_workers()
             resumes = ctx.invoked_subcommand in ("certify", "edit", "follow", "scan")
             advice = "; run the same command again to take up the finished work" if resumes else ""
@@ -47,6 +47,7 @@ def main() -> None:
 
     Exit status: 0 proved or passed, 1 not proved or rejected, 2 bad input.
     """
+    os.environ.update(kernels())
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding holds the symbols and the tokens
         sys.stdout.reconfigure(errors="backslashreplace")
 

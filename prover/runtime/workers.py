@@ -37,6 +37,18 @@ def _delegating() -> Iterator[None]:
         raise NotProved(f"a worker failed ({cause}); run again to take up the finished work") from error
 
 
+def counted(function: Callable[[A], T], advance: Callable[[], None]) -> Callable[[A], T]:
+    """The function, with each call advancing a bar however it ends."""
+
+    def call(argument: A) -> T:
+        try:
+            return function(argument)
+        finally:
+            advance()
+
+    return call
+
+
 @dataclass(frozen=True)
 class Workers:
     """Runs tasks on `executor`, or in this process without one. Progress goes to standard error."""

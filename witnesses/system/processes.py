@@ -6,7 +6,9 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from pathlib import Path
 
+AVX512 = {f"avx512{part}" for part in ("f", "cd", "bw", "dq", "vl")}
 ENVIRONMENT = {
     **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take loaded weights for a leak, and restart the worker
@@ -15,14 +17,14 @@ ENVIRONMENT = {
 }
 
 
-def _kernels() -> dict[str, str]:
-    """OpenBLAS falls back on AVX2 where it does not know a processor's model, as in many virtual machines."""
-    import numpy as np
-    import threadpoolctl
+def kernels() -> dict[str, str]:
+    """The environment in which OpenBLAS uses AVX-512, if Linux reports that. It must precede numpy's import.
 
-    wide = {"AVX512_SKX", "X86_V4"} & set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
-    narrow = {"Haswell", "Zen"} & {library.get("architecture") for library in threadpoolctl.threadpool_info()}
-    return {"OPENBLAS_CORETYPE": os.environ.get("OPENBLAS_CORETYPE", "SkylakeX")} if wide and narrow else {}
+    OpenBLAS itself takes AVX2 for a model of processor that it does not know, as in many virtual machines.
+    """
+    report = Path("/proc/cpuinfo")
+    wide = report.exists() and set(report.read_text().split()) >= AVX512
+    return {"OPENBLAS_CORETYPE": os.environ.get("OPENBLAS_CORETYPE", "SkylakeX")} if wide else {}
 
 
 def pool(most: int, environment: Mapping[str, str] = {}) -> Executor:
@@ -32,7 +34,7 @@ def pool(most: int, environment: Mapping[str, str] = {}) -> Executor:
     return loky.get_reusable_executor(
         max(1, min(most, loky.cpu_count())),
         timeout=120,
-        env={**ENVIRONMENT, **_kernels(), **environment},
+        env={**ENVIRONMENT, **kernels(), **environment},
         initializer=_serve,
         initargs=(os.getpid(),),
     )
