@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from prover.arithmetic.balls import balls, midpoints, point, require
-from prover.certify.cycles import Cycle, ProvedOrbit, coarsest, frames_of
+from prover.certify.cycles import TOLERANCES, Cycle, ProvedOrbit, coarsest, frames_of
 from prover.certify.job import MapJob
 from prover.certify.saving import Saver
 from prover.maps.protocol import Map
