@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import loky
 
+from prover.maps.language import copied_bytes
 from prover.model.setting import Setting
 from prover.runtime.errors import BadInput
 from prover.runtime.workers import Workers
@@ -29,13 +30,12 @@ STEERED_CURVE = Load(jacobians=120, prefixes=12)
 def memory_needs(setting: Setting, load: Load = POINT) -> tuple[int, int]:
     """Estimated peak bytes of the search, and of each worker."""
     network, subject = setting.network, setting.subject
-    matrices = [network.embedding, network.output.weight, *(dense.weight for dense in network.denses())]
-    distinct = {id(matrix): matrix for matrix in matrices}.values()
     width = max(network.width, network.residual_width)
     jacobians = (2 * len(network.blocks) + 24 + load.jacobians) * 8 * (subject.window * width) ** 2
-    balls = 250 * load.prefixes * len(subject.token_ids) * (len(network.layers) + 40) * width
-    stored = sum(matrix.nbytes for matrix in distinct)  # each process hashes a copy of its own
-    return stored + sum(8 * matrix.size for matrix in distinct), stored + jacobians + balls
+    prefix = 250 * load.prefixes * len(subject.token_ids) * (len(network.layers) + 40) * width
+    stored = sum(matrix.nbytes for matrix in network.matrices)  # each process hashes a copy of its own
+    copied = copied_bytes(setting) if load == POINT else sum(8 * matrix.size for matrix in network.matrices)
+    return stored + copied, stored + jacobians + prefix
 
 
 def workers_for(setting: Setting, executor: Executor | None, progress: bool, load: Load = POINT) -> Workers:

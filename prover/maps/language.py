@@ -9,8 +9,16 @@ from prover.enclosure.cached import remembered
 from prover.model.setting import Setting
 from prover.premises.local import LocalModel, SetModel, Shape
 from prover.runtime.errors import NotProved
-from prover.search.floats import FloatMap
+from prover.search.floats import FloatMap, Floats, Frugal
 from witnesses.numbers import Array
+
+MOST_COPIED = 2 * 10**9  # bytes
+
+
+def copied_bytes(setting: Setting) -> int:
+    """Of the weights in float64, if the search for an orbit keeps them. A large model would need too many."""
+    size = sum(8 * matrix.size for matrix in setting.network.matrices)
+    return size if size <= MOST_COPIED else 0
 
 
 class OfSetting:
@@ -32,7 +40,7 @@ class LanguageMap(OfSetting):
 
     @cached_property
     def floats(self) -> FloatMap:
-        return FloatMap(self.setting)
+        return FloatMap(self.setting, Floats if copied_bytes(self.setting) else Frugal)
 
     def step(self, x: np.ndarray) -> np.ndarray:
         return self.floats.step(x)

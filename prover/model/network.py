@@ -236,6 +236,12 @@ class Network:
         """How many blocks a prefix must pass to give all its keys and values."""
         return max(index for index, block in enumerate(self.blocks) if block.attention) + 1
 
+    @property
+    def matrices(self) -> list[np.ndarray]:
+        """The large ones, each once."""
+        found = self.embedding, self.output.weight, *(dense.weight for dense in self.denses())
+        return list({id(matrix): matrix for matrix in found}.values())
+
     def denses(self) -> list[Dense]:
         """The dense layers of the blocks."""
         return records(self.blocks, Dense)

@@ -13,6 +13,8 @@ from prover.model.stored import PerMatrix
 from prover.search.products import product
 from witnesses.numbers import Array, Dyadic
 
+BLOCK = 2**16  # weights that the processor's cache holds as float64
+
 widened = PerMatrix(lambda weight: weight.astype(float))
 
 
@@ -47,6 +49,19 @@ class Floats(Values):
         return weights / weights.sum(axis=-1, keepdims=True)
 
 
+class Frugal(Floats):
+    """Keeps no float64 copy of the weights, and widens them for each product, a block at a time."""
+
+    def product(self, weight: np.ndarray, x: np.ndarray, transposed: bool = False) -> np.ndarray:
+        if not weight.flags.c_contiguous and weight.flags.f_contiguous:
+            weight, transposed = weight.T, not transposed
+        rows, size = x.reshape(-1, x.shape[-1]), BLOCK // weight.shape[1] + 1
+        blocks = ((i, weight[i : i + size].astype(float)) for i in range(0, len(weight), size))
+        if transposed:
+            return np.reshape(sum(rows[:, i : i + size] @ block for i, block in blocks), (*x.shape[:-1], -1))
+        return np.hstack([rows @ block.T for _, block in blocks]).reshape(*x.shape[:-1], -1)
+
+
 @np.errstate(over="ignore")
 def prefix_past(forward: Forward) -> list[KeysValues]:
     """Each layer's keys and values on the prefix, from a forward pass that has no past."""
@@ -58,17 +73,17 @@ def prefix_past(forward: Forward) -> list[KeysValues]:
 class FloatMap:
     """F on flat states, with any leading batch axes."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.network, self.subject = setting.network, setting.subject
+    def __init__(self, setting: Setting, ops: type[Floats] = Floats) -> None:
+        self.network, self.subject, self.ops = setting.network, setting.subject, ops
         self.start = setting.start
 
     @cached_property
     def past(self) -> list[KeysValues]:
-        return prefix_past(Forward(Floats(), self.network, self.subject))
+        return prefix_past(Forward(self.ops(), self.network, self.subject))
 
     @cached_property
     def forward(self) -> Forward:
-        return Forward(Floats(self.past), self.network, self.subject)
+        return Forward(self.ops(self.past), self.network, self.subject)
 
     def _positions(self, x: np.ndarray) -> np.ndarray:
         return np.reshape(x, (*np.shape(x)[:-1], self.subject.window, -1))

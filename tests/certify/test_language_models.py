@@ -19,7 +19,10 @@ from prover import (
     float_map,
     show,
 )
+from prover.maps import language
 from prover.model.forward import Forward, Values
+from prover.model.setting import resolve
+from prover.search import floats
 from tests import cases, tiny
 from witnesses import archive as archives
 from witnesses.numbers import Dyadic
@@ -159,3 +162,16 @@ def test_the_auditor_catches_a_bug_in_the_prover_s_model(plant, tmp_path, monkey
     assert audited(result, tmp_path, witnesses_only=True).verdict == "consistent"
     verdict = audited(result, tmp_path)
     assert verdict.verdict == "rejected" and "model" in verdict.reason
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_the_search_of_a_large_model_keeps_no_copy_of_its_weights(architecture, tmp_path, monkeypatch):
+    model = tiny.checkpoint(tmp_path, architecture)
+    setting = resolve(Problem(model=str(model), temperature=1.0, prompt=Prompt(token_ids=[1, 2, 3])))
+    states = np.stack([setting.start, -setting.start])
+    with monkeypatch.context() as large:
+        large.setattr(language, "MOST_COPIED", 100)
+        large.setattr(floats, "BLOCK", 50)
+        large.setattr(floats, "widened", None)
+        images = language.LanguageMap(setting).step(states)
+    assert np.allclose(images, floats.FloatMap(setting).step(states), 1e-12, 1e-14)
