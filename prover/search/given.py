@@ -62,4 +62,5 @@ class Sought:
         """The given ones refined, or else the one that a search from `start` finds."""
         if self.given:
             return [refine_cycle(step, states) for states in self.given]
-        return [find_cycle(step, workers.track("Searching", trajectory(step, start), STEPS + 1), self.period)]
+        states = workers.track("Searching, at worst", trajectory(step, start), STEPS + 1)
+        return [find_cycle(step, states, self.period)]

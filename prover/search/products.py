@@ -19,7 +19,7 @@ UNCOPIED = {
 }  # OpenBLAS's kernels that multiply small blocks in place
 BLOCK, BLOCK_ROWS = 32, 32  # rows of the matrix in such a block, and the most other rows for which that pays
 SHARED_BLOCK = 2**20  # entries of a block that several threads share
-VECTOR_ROWS = 4  # up to so many rows, other kernels are quicker on each row in turn
+VECTOR_ROWS = 6  # up to so many rows, other kernels are quicker on each row in turn
 
 
 @functools.cache

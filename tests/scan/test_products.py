@@ -14,7 +14,7 @@ def test_every_way_to_multiply_gives_the_product(monkeypatch, architecture, thre
     monkeypatch.setattr(products, "SMALL", 0)
     monkeypatch.setattr(products, "SHARED_BLOCK", 100)
     stream = np.random.RandomState(0)
-    for count in 1, 2, 4, 5, 33:
+    for count in 1, 2, 6, 7, 33:
         for outputs in 1, 31, 64, 131:
             rows, matrix = stream.randint(-9, 9, (count, 7)) / 1, stream.randint(-9, 9, (outputs, 7)) / 1
             assert np.array_equal(products.product(rows, matrix), rows @ matrix.T)
