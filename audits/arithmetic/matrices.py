@@ -1,6 +1,6 @@
 """Balls of matrices: int64 midpoints on one binary grid, with one radius in the operator norm."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache, reduce
 from typing import Any
 
@@ -245,6 +245,11 @@ class Matrix:
         for _ in range(squarings + 1):
             bound = root(bound)
         return up(bound + coarse.radius)
+
+    def stowed(self) -> Callable[[], "Matrix"]:
+        """What returns this ball, and until then takes half the memory if it can."""
+        mid, rest = self.mid.astype(np.int32) if self.width < 32 else self.mid, (self.exponent, self.radius)
+        return lambda: Matrix(mid.astype(np.int64), *rest)
 
     def ceiling(self) -> "Matrix":
         """One exact matrix X with xᵀXx ≥ xᵀMx for every member M and vector x."""

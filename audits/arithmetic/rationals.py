@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -26,10 +25,6 @@ def exact(number: Dyadic) -> mpq:
 def entries(array: Array) -> np.ndarray:
     """The entries as exact rationals."""
     return array.integers().astype(object) * power(array.exponent)
-
-
-def fraction(x: mpq) -> Fraction:
-    return Fraction(int(x.numerator), int(x.denominator))
 
 
 def magnitude(x: mpq) -> int:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from audits.checkpoint.reader import Config, Only
-from audits.checkpoint.sources import Departures, Shelf, read_file
-from audits.network.layers import Lora
+from audits.checkpoint.sources import Shelf, read_file
+from audits.network.lora import Lora
 from audits.outcomes.failures import Rejected, require, within
+from audits.outcomes.handling import Departures
 from witnesses.sources.layout import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from witnesses.sources.pinned import PinnedFiles
 

@@ -1,9 +1,10 @@
 """Finds the tensors of a checkpoint that is split over several files."""
 
-from audits.checkpoint.sources import Departures, read_file
+from audits.checkpoint.sources import read_file
 from audits.first_level.evidence import weight_files
 from audits.network.tensors import Tensor
 from audits.outcomes.failures import Rejected, require
+from audits.outcomes.handling import Departures
 from witnesses.sources.layout import INDEX, WEIGHTS
 from witnesses.sources.pinned import PinnedFiles
 

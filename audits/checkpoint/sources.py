@@ -1,13 +1,14 @@
 """Checks that the files are those that an archive pins and transformers reads, and finds their tensors."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 
 from audits.network.tensors import FORMATS, Tensor
 from audits.outcomes.failures import Rejected, Unavailable, require
+from audits.outcomes.handling import Departures
 from witnesses.records.subjects import LanguageModel, Source
 from witnesses.sources import layout
 from witnesses.sources.pinned import Folder, PinnedFiles
@@ -18,23 +19,6 @@ PINNED_BY_VERSION_1 |= layout.TOKENIZER_SETTINGS - {layout.DEFAULT_TEMPLATE}
 MAX_HEADER = 2**27
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
-
-
-@dataclass
-class Departures:
-    """Where transformers would run something else than the subject.
-
-    The rules of version 2 allow none. Under those of version 1 the theorem holds, and each must be stated.
-    """
-
-    rules: int
-    noted: list[str] = field(default_factory=list)
-
-    def note(self, error: Exception) -> None:
-        if self.rules != 1:
-            raise error
-        if str(error) not in self.noted:
-            self.noted.append(str(error))
 
 
 def pin_checkpoint(subject: LanguageModel, folder: Folder, departures: Departures) -> PinnedFiles:

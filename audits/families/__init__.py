@@ -4,10 +4,11 @@ from importlib import import_module
 from pkgutil import iter_modules, resolve_name
 
 from audits.checkpoint.reader import Reader
-from audits.checkpoint.sources import Departures, read_file
+from audits.checkpoint.sources import read_file
 from audits.first_level.evidence import check_steering
 from audits.network.map import Network
 from audits.outcomes.failures import require
+from audits.outcomes.handling import Departures
 from witnesses.records.subjects import LanguageModel
 from witnesses.sources.layout import CONFIG, INDEX, WEIGHTS
 from witnesses.sources.pinned import PinnedFiles

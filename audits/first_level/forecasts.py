@@ -8,10 +8,10 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.logarithms import log
-from audits.arithmetic.rationals import at_most, down, entries, exact, fraction, less, power
+from audits.arithmetic.rationals import at_most, down, entries, exact, less, power
 from audits.first_level.evidence import Encoding, Evidence, check_ids, check_steering, counted, has_tokenizer
 from audits.outcomes.failures import Rejected, require, within
-from audits.outcomes.results import Theorem
+from audits.outcomes.results import Theorem, fraction
 from witnesses.numbers import Array
 from witnesses.records.base import MAX_DIMENSION
 from witnesses.records.forecasts import (

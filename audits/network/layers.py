@@ -21,6 +21,7 @@ from witnesses.records.subjects import Steering
 if TYPE_CHECKING:
     from audits.network.caps import Cap
     from audits.network.experts import Experts
+    from audits.network.lora import Lora
 
 
 @dataclass(frozen=True)
@@ -53,22 +54,10 @@ def _tables(rotary: Rotary, positions: tuple[int, ...], bits: int) -> tuple[Ball
 
 
 @dataclass(frozen=True)
-class Lora:
-    """The update s · up · down, by the square of s."""
-
-    down: Tensor
-    up: Tensor
-    square: mpq
-
-    def scale(self, bits: int) -> Balls:
-        return nth_root(self.square, 2, bits)
-
-
-@dataclass(frozen=True)
 class Linear:
     weight: Tensor
     bias: Tensor | None = None
-    lora: Lora | None = None
+    lora: "Lora | None" = None
 
     def part(self, rows: Sequence[int]) -> "Linear":
         """The projection onto some of the outputs."""

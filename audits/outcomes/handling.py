@@ -1,7 +1,8 @@
-"""What follows a failure: another try, or its translation into a rejection or into no verdict."""
+"""What follows a failure: another try, a note, or its translation into a rejection or into no verdict."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +27,23 @@ def retried(attempt: Callable[[Choice], Item], choices: Iterable[Choice], *cured
             if type(error) not in cured:
                 raise
     return attempt(last)
+
+
+@dataclass
+class Departures:
+    """Where transformers would run something else than the subject.
+
+    The rules of version 2 allow none. Under those of version 1 the theorem holds, and each must be stated.
+    """
+
+    rules: int
+    noted: list[str] = field(default_factory=list)
+
+    def note(self, error: Exception) -> None:
+        if self.rules != 1:
+            raise error
+        if str(error) not in self.noted:
+            self.noted.append(str(error))
 
 
 @contextmanager

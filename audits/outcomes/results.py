@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from gmpy2 import mpq
 
 from witnesses.archive import Archive
 from witnesses.records.claims import Attracting, Orbit
@@ -112,6 +113,10 @@ class Audit:
             "hypotheses": self.hypotheses.words(self.quote),
             "not_checked": self.not_checked,
         }
+
+
+def fraction(x: mpq) -> Fraction:
+    return Fraction(int(x.numerator), int(x.denominator))
 
 
 def consistent(path: Path, archive: Archive, theorem: Theorem) -> Audit:

@@ -1,8 +1,8 @@
 """Compares the prompt and the texts of an archive with what the checkpoint's tokenizer makes of them."""
 
-from audits.checkpoint.sources import Departures
 from audits.first_level.evidence import Encoding, Evidence
 from audits.outcomes.failures import Rejected, require
+from audits.outcomes.handling import Departures
 from witnesses.records.subjects import LanguageModel
 from witnesses.sources.pinned import PinnedFiles
 from witnesses.sources.tokenizer import Tokenizer, library

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from pathlib import Path
 
-from audits.checkpoint.sources import Departures, pin, pin_checkpoint
+from audits.checkpoint.sources import pin, pin_checkpoint
 from audits.families import read_network
 from audits.first_level.evidence import Evidence, check_vocabulary, has_tokenizer
 from audits.network.map import Network
 from audits.outcomes.failures import Rejected
-from audits.outcomes.handling import judging
+from audits.outcomes.handling import Departures, judging
 from audits.planning import memory
 from audits.second_level.receipts import Receipts
 from audits.second_level.texts import check_texts

@@ -12,13 +12,13 @@ from typing import Any, Literal
 import numpy as np
 from gmpy2 import mpq
 
-from audits.arithmetic.rationals import fraction, power, root, root_below
+from audits.arithmetic.rationals import power, root, root_below
 from audits.first_level.evidence import Local, squared_distance
 from audits.first_level.orbits import Shape
 from audits.network.tensors import as_rationals
 from audits.outcomes.failures import Rejected, Unavailable
 from audits.outcomes.handling import load
-from audits.outcomes.results import Audit, consistent
+from audits.outcomes.results import Audit, consistent, fraction
 from audits.planning import effort
 from audits.verdicts.audit import derive
 from witnesses.records.intervals import Interval

@@ -2,10 +2,9 @@
 
 from msgspec.structs import replace
 
-from audits.checkpoint.sources import Departures
 from audits.families import read_network
 from audits.network.values import Values
-from audits.outcomes.handling import judging
+from audits.outcomes.handling import Departures, judging
 from tests import tiny
 from tests.fixtures import cases
 from witnesses.numbers import Array, Dyadic

@@ -13,12 +13,11 @@ from audits.arithmetic import ellipsoids as their_sets
 from audits.arithmetic.balls import Balls as TheirBalls
 from audits.arithmetic.matrices import FINE, NORMAL
 from audits.arithmetic.rationals import power
-from audits.checkpoint.sources import Departures
 from audits.families import read_network
 from audits.first_level.orbits import Shape
 from audits.network.tensors import as_rationals
 from audits.network.values import Values
-from audits.outcomes.handling import judging
+from audits.outcomes.handling import Departures, judging
 from audits.second_level.matrices import BITS, weights
 from audits.second_level.points.jets import Jets
 from audits.second_level.points.models import evaluate, expand, head_stage

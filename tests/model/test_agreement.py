@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from audits.checkpoint.sources import Departures, pin, pin_checkpoint
+from audits.checkpoint.sources import pin, pin_checkpoint
 from audits.families import read_network
 from audits.first_level.evidence import check_subject
 from audits.network.tensors import as_balls
+from audits.outcomes.handling import Departures
 from audits.second_level.sequences import compute_prefix
 from audits.second_level.workers import Workers
 from prover import BadInput, Prompt

@@ -70,7 +70,7 @@ def expand(network: Network, point: Point, shapes: Sequence[Ellipsoid], bits: in
 
     def link(stage: Jet) -> list[Spread]:
         """Keep A_k, and each V_k with the reach of its Y_k. Returns the sets A_k Y_k + V_k."""
-        links.append((stage.pull, [x.bend for x in stage.spreads], [x.reach for x in sets]))
+        links.append((stage.pull, [x.bend.stowed() for x in stage.spreads], [x.reach for x in sets]))
         return [Spread.of(x.plus(Ellipsoid.of(x.linear, bits), bits), bits) for x in stage.spreads]
 
     if matrix := entry(network):
@@ -85,7 +85,7 @@ def expand(network: Network, point: Point, shapes: Sequence[Ellipsoid], bits: in
         left = product.center  # B_(k+1)
         product = pull(left)
         for i, (on, bend, reach) in enumerate(zip(found, bends, reaches, strict=True)):
-            total = Ellipsoid.sum([on.bend, Ellipsoid.of(image(left, bend, bits), bits)])
+            total = Ellipsoid.sum([on.bend, Ellipsoid.of(image(left, bend(), bits), bits)])
             found[i] = OnSet(total, up(on.rounding + product.radius * reach), on.readout)
     return Expansion(product.center, found)
 
