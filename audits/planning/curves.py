@@ -33,6 +33,7 @@ MAX_NODES = 192  # of a matrix curve
 WIDEST = 32  # log₂ of the widest ellipse
 NESTING = 3  # every third node of the values is a node of the Jacobians
 SHORTFALL = 0.25  # bits of a first try against the hints, so that its ellipses are narrower
+FINE_SHARE = power(-65)  # of L. Both L and the effect of rounding grow with G, so a ρ below this needs FINE.
 LEG = 12  # blocks in one task
 SMALL = 128  # coordinates up to which fine matrices cost little
 PROBE_BITS = 96  # η = 2^-96
@@ -55,11 +56,12 @@ def prefix_width(hints: Hints, half: mpq) -> float:
     return max(min(_widths(hints)), min(-magnitude(half), WIDEST))
 
 
-def plan(hints: Hints, probed: bool, dimension: int, *, thorough: bool) -> Plan:
+def plan(saved: CurveModel, dimension: int, *, thorough: bool) -> Plan:
     """Each stage reaches about its hinted τ, on the narrowest ellipse that needs no more nodes.
 
     A thorough plan is for a second try: it keeps further from the singularities, and is more accurate.
     """
+    hints, probed = saved.hints, bool(saved.probe)
     widths, counts, extra = [], [], 8 if thorough else -SHORTFALL
     for hinted in _widths(hints):
         values = min(_reached(hinted, hints.value_bits), hints.value_bits + 32) + extra
@@ -75,7 +77,7 @@ def plan(hints: Hints, probed: bool, dimension: int, *, thorough: bool) -> Plan:
     # The bits by which the last term of a stage's input grows on its ellipse.
     rise = math.ceil(NESTING * max(map(operator.mul, widths, [counts[0], *counts])))
     bits = max(prefix_accuracy(hints, probed) + 16, rise + 40 + PROBE_BITS * probed)
-    fine = thorough or dimension <= SMALL or hints.jacobian_bits > NORMAL - 3
+    fine = thorough or dimension <= SMALL or exact(saved.jacobian_error) < exact(saved.growth) * FINE_SHARE
     return Plan(list(map(ellipse_of, widths)), counts, bits, FINE if fine else NORMAL)
 
 
@@ -156,9 +158,9 @@ def unpacked(saved: CurveModel) -> int:
 def task_memory(network: Network, saved: CurveModel) -> int:
     """For the last try that the hints allow. A node has 7 matrices and 8 vectors."""
     try:
-        last = plan(saved.hints, bool(saved.probe), network.dimension, thorough=True)
+        last = plan(saved, network.dimension, thorough=True)
     except Rejected:
-        last = plan(saved.hints, bool(saved.probe), network.dimension, thorough=False)
+        last = plan(saved, network.dimension, thorough=False)
     count, bits = max(last.nodes), last.bits
     window, cached, nodes = network.subject.window, memory.cached(network), NESTING * count
     positions, batch = len(network.subject.token_ids) + window, max(min(BATCH // window, nodes), NESTING)

@@ -94,12 +94,6 @@ def test_products_with_a_sparse_limb_are_exact(seed, monkeypatch):
     assert (sum(term.astype(object) << shift for term, shift in terms) * power(left.exponent) == a @ b).all()
 
 
-def test_a_sharpened_norm():
-    a = integers(random.Random(0), (40, 40), NORMAL)
-    matrix = Matrix.of_integers(a, 0, power(NORMAL))
-    assert norm(a) + matrix.radius <= chains.sharpened(matrix).norm < matrix.norm / 2
-
-
 @pytest.mark.parametrize("count", [1, 2, 9, 24])
 def test_interpolation_and_restriction(count):
     rng = random.Random(count)

@@ -8,7 +8,7 @@ from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import aliasing, interpolator, lebesgue, tau, waves
-from audits.arithmetic.matrices import FINE, MEDIUM, NORMAL, Matrix
+from audits.arithmetic.matrices import FINE, NORMAL, SHORT, Matrix
 from audits.arithmetic.products import product_terms, width
 from audits.arithmetic.rationals import at_most, hypot, magnitude, power, root, up
 from audits.outcomes.failures import require
@@ -17,13 +17,6 @@ from audits.planning.curves import NESTING, PROBE_BITS
 BATCH = 2**16  # entries at a time, so that they stay in the processor's cache
 REACH = power(-18)  # r′
 STEP = power(-PROBE_BITS)  # η
-
-
-def sharpened(matrix: Matrix) -> Matrix:
-    """The same ball with a better `norm`, by Lemma 2."""
-    copy = matrix[:]
-    copy.norm = min(matrix.norm, matrix.sharp_norm(1))
-    return copy
 
 
 class Samples(NamedTuple):
@@ -95,13 +88,13 @@ class Sized(NamedTuple):
     def nodes_for(self, allowed: mpq, step: "Sized", times: int) -> tuple[int, mpq]:
         """Few nodes on which a product with `times` steps has about the allowed aliasing, and that aliasing.
 
-        It keeps its own nodes if they are nearly the fewest, and takes no more than a factor has.
+        It takes a factor's nodes if they are nearly the fewest, and no more than the factors have.
         """
         errors, own = aliasing(self.sizes, *[step.sizes] * times), len(self.sizes)
         count = next(
             n for n in range(1, len(errors)) if errors[n] <= allowed or n >= max(own, len(step.sizes))
         )
-        count = own if own == count + 1 else count
+        count = next((n for n in (len(step.sizes), own) if count <= n <= count * 5 // 4), count)
         return count, errors[count]
 
 
@@ -168,7 +161,7 @@ class Links(NamedTuple):
         spread, floor, coarse = (
             [Matrix.zeros(*a.curve.mid.shape[1:2] * 2)],
             mu * mu,
-            NORMAL if bits > NORMAL else MEDIUM,
+            NORMAL if bits > NORMAL else SHORT,
         )
         if self.gramian:
             count, aliased = self.gramian.nodes_for(floor / 2, a, 2)

@@ -19,13 +19,14 @@ from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, Matrix
 from audits.arithmetic.rationals import at_most, entries, exact, power, up
 from audits.first_level.curves import Curved
+from audits.network.layers import Linear
 from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, within
 from audits.outcomes.handling import retried
 from audits.planning import curves as planning
 from audits.planning.curves import NESTING, PROBE_BITS, Plan
 from audits.second_level.curves import caps, head
-from audits.second_level.curves.chains import REACH, STEP, Errors, Links, Stage, sharpened
-from audits.second_level.curves.slopes import Sloped, Slopes
+from audits.second_level.curves.chains import REACH, STEP, Errors, Links, Stage
+from audits.second_level.curves.slopes import Sloped, Slopes, stretches
 from audits.second_level.curves.varying import Nodes, Rim, Varying
 from audits.second_level.matrices import LinearHead, fed_back, weights
 from audits.second_level.points.jets import Jets, by_residual
@@ -58,7 +59,7 @@ def confirm(maps: Varying, parameter: np.ndarray, model: Curved, following: Curv
     """Raise Rejected unless the saved model holds for the maps. `run` does each task, one after another."""
 
     def attempt(thorough: bool) -> None:
-        plan = planning.plan(model.saved.hints, bool(model.probe), model.dimension, thorough=thorough)
+        plan = planning.plan(model.saved, model.dimension, thorough=thorough)
         swept = None
         for blocks in planning.legs(maps.network):
             swept = run(advanced, maps.at(blocks), parameter, model, plan, swept, blocks.stop)
@@ -153,7 +154,16 @@ class _Sweep:
         k, h, (_, positions, hidden) = len(swept.links.links), swept.h, swept.h.shape
         block, bits, ellipse = self.maps.network.blocks[k], self.plan.matrix_bits, self._ellipse(swept)
         fine, radius = cache(partial(weights, bits=FINE)), planning.ball_radius(h[0])
-        rounded = cache(lambda linear: sharpened(fine(linear).at(bits)))
+
+        @cache
+        def rounded(linear: Linear) -> Matrix:
+            """A last projection magnifies rounding, so its norm is that of the slopes."""
+            matrix = fine(linear).at(bits)[:]
+            if any(
+                linear is getattr(body, name, None) for body, _ in block.branches for name in ("out", "down")
+            ):
+                matrix.norm = stretches(linear, None, hidden, hidden).upper() + 2 * matrix.radius
+            return matrix
 
         def on_arcs(arcs: int) -> tuple[mpq, mpq]:
             """M is taken about the first term of the input."""
