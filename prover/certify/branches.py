@@ -112,9 +112,6 @@ class FamilyJob(Job[Family]):
             return curves.curve_models(self.workers, self.language, paths)
         return self.workers.map("Curve models", self.map.curve_model, paths)
 
-    def writing(self, cycle: np.ndarray, value: float) -> list[int]:
-        return self.language.reply(cycle, np.full(len(cycle), value)).tokens.tolist() if self.language else []
-
     def cycle(self, value: float, effort: Effort, probed: bool) -> np.ndarray:
         """The orbit that `certify orbit` would take at this value. Meanwhile the workers begin."""
         accuracy = accuracy_for(effort.value_bits, probed)

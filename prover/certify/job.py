@@ -3,7 +3,6 @@
 import importlib.metadata
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
-from contextlib import ExitStack
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -20,7 +19,7 @@ from prover.model.problem import Problem
 from prover.model.setting import resolve
 from prover.premises.local import LocalModel
 from prover.runtime.errors import OUT_OF_MEMORY, TRY_NEARBY, BadInput, NotProved
-from prover.runtime.workers import Workers
+from prover.runtime.workers import Workers, idle_cores
 from prover.search.given import Points, read_states
 from prover.search.shooting import Solver, residuals_of
 from prover.statements.result import Result
@@ -50,7 +49,6 @@ class Job(Generic[M]):
         self.dimension = len(subject.start)
         self._loading: list[Future[None]] = []
         self._accuracy: int | None = None
-        self._one_thread = ExitStack()  # of BLAS, while the workers load the weights
 
     def states(self, given: Points, what: str, exact: bool = False) -> np.ndarray:
         window = self.setting.subject.window if self.setting else 1
@@ -68,7 +66,8 @@ class Job(Generic[M]):
         if self.setting and self._accuracy:
             stored_prefix(self.setting, self._accuracy, self.workers)
             self._accuracy = None
-        self._one_thread.close()  # from here on this process works only while the workers wait
+            if self.workers.processes:  # from here on this process works only while they wait
+                threadpool_limits(idle_cores())
 
     def text(self, models: Sequence[claims.LocalModel | CurveModel]) -> str | None:
         token_ids = [model.token.id for model in models if model.token]
@@ -91,10 +90,9 @@ class Job(Generic[M]):
         return Result(Archive(VERSION, subject, list(models), claim, producer()), reason)
 
     def run(self, prove: Callable[[], Result[Any]]) -> Result[Any]:
-        """The result of `prove`, at the working precision."""
+        """The result of `prove`, at the working precision, and at first with one thread of BLAS."""
         try:
-            with self._one_thread:
-                self._one_thread.enter_context(threadpool_limits(1 if self.workers.executor else None))
+            with threadpool_limits(1 if self.workers.executor else None):
                 check_platform()
                 return precise(prove)()
         except NotProved as failure:

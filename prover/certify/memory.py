@@ -27,6 +27,10 @@ CURVE = Load(jacobians=400)  # about ten matrix curves of degree 40
 STEERED_CURVE = Load(jacobians=120, prefixes=12)
 
 
+def is_small(setting: Setting | None) -> bool:
+    return setting is None or sum(matrix.size for matrix in setting.network.matrices) < SMALL_MODEL
+
+
 def memory_needs(setting: Setting, load: Load = POINT) -> tuple[int, int]:
     """Estimated peak bytes of the search, and of each worker."""
     network, subject = setting.network, setting.subject
@@ -41,7 +45,7 @@ def memory_needs(setting: Setting, load: Load = POINT) -> tuple[int, int]:
 def workers_for(setting: Setting, executor: Executor | None, progress: bool, load: Load = POINT) -> Workers:
     """As many processes as the cores and the memory allow. Refuses a model that cannot fit."""
     search, worker = memory_needs(setting, load)
-    memory, pooled = total_memory(), executor is None and search > 8 * SMALL_MODEL
+    memory, pooled = total_memory(), executor is None and not is_small(setting)
     together = search + (0 if executor else worker)
     for needed, limit, whose in (
         (together, memory, "the machine or its container has"),

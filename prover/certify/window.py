@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from prover.arithmetic.balls import require
 from prover.certify.branches import Effort, FamilyJob, Request
+from prover.certify.memory import is_small
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
 from prover.runtime.errors import BadInput, NotProved, check_number
@@ -143,7 +144,7 @@ def certify_window(
     high: float | None = None,
     period: int | None = None,
     centers: Points | None = None,
-    partial: bool = False,
+    partial: bool | None = None,
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Result[WindowFacts]:
@@ -153,8 +154,9 @@ def certify_window(
     orbit is the one that `certify_orbit` would take at the problem's value, or at the middle of an
     interval that does not hold that value. Without `low` and `high`, the interval is about the widest
     that one piece covers. An interval in which the float search meets an obstacle, such as a flip, is
-    refused at once, unless `partial` asks for a proof of the part before it. If only a part is proved, the
-    result has both its archive and a `reason`.
+    refused at once, unless `partial` asks for a proof of the part before it. That is the default where it is
+    quick: for a family of maps or a tiny model. If only a part is proved, the result has both its archive
+    and a `reason`.
     """
     if (low is None) != (high is None):
         raise BadInput("give both ends of the interval, or neither")
@@ -163,6 +165,7 @@ def certify_window(
         raise BadInput("the ends of the interval are equal; `certify orbit` proves an orbit at one value")
     job = FamilyJob(problem, vary, asked, period, centers, executor, progress)
     anchor = job.map.value if not asked or asked[0] <= job.map.value <= asked[1] else sum(asked) / 2
+    partial = is_small(job.setting) if partial is None else partial
 
     def prove() -> Result[WindowFacts]:
         found = _Pieces(job, anchor)

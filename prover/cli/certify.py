@@ -121,6 +121,11 @@ theorem(
     click.option(
         "--to", "high", type=float, help="The other end. Without both, one piece about the problem's value."
     ),
+    click.option(
+        "--partial/--no-partial",
+        default=None,
+        help="If the orbit ends early, prove the part before. By default only for a tiny model.",
+    ),
 )
 theorem("flip", "Enclose the nearest value at which a multiplier passes -1.", _branch_options)
 theorem("fold", "Enclose the nearest value at which two orbits meet.", _branch_options)

@@ -31,7 +31,7 @@ class _Refusing(click.Group):
             line, status = f"error: {OUT_OF_MEMORY}", 2
         except KeyboardInterrupt:
             stop_workers()
-            resumes = ctx.invoked_subcommand in ("certify", "edit", "follow", "scan")
+            resumes = ctx.invoked_subcommand in ("certify", "edit", "follow", "lyapunov", "scan")
             advice = "; run the same command again to take up the finished work" if resumes else ""
             line, status = f"interrupted{advice}", 130
         click.echo(line, err=True)

@@ -101,6 +101,9 @@ def _read(setting: Setting, descent: Descent, workers: Workers) -> Past:
     def place(start: int) -> Entry[_Saved]:
         return entry(setting, ("chunk", descent, ids[: start + 1]), _Saved, ("steering", "blend"))
 
+    def keep(past: Past, count: int | None) -> None:
+        parts.append([(keys.rows(slice(count)), values.rows(slice(count))) for keys, values in past])
+
     def whole() -> Past:
         by_layer = (zip(*layer, strict=True) for layer in zip(*parts, strict=True))
         return [(Digits.concatenate(keys, -2), Digits.concatenate(values, -2)) for keys, values in by_layer]
@@ -108,11 +111,11 @@ def _read(setting: Setting, descent: Descent, workers: Workers) -> Past:
     parts: list[Past] = []
     while done < len(ids) and (saved := place(done).read()):
         shared = sum(takewhile(bool, map(eq, saved.ids, ids[done:])))
-        parts.append([(keys.rows(slice(shared)), values.rows(slice(shared))) for keys, values in saved.past])
+        keep(saved.past, shared)
         done += shared
     for chunk in passed(setting, descent, whole(), workers) if done < len(ids) else ():
         place(chunk.rows.start).write(_Saved(ids[chunk.rows], chunk.past))
-        parts.append(chunk.past)
+        keep(chunk.past, None)
     return whole()
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import loky
+import psutil
 from threadpoolctl import threadpool_limits
 
 from prover.runtime.errors import BadInput, NotProved
@@ -19,9 +20,15 @@ T = TypeVar("T")
 _ONE_TASK = threading.RLock()
 
 
+def idle_cores() -> int:
+    """At least 1. Threads of BLAS wait for each other, so on a busy machine more of them are far slower."""
+    idle = (psutil.cpu_count() or 1) * (1 - psutil.cpu_percent(0.1) / 100)
+    return max(1, min(int(idle + 0.4), loky.cpu_count()))
+
+
 def _alone(threads: int, function: Callable[..., T], *args: Any) -> T:
     """Arb's precision is global to a process, so a worker with several threads runs one task at a time."""
-    with _ONE_TASK, threadpool_limits(threads) if threads > 1 else nullcontext():
+    with _ONE_TASK, threadpool_limits(min(threads, idle_cores())) if threads > 1 else nullcontext():
         return function(*args)
 
 

@@ -14,7 +14,7 @@ from loky import ProcessPoolExecutor
 
 import audits
 from prover import BadInput, FormulaMap, certify_fate, certify_orbit
-from prover.enclosure import chain
+from prover.enclosure import chain, prefix
 from prover.runtime import cache
 from tests import cases
 from tests.maps import henon
@@ -55,6 +55,7 @@ def test_a_damaged_cache_is_computed_again(problem, damage):
     for index, (key, data) in enumerate(contents.items()):
         flipped, other = data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], list(contents.values())[index - 1]
         cache._store(cache.folder())[key] = {"truncate": data[:-5], "flip": flipped, "swap": other}[damage]
+    prefix._latest.clear()
     assert certify_orbit(problem).archive == expected
     assert entries() == contents
 

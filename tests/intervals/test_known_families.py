@@ -70,12 +70,12 @@ def test_a_window_without_ends_is_one_piece_about_the_value():
     ],
 )
 def test_a_window_across_a_bifurcation_is_refused_or_keeps_the_part_before_it(value, asked, edge, obstacle):
-    refusal = prover.certify_window(logistic(value), low=asked[0], high=asked[1])
+    refusal = prover.certify_window(logistic(value), low=asked[0], high=asked[1], partial=False)
     assert refusal.archive is None and obstacle in refusal.reason
     low, high = map(float, re.search(r"`--from (\S+) --to (\S+)`", refusal.reason).groups())
     assert {low, high} & {*asked} and prover.certify_window(logistic(value), low=low, high=high).proved
 
-    result = prover.certify_window(logistic(value), low=asked[0], high=asked[1], partial=True)
+    result = prover.certify_window(logistic(value), low=asked[0], high=asked[1])
     low, high = result.facts.parameter_interval
     assert result.json()["verdict"] == "not proved" and f"[{low}, {high}]" in result.reason
     assert obstacle in result.reason
@@ -85,7 +85,7 @@ def test_a_window_across_a_bifurcation_is_refused_or_keeps_the_part_before_it(va
 def test_a_bifurcation_that_the_search_steps_over_stops_the_proof():
     """The multiplier leaves the unit circle only within 0.01 of 0.3."""
     spike = FormulaFamily(lambda r, x: [1.1 * x / (1 + 1000 * (r - 0.3) ** 2)], [0.1], "spike", 0.0)
-    result = prover.certify_window(spike, low=0, high=1, partial=True)
+    result = prover.certify_window(spike, low=0, high=1)
     assert not result.proved and result.facts.parameter_interval[1] < 0.29
 
 

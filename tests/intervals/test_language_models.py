@@ -56,10 +56,21 @@ def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
     models.cycling(tmp_path, "memory")
     path.write_text('model = "model"\nlog10_temperature = -0.58\nmemory = 0.1\n[prompt]\nuser = "hi"\n')
     refusal = run(
-        "certify", "window", path, "--vary", cases.LOG_T, "--from", -0.63, "--to", -0.58, "-o", archive
+        "certify",
+        "window",
+        path,
+        "--vary",
+        cases.LOG_T,
+        "--from",
+        -0.63,
+        "--to",
+        -0.58,
+        "--no-partial",
+        "-o",
+        archive,
     )
     assert refusal.exit_code == 1 and "the tokens change" in refusal.stdout and not archive.exists()
-    part = prover.certify_window(prover.Problem.load(path), cases.LOG_T, low=-0.63, high=-0.58, partial=True)
+    part = prover.certify_window(prover.Problem.load(path), cases.LOG_T, low=-0.63, high=-0.58)
     part.save(archive)
     report, shown = part.json(), json.loads(run("show", archive, "--json").stdout)
     assert report["verdict"] == "not proved" and "the tokens change" in report["reason"]
