@@ -71,7 +71,7 @@ class Matrix:
             return flat[0]
         bits, grid = _common(flat)
         moved = [[block.on_grid(grid) for block in row] for row in rows]
-        mid = np.block([[block.mid for block in row] for row in moved])
+        mid = np.block([[block.mid.astype(_kind(bits), copy=False) for block in row] for row in moved])
         return Matrix(mid, grid, hypot(block.radius for row in moved for block in row), bits)
 
     @staticmethod
@@ -85,7 +85,7 @@ class Matrix:
             return blocks[0]
         bits, grid = _common(blocks)
         moved = [block.on_grid(grid) for block in blocks]
-        mid = np.zeros(np.sum([block.shape for block in moved], axis=0), np.int64)
+        mid = np.zeros(np.sum([block.shape for block in moved], axis=0), _kind(bits))
         row = column = 0
         for block in moved:
             mid[row : (row := row + block.shape[0]), column : (column := column + block.shape[1])] = block.mid
@@ -136,11 +136,11 @@ class Matrix:
 
     def at(self, bits: int) -> "Matrix":
         """An enclosure with a midpoint of `bits` bits, which then limits the precision of results."""
-        rounded = self if bits == SHORT else self.on_grid(self.exponent + max(self.width - bits, 0))
+        waits = bits == SHORT and self.bits != LONG
+        rounded = self if waits else self.on_grid(self.exponent + max(self.width - bits, 0))
         if LONG not in (bits, self.bits):
             return rounded._same(rounded.radius, bits)
-        mid = rounded.mid.astype(object if bits == LONG else np.int64, copy=False)
-        return Matrix(mid, rounded.exponent, rounded.radius, bits)
+        return Matrix(rounded.mid.astype(_kind(bits), copy=False), rounded.exponent, rounded.radius, bits)
 
     def __add__(self, other: "Matrix") -> "Matrix":
         if self.shape != other.shape:
@@ -285,6 +285,10 @@ class Matrix:
 
 def _bits(first: Matrix, second: Matrix) -> int:
     return LONG if LONG in (first.bits, second.bits) else min(first.bits, second.bits)
+
+
+def _kind(bits: int) -> np.dtype:
+    return np.dtype(object if bits == LONG else np.int64)
 
 
 def _common(blocks: Sequence[Matrix]) -> tuple[int, int]:

@@ -319,3 +319,12 @@ def test_an_inverse_is_enclosed_and_a_singular_matrix_has_none():
     assert encloses(inverse(Matrix.of(exact)), np.array([[mpq(3), mpq(-1)], [mpq(-15), mpq(6)]]))
     with pytest.raises(Rejected, match="inverse"):
         inverse(Matrix(np.ones((2, 2), np.int64), 0))
+
+
+@pytest.mark.parametrize("join", [Matrix.stacked, Matrix.diagonal])
+@pytest.mark.parametrize("bits", [SHORT, FINE, LONG])
+def test_long_matrices_mix_with_all_others(join, bits):
+    third = Matrix.of(mpq(-1, 3), LONG)
+    both = join([third, third.at(bits)]).at(FINE)
+    square = both @ both.T
+    assert abs(int(square.mid[0, 0]) * power(square.exponent) - mpq(1, 9)) <= square.radius < power(-20)
