@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -47,12 +47,18 @@ def home() -> Path:
     return Path(cache).absolute() / "orbitproof-receipts"
 
 
-@cache
 def _code() -> bytes:
+    """The hash of the source as it is now on the disk. Source that cannot be read matches no other."""
     root = Path(__file__).parents[2]
     sources = sorted(path for package in ("audits", "witnesses") for path in (root / package).rglob("*.py"))
     versions = f"{np.__version__} {gmpy2.version()}".encode()
-    return hashlib.sha256(b"".join([versions, *map(Path.read_bytes, sources)])).digest()
+    with contextlib.suppress(OSError):
+        if sources:
+            return hashlib.sha256(b"".join([versions, *map(Path.read_bytes, sources)])).digest()
+    return secrets.token_bytes(SIGNATURE)
+
+
+CODE = _code()  # as this process has loaded it
 
 
 class Receipts:
@@ -65,9 +71,10 @@ class Receipts:
         self.began, self.room, self.tasks, self.taken = time.monotonic(), MOST, 0, 0
         self.earlier: set[str] = set()
         self.folder: Path | None = None
-        if archive:
+        self.foreign = False  # whether a worker has run other code, after which no result is kept
+        if archive and _code() == CODE:
             with contextlib.suppress(OSError), open(archive, "rb") as file:
-                self.folder = home() / hashlib.file_digest(file, lambda: hashlib.sha256(_code())).hexdigest()
+                self.folder = home() / hashlib.file_digest(file, lambda: hashlib.sha256(CODE)).hexdigest()
                 self.earlier = set(os.listdir(self.folder))
 
     def __enter__(self) -> "Receipts":
@@ -116,7 +123,7 @@ class Receipts:
     def _kept(self, name: str, result: Any) -> Any:
         """A result that is too large, or of a type that `_encoded` does not know, is not kept."""
         with contextlib.suppress(OSError, TypeError, MemoryError):
-            if self.folder and name:
+            if self.folder and name and not self.foreign:
                 data = msgspec.msgpack.encode(_encoded(result))
                 for folder in self.folder.parent, self.folder:
                     folder.mkdir(0o700, parents=True, exist_ok=True)

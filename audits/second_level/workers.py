@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from audits.outcomes.failures import Rejected, Unavailable
-from audits.second_level.receipts import Receipts
+from audits.second_level.receipts import CODE, Receipts
 
 Item = TypeVar("Item")
 Progress = Callable[[str, int, int], None]  # the name of a phase, the tasks done, and the tasks in all
@@ -28,9 +28,12 @@ class Workers:
         numbers = [number for number in range(len(tasks)) if number not in results]
         try:
             answers = mapper(partial(_numbered, function), numbers, [tasks[number] for number in numbers])
-            for number, (own, result) in zip(numbers, self.shown(answers, len(numbers), name), strict=True):
+            shown = self.shown(answers, len(numbers), name)
+            for number, (own, result, code) in zip(numbers, shown, strict=True):
                 if own != number:
                     raise Unavailable("a task was not confirmed under its own number")
+                if code != CODE:
+                    self.receipts.foreign = True
                 results[number] = keep(number, result)
         except (Rejected, Unavailable):
             raise
@@ -47,5 +50,7 @@ class Workers:
             report(name, done, total)
 
 
-def _numbered(function: Callable[..., Item], number: int, arguments: tuple[Any, ...]) -> tuple[int, Item]:
-    return number, function(*arguments)
+def _numbered(
+    function: Callable[..., Item], number: int, arguments: tuple[Any, ...]
+) -> tuple[int, Item, bytes]:
+    return number, function(*arguments), CODE

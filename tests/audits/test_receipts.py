@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -110,3 +112,16 @@ def test_results_come_back_as_they_were():
     assert receipts._digest(receipts._decoded(receipts._encoded(result))) == receipts._digest(result)
     with pytest.raises(TypeError):
         receipts._encoded({1})
+
+
+def test_code_that_was_replaced_while_loaded_leaves_no_receipt(folder, monkeypatch):
+    monkeypatch.setattr(receipts, "_code", lambda: b"newer than what runs")
+    Workers(receipts=Receipts(folder / "plain.zip")).run(abs, [(-1,)], "phase")
+    assert not kept()
+
+
+def test_a_worker_with_other_code_leaves_no_receipt(folder):
+    other = "import audits.second_level.receipts as r; r.CODE = b'another'"
+    with ProcessPoolExecutor(1, get_context("spawn"), exec, (other, {})) as pool:
+        assert Workers(pool, receipts=Receipts(folder / "plain.zip")).run(abs, [(-1,)], "phase") == [1]
+    assert not kept()
