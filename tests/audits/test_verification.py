@@ -235,7 +235,7 @@ class Losing(Executor):
 
 
 @pytest.mark.parametrize(
-    "end", [Future.cancel, lambda f: f.set_result(None), lambda f: f.set_result((0, None))]
+    "end", [Future.cancel, lambda f: f.set_result(None), lambda f: f.set_result((0, None, b""))]
 )
 def test_a_lost_task_is_no_pass(folder, end):
     with pytest.raises(audits.Unavailable):
