@@ -72,8 +72,8 @@ def descend(work: Callable[[Descent], T], blocks: int, accuracy: int, least: int
     """The result of `work` at the first precision, from `least` bits on, at which its balls stay narrow."""
     bits = max(least, accuracy + GUARD + round(LOSS_PER_BLOCK * blocks))
     while True:
-        require(bits <= FAR_BITS, f"the text needs more than {FAR_BITS} bits of precision")
         descent = Descent(blocks, accuracy, BITS * places_for(bits))
+        require(descent.bits <= FAR_BITS, f"the text needs more than {FAR_BITS} bits of precision")
         try:
             with precision(descent.scalars):
                 return work(descent)

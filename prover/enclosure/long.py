@@ -27,12 +27,17 @@ from prover.runtime.errors import Widened
 from witnesses.numbers import Array
 
 FEW = 512  # numbers, up to which Arb is the quicker way to a function's values
+HUGE = 2.0**28  # a size from which on floats are too coarse to guide the series
 NARROW = 2.0**-8  # the most that a score may be off
 SWELL = 1 + 3 * NARROW  # above exp(2 · NARROW)
 
 
 def _peaks(x: Digits | np.ndarray) -> np.ndarray:
     return sizes(x).max(axis=-1, keepdims=True)
+
+
+def _suits_series(x: Digits) -> bool:
+    return x.size > FEW and x.peak < HUGE
 
 
 @functools.lru_cache(8)
@@ -67,12 +72,12 @@ class Long(Balls):
         return exact.matmul(a, b)
 
     def softmax(self, scores: Any, visible: np.ndarray | None = None) -> Any:
-        if scores.size <= FEW:
+        if not _suits_series(scores):
             return scores.by_arb(functools.partial(Balls().softmax, visible=visible))
         return series.softmax(scores, visible)
 
     def apply(self, function: Pointwise, x: Any) -> Any:
-        if x.size > FEW and isinstance(function, OfSigmoid):
+        if _suits_series(x) and isinstance(function, OfSigmoid):
             return function.on_digits(self, x)
         return x.by_arb(functools.partial(function.on_balls, Balls()))
 

@@ -1,19 +1,23 @@
 """Lemma 3c: each rule bounds the change of its operation, and is nearly attained somewhere."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 from prover import Problem, Prompt
 from prover.arithmetic.balls import precision
 from prover.arithmetic.digits import Digits, moved
+from prover.arithmetic.series import FAR_BITS
 from prover.enclosure import prefix
-from prover.enclosure.long import Long
-from prover.model.activations import ACTIVATIONS
+from prover.enclosure.descent import descend
+from prover.enclosure.long import FEW, Long
+from prover.model.activations import ACTIVATIONS, SILU
 from prover.model.network import Affine, Dense, Heads, Mlp
 from prover.model.norms import Norm
 from prover.model.rotary import LongRope, Rotary
 from prover.model.setting import resolve
-from prover.runtime.errors import Widened
+from prover.runtime.errors import NotProved, Widened
 from prover.search.floats import FloatMap, Floats
 from tests import tiny
 
@@ -137,6 +141,21 @@ def test_errors_too_large_for_a_rule_are_refused():
         Long(PLACES).attention(0, Heads(1, 1, 2), x, x, x)
     with pytest.raises(Widened):
         Long(PLACES).normalize(Norm(0.0), x)
+
+
+def test_long_arrays_of_huge_numbers_have_their_functions():
+    ops, x = Long(PLACES), Digits.of(np.tile([2.0**150, 0.0], (FEW, 1)), PLACES) + 0.25
+    with precision(400):
+        assert np.allclose(ops.softmax(x).floats, [1, 0])
+        assert np.allclose(ops.apply(SILU, x).floats, [1, 1 / (1 + np.exp(-0.25))])
+
+
+def test_a_precision_that_was_used_may_be_asked_for_again():
+    used = []
+    for least in range(FAR_BITS - 30, FAR_BITS + 1):
+        with contextlib.suppress(NotProved):
+            used.append(descend(lambda descent: descent.bits, 1, 0, least))
+    assert descend(lambda descent: descent.bits, 1, 0, max(used)) == max(used)
 
 
 def test_a_common_beginning_is_enclosed_once(tmp_path, monkeypatch):
