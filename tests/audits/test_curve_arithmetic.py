@@ -153,6 +153,11 @@ def test_matrix_curves(bits, monkeypatch):
         assert norm(exactly(own) - reference.chebval(node, terms)) <= error + own.radius < 2 ** (8 - bits)
 
 
+def test_a_lifted_curve_keeps_within_its_bits():
+    values = [Matrix(np.eye(8, dtype=np.int64) * (2**40 - 1), -40)] * 3
+    assert Samples.above(values, 1 - power(-40), 26).mid.max() <= 2**26
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("wobble", [0, 26])
 def test_operations_on_arcs(seed, wobble):

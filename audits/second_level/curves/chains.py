@@ -44,9 +44,10 @@ class Samples(NamedTuple):
     def above(values: Sequence[Matrix], floor: mpq, bits: int) -> "Samples":
         """A curve that is above floor · I plus the interpolant of any members, as a quadratic form."""
         worst = floor + lebesgue(len(values)) * max(value.radius for value in values)
-        curve, error = Samples.near(values, bits - 1, magnitude(worst))
+        curve, error = Samples.near(values, bits - 1, magnitude(worst * 17 / 16))  # room for the rounding
         diagonal = np.arange(curve.mid.shape[1])
         curve.mid[:, diagonal, diagonal] += int(-(-(floor + error) // power(curve.exponent)))
+        require(curve.mid[:, diagonal, diagonal].max() <= 2**bits, "a diagonal outgrows its bits")
         return Samples(curve.mid, curve.exponent, bits)
 
     def at_nodes(self, count: int) -> list[Matrix]:
