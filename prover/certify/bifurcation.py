@@ -41,10 +41,9 @@ STRIDES, OWN_STRIDES = 8, 64  # the fewest on each side of a search; a family of
 
 def _found(job: FamilyJob, event: Event) -> Point:
     cycle = job.cycle(job.map.value, EFFORTS[event], True)
-    search = marching.nearest(
-        job.member, cycle, job.map.value, event, STRIDES if job.language else OWN_STRIDES
-    )
-    point = next(filter(None, job.workers.track("Following the branch", search)))
+    strides = STRIDES if job.language else OWN_STRIDES
+    with job.workers.bar("Following the branch", 100) as advance:
+        point = marching.nearest(job.member, cycle, job.map.value, event, strides, lambda x: advance(100 * x))
     others = np.delete(point.multipliers, np.abs(point.multipliers - CRITICAL[event]).argmin())
     require(
         bool((np.abs(others) < 1).all()),

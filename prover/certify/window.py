@@ -11,7 +11,7 @@ from prover.certify.memory import is_small
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
 from prover.runtime.errors import BadInput, NotProved, check_number
-from prover.search.collocation import FloatCurve, over
+from prover.search.collocation import RESOLVED_BITS, FloatCurve, over
 from prover.search.given import Points
 from prover.search.marching import Walker, guesser
 from prover.statements.result import Result
@@ -67,8 +67,8 @@ class _Pieces:
         )
 
     def fitted(self, low: float, high: float, most: float) -> FloatCurve:
-        with self.job.workers.bar("Fitting the branch", None):
-            curve = over(self.job.map.step, low, high, guesser(self.walker.cycles))
+        with self.job.workers.bar("Fitting the branch", RESOLVED_BITS) as advance:
+            curve = over(self.job.map.step, low, high, guesser(self.walker.cycles), advance)
         require(self.job.degree(curve, EFFORT) <= most, "the orbit moves too fast for one polynomial")
         return curve
 

@@ -17,6 +17,8 @@ Advance = Callable[[float], None]
 
 NOISE = 2.0**-42  # of a term, relative to the first
 SETTLED_BITS = 43  # of a residual, relative to the size of a cycle
+TRIED_DEGREES = 4, 8, 16, 32  # until the terms are seen to fall
+RESOLVED_BITS = len(TRIED_DEGREES) * SETTLED_BITS  # the most that those solutions gain together
 EXACT_SHARE, DIFFERENCE_SHARE = 2.0**-40, 2.0**-20  # of an error, that a Newton step leaves
 CURVATURE = 2.0**3  # a typical second derivative, along a rounding error
 MOST_TURNS, PATIENCE = 40, 4  # of Anderson's method: in all, and in a row without halving the residual
@@ -158,11 +160,12 @@ class FloatCurve:
         )
         return (terms := fitted(steps.swapaxes(0, 1))), _longest(terms) * DIFFERENCE_SHARE
 
-    def resolved(self) -> "FloatCurve":
+    def resolved(self, advance: Advance = _silent) -> "FloatCurve":
         """Solved at a degree that shows how fast the terms fall."""
-        curve = self.solved(4)
-        while curve.degree < 32 and curve._sizes()[-2:].max() > 2.0**-28:
-            curve = curve.solved(2 * curve.degree)
+        curve = self
+        for degree in TRIED_DEGREES:
+            if (curve := curve.solved(degree, advance))._sizes()[-2:].max() <= 2.0**-28:
+                break
         return curve
 
     def _sizes(self) -> np.ndarray:
@@ -197,14 +200,20 @@ def _each(maps: list[FloatStep], states: np.ndarray) -> np.ndarray:
     return np.concatenate([advance(x[None]) for advance, x in zip(maps, states, strict=True)])
 
 
-def over(step: FamilyStep, low: float, high: float, guess: Callable[[float], np.ndarray]) -> FloatCurve:
+def over(
+    step: FamilyStep,
+    low: float,
+    high: float,
+    guess: Callable[[float], np.ndarray],
+    advance: Advance = _silent,
+) -> FloatCurve:
     """The cycles from `low` to `high`, from a guess at the cycle of each parameter value."""
     line = (high + low) / 2, (high - low) / 2
     values = line[0] + line[1] * nodes(4)
     places = np.array([np.pad(guess(value), ((0, 0), (0, 1)), constant_values=value) for value in values])
     return FloatCurve(
         step, np.eye(1, places.shape[2], places.shape[2] - 1)[0], line, fitted(places)
-    ).resolved()
+    ).resolved(advance)
 
 
 def through(

@@ -105,10 +105,15 @@ class Walker:
 
 
 def nearest(
-    member: Member, cycle: np.ndarray, value: float, event: Event, strides: int
-) -> Iterator[Point | None]:
-    """None for each step of the search, and then the closer of the two sides' first events."""
-    reach = SEARCHED * max(1.0, abs(value))
+    member: Member,
+    cycle: np.ndarray,
+    value: float,
+    event: Event,
+    strides: int,
+    advance: Callable[[float], None],
+) -> Point:
+    """The closer of the two sides' first events. `advance` is told each share of the way that is searched."""
+    reach, searched = SEARCHED * max(1.0, abs(value)), 0.0
 
     def side(goal: float) -> Iterator[tuple[Point, Event | None]]:
         with contextlib.suppress(Ending):
@@ -116,7 +121,10 @@ def nearest(
 
     sides = side(value + reach), side(value - reach)
     for point, found in heapq.merge(*sides, key=lambda pair: abs(pair[0].value - value)):
-        yield point if found == event else None
+        if found == event:
+            return point
+        advance(gain := max(min(abs(point.value - value) / reach, 1) - searched, 0))
+        searched += gain
     raise NotProved(
         f"no {event} of the orbit of period {len(cycle)} is found within {reach:g} of {value:g}; "
         "start nearer to it, or look with `orbitproof follow`"

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import nullcontext
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +12,7 @@ from flint import arb, ctx
 import prover
 from prover import BadInput, FormulaFamily
 from prover.certify.branches import Effort
+from prover.runtime import workers
 from tests.intervals.cases import logistic
 
 
@@ -28,6 +30,15 @@ def test_the_logistic_flips(value, period, true):
     ]
     for r, (low, high) in zip(map(Fraction, facts.branch_interval), facts.critical_multipliers, strict=True):
         assert low < (2 - r if period == 1 else 4 + 2 * r - r * r) < high
+
+
+def test_every_bar_has_a_total_and_keeps_within_it(monkeypatch):
+    seen = []
+    monkeypatch.setattr(workers, "progress", lambda: nullcontext(lambda *event: seen.append(event)))
+    prover.certify_flip(logistic(2.9), period=1, progress=True)
+    prover.certify_window(logistic(2.5), low=2.4, high=2.6, period=1, progress=True)
+    assert all(total and 0 <= done <= total + 1e-9 for _, done, total in seen)
+    assert {"Following the branch", "Fitting the branch"} <= {name for name, done, _ in seen if done}
 
 
 def test_the_logistic_fold():
