@@ -130,7 +130,7 @@ def stored_prefix(
     if found := _latest.get(name):
         return found
     _latest.clear()
-    needed = entry(setting, ("bits", accuracy), int, ())
+    needed = entry(setting, ("bits", accuracy), int, ("steering", "blend"))
 
     def work(descent: Descent) -> tuple[int, Past]:
         return descent.bits, _read(setting, descent, workers or Workers())

@@ -80,8 +80,9 @@ class Dense:
     def part(self, label: str, rows: slice | np.ndarray) -> "Dense":
         """One of the projections that a fused module holds."""
         bias = None if self.bias is None else self.bias[rows]
-        update = self.update and replace(self.update, up=self.update.up[rows])
-        return Dense(f"{self.name}.{label}", self.weight[rows], bias, self.before, update, whole=self)
+        # Views, as all weights are: what is derived from a matrix may keep its base, and must not keep it.
+        update = self.update and replace(self.update, up=self.update.up[rows].view())
+        return Dense(f"{self.name}.{label}", self.weight[rows].view(), bias, self.before, update, whole=self)
 
 
 @dataclass(frozen=True, eq=False)

@@ -173,10 +173,10 @@ def test_a_curve_model_with_a_scaled_entry_and_caps_holds(tmp_path, monkeypatch)
     result, calls, exact = (
         certify_window(given, "log10_temperature", low=0, high=2.0**-8),
         [],
-        rebuild.rebuild,
+        rebuild.closed,
     )
     result.save(tmp_path / "window.zip")
-    monkeypatch.setattr(rebuild, "rebuild", lambda *x: calls.append((*x, exact(*x))) or calls[-1][-1])
+    monkeypatch.setattr(rebuild, "closed", lambda *x: calls.append((*x[:4], exact(*x))) or calls[-1][-1])
     assert audits.audit(tmp_path / "window.zip").reason is None
     maps, parameter, saved, _, own = calls[0]
     s, tiny, v = mpq(3, 8), power(-100), as_rationals(np.random.default_rng(0).normal(size=saved.dimension))

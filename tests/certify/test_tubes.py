@@ -144,7 +144,14 @@ class Line:
         theirs = their_tubes.Passage(*shapes, mpq(gap), list(map(mpq, shares)), mpq(epsilon), mpq(eta))
         return [
             passes(holds, tube, [passage], [self.step], there.section()),
-            passes(rebuild.confirm_model, *self.shared, Local(self.step.record, self.size), theirs, 0),
+            passes(
+                rebuild.confirm_model,
+                *self.shared,
+                Local(self.step.record, self.size),
+                [None, theirs],
+                0,
+                100,
+            ),
         ]
 
 
@@ -204,8 +211,8 @@ def test_the_rounding_of_each_part_counts(planted, tmp_path, monkeypatch):
 
     def theirs(*arguments):
         own = expand(*arguments)
-        on, noise = own.sets[1], dataclasses.replace(own.sets[1].readout.noise(mpq(tiny)), spare=mpq(blur))
-        own.sets[1] = {
+        on, noise = own.sets[-1], dataclasses.replace(own.sets[-1].readout.noise(mpq(tiny)), spare=mpq(blur))
+        own.sets[-1] = {
             "rounding": on._replace(rounding=mpq(blur)),
             "bend": on._replace(bend=dataclasses.replace(on.bend, spare=mpq(blur))),
             "noise": on._replace(readout=SimpleNamespace(lead=on.readout.lead, noise=lambda _: noise)),

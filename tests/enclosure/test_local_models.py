@@ -157,7 +157,10 @@ def test_the_prefix_of_a_curve_keeps_its_accuracy_when_the_precision_barely_suff
     nowhere = Array.of_floats(np.zeros((1, 4)))
     path = Path(parameter=nowhere, span=(0, 1), center=nowhere, value_bits=64, jacobian_bits=24)
     (stored,), (true,) = stored_past(setting, None, path), reference(setting).ops.past
-    assert np.abs(Reals().constant(stored)[0] - np.array(true)).max() <= 2.0**-prefix.ACCURACY
+    assert (
+        np.abs(np.frompyfunc(mp.mpf, 1, 1)(stored.center.balls())[0] - np.array(true)).max()
+        <= 2.0**-prefix.ACCURACY
+    )
 
 
 def test_the_ambient_precision_changes_nothing(case):

@@ -1,6 +1,7 @@
 """Lemma 3c: each rule bounds the change of its operation, and is nearly attained somewhere."""
 
 import contextlib
+import weakref
 
 import numpy as np
 import pytest
@@ -182,3 +183,11 @@ def test_a_common_beginning_is_enclosed_once(tmp_path, monkeypatch):
         assert fresh == [*range(shared, len(ids))]
         for pair, floats in zip(past, FloatMap(setting).past, strict=True):
             assert all(np.allclose(x.floats, y, 0, 1e-10) for x, y in zip(pair, floats, strict=True))
+
+
+def test_the_slices_of_a_fused_layer_s_part_go_with_it():
+    part = Dense("", np.ones((4, 2), np.float32)).part("query", np.array([0, 2]))
+    Long(PLACES).linear(part, blurred(np.ones((1, 2))))
+    weight = weakref.ref(part.weight)
+    del part
+    assert weight() is None
