@@ -1,7 +1,6 @@
 """The command tree. Commands import what is slow only when they run."""
 
 import io
-import os
 import sys
 from typing import Any
 
@@ -14,7 +13,7 @@ from prover.cli.edits import edit, steer
 from prover.cli.numerics import follow, lyapunov, scan
 from prover.runtime.errors import OUT_OF_MEMORY, BadInput
 from witnesses.statements.display import printable
-from witnesses.system.processes import kernels, stop_workers
+from witnesses.system.processes import stop_workers
 
 
 class _Refusing(click.Group):
@@ -47,7 +46,6 @@ def main() -> None:
 
     Exit status: 0 proved or passed, 1 not proved or rejected, 2 bad input.
     """
-    os.environ.update(kernels())
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding holds the symbols and the tokens
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -4,37 +4,25 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Mapping
 from concurrent.futures import Executor
-from pathlib import Path
 
-AVX512 = {f"avx512{part}" for part in ("f", "cd", "bw", "dq", "vl")}
 ENVIRONMENT = {
     **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take loaded weights for a leak, and restart the worker
     # A heap that keeps large temporary arrays mapped.
-    **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**28)),
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
 }
 
 
-def kernels() -> dict[str, str]:
-    """The environment in which OpenBLAS uses AVX-512, if Linux reports that. It must precede numpy's import.
-
-    OpenBLAS itself takes AVX2 for a model of processor that it does not know, as in many virtual machines.
-    """
-    report = Path("/proc/cpuinfo")
-    wide = report.exists() and set(report.read_text().split()) >= AVX512
-    return {"OPENBLAS_CORETYPE": os.environ.get("OPENBLAS_CORETYPE", "SkylakeX")} if wide else {}
-
-
-def pool(most: int, environment: Mapping[str, str] = {}) -> Executor:
+def pool(most: int) -> Executor:
     """At most one one-threaded process for each core. Later calls reuse them, with what they have loaded."""
     import loky
 
     return loky.get_reusable_executor(
         max(1, min(most, loky.cpu_count())),
         timeout=120,
-        env={**ENVIRONMENT, **kernels(), **environment},
+        env=ENVIRONMENT,
         initializer=_serve,
         initargs=(os.getpid(),),
     )
