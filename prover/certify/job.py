@@ -58,7 +58,7 @@ class Job(Generic[M]):
         """The workers load the weights during the search. The prefix will be needed to this accuracy."""
         self._accuracy = accuracy
         if self.setting and self.workers.executor:
-            self._loading = [
+            self._loading += [
                 self.workers.submit(load_weights, self.setting) for _ in range(self.workers.count)
             ]
 
@@ -92,16 +92,16 @@ class Job(Generic[M]):
     def run(self, prove: Callable[[], Result[Any]]) -> Result[Any]:
         """The result of `prove`, at the working precision, and at first with one thread of BLAS."""
         try:
-            with threadpool_limits(1 if self.workers.executor else None):
+            with (
+                self.workers.cancelling(self._loading),
+                threadpool_limits(1 if self.workers.executor else None),
+            ):
                 check_platform()
                 return precise(prove)()
         except NotProved as failure:
             return Result(None, str(failure))
         except MemoryError as error:
             raise BadInput(OUT_OF_MEMORY) from error
-        finally:
-            for future in self._loading:
-                future.cancel()
 
 
 class MapJob(Job[Map]):
