@@ -55,26 +55,14 @@ def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
     path, archive = tmp_path / "p.toml", tmp_path / "a.zip"
     models.cycling(tmp_path, "memory")
     path.write_text('model = "model"\nlog10_temperature = -0.58\nmemory = 0.1\n[prompt]\nuser = "hi"\n')
-    refusal = run(
-        "certify",
-        "window",
-        path,
-        "--vary",
-        cases.LOG_T,
-        "--from",
-        -0.63,
-        "--to",
-        -0.58,
-        "--no-partial",
-        "-o",
-        archive,
-    )
+    window = "certify", "window", path, "--vary", cases.LOG_T, "--from", -0.63, "--to", -0.58, "-o", archive
+    refusal = run(*window, "--no-partial")
     assert refusal.exit_code == 1 and "the tokens change" in refusal.stdout and not archive.exists()
-    part = prover.certify_window(prover.Problem.load(path), cases.LOG_T, low=-0.63, high=-0.58)
-    part.save(archive)
-    report, shown = part.json(), json.loads(run("show", archive, "--json").stdout)
-    assert report["verdict"] == "not proved" and "the tokens change" in report["reason"]
-    assert shown["parameter_interval"] == list(report["parameter_interval"])
+    part = run(*window, "--json")
+    report, shown = json.loads(part.stdout), json.loads(run("show", archive, "--json").stdout)
+    assert (part.exit_code, report["verdict"]) == (1, "not proved")
+    assert "the tokens change" in report["reason"]
+    assert shown["parameter_interval"] == report["parameter_interval"]
     assert -0.617 < report["parameter_interval"][0] < -0.615 and report["orbits"][0]["min_margin"] < 0.01
 
 
@@ -115,3 +103,17 @@ def test_a_proof_resumes_within_a_phase_and_keeps_its_moving_prefix(tmp_path, mo
             cases.window(tmp_path, "steering", "alpha")
     (orbit,) = cases.window(tmp_path, "steering", "alpha").facts.orbits
     assert (calls.count("_further"), calls.count("_swept")) == (2, 4 * orbit.period + 1)
+
+
+def test_a_task_of_the_moving_prefix_that_rounds_down_proves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path / "cache"))
+    original = prefix._at_nodes
+
+    def downward(*arguments):
+        with monkeypatch.context() as task:
+            task.setattr(np, "rint", np.floor)
+            return original(*arguments)
+
+    monkeypatch.setattr(prefix, "_at_nodes", downward)
+    result = cases.window(tmp_path, "steering", "alpha")
+    assert not result.proved and "rounding mode" in result.reason

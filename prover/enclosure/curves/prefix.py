@@ -25,6 +25,7 @@ from prover.arithmetic.balls import (
 )
 from prover.arithmetic.digits import BITS, Digits, places_for
 from prover.arithmetic.ellipses import Ellipses
+from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import entry, remembered
 from prover.enclosure.curves.along import Along, Continued, Past, reach_of
 from prover.enclosure.descent import GUARD, SCALARS, accuracy_of, descend
@@ -114,6 +115,7 @@ def _at_nodes(
     setting: Setting, varied: int, span: tuple[float, float], index: int, degree: int, nodes: slice, h: Digits
 ) -> list[Digits]:
     """A block's outputs, and its keys and values if it has any."""
+    check_platform()
     with precision(BITS * h.places + SCALARS):
         along = _along(setting, varied, span)
         forward = along.on_digits(index, chebyshev.at_nodes(along.parameter, degree)[nodes], h.places)
