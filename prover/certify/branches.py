@@ -16,6 +16,7 @@ from prover.certify.job import Job
 from prover.certify.memory import CURVE, STEERED_CURVE
 from prover.certify.saving import CurveSaver
 from prover.enclosure.curves.prefix import accuracy_for, stored_past
+from prover.maps.formula import FormulaFamily
 from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
@@ -78,6 +79,8 @@ class FamilyJob(Job[Family]):
         executor: Executor | None,
         progress: bool,
     ) -> None:
+        if isinstance(problem, FormulaFamily) and vary is not None:
+            problem, vary = problem.along(vary), None
         family = LanguageFamily(problem, vary, *values) if isinstance(problem, Problem) else problem
         self.language = family if isinstance(family, LanguageFamily) else None
         if not self.language and (vary is not None or not hasattr(family, "curve_model")):

@@ -1,6 +1,7 @@
 """A small map, or a family of them, given by a Python formula."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def coefficient(
         terms = [Series.of(y).coefficient(order) for y in formula(*inputs)]
     except TypeError as error:
         raise BadInput(
-            f"the formula may only use + − * / **, exp, log, sqrt, sin and cos: {error}"
+            f"the formula may only use + − * / **, exp, log, sqrt, sin, cos and tanh: {error}"
         ) from error
     return objects(terms, (len(terms),))
 
@@ -40,9 +41,9 @@ def derivative(formula: Callable[..., Sequence[Any]], x: np.ndarray) -> np.ndarr
 class FormulaMap:
     """The map (x₁, …, x_D) ↦ formula(x₁, …, x_D), where the formula returns D numbers.
 
-    The formula may use + − * / **, and numpy's exp, log, sqrt, sin and cos. It is run on
-    floats for the search and on Arb power series for the proof. Its constants are the floats that
-    Python makes of them, read exactly. Local models hold within `radius`.
+    The formula may use + − * / **, and numpy's exp, log, sqrt, sin, cos and tanh. It is run on
+    floats for the search and on Arb power series for the proof. Its constants are the integers, floats and
+    Fractions that Python makes of them, read exactly. Local models hold within `radius`.
     """
 
     def __init__(
@@ -93,7 +94,8 @@ class FormulaMap:
 class FormulaFamily:
     """The maps (x₁, …, x_D) ↦ formula(λ, x₁, …, x_D), with a formula as for `FormulaMap`.
 
-    A search begins at `start`, with λ = `value`. Curve models hold within `radius`.
+    A search begins at `start`, with λ = `value`. For several parameters, `value` gives the name and the value
+    of each, in the order in which the formula takes them. Curve models hold within `radius`.
     """
 
     def __init__(
@@ -101,17 +103,36 @@ class FormulaFamily:
         formula: Callable[..., Sequence[Any]],
         start: Sequence[float],
         name: str,
-        value: float,
+        value: float | Mapping[str, float],
         radius: float = 2.0**-16,
     ) -> None:
         self.formula, self.name, self.radius = formula, name, radius
-        self.value = check_number("`value`", value)
-        self.start = FormulaMap(lambda *x: formula(np.float64(self.value), *x), start, name, radius).start
+        named = value if isinstance(value, Mapping) else {"value": value}
+        self.values = {key: check_number(f"`{key}`", number) for key, number in named.items()}
+        self.start = FormulaMap(
+            partial(formula, *np.array([*self.values.values()])), start, name, radius
+        ).start
+
+    @property
+    def value(self) -> float:
+        if len(self.values) != 1:
+            raise BadInput(f"say which parameter to vary: {' or '.join(self.values)}")
+        return next(iter(self.values.values()))
+
+    def along(self, *names: str) -> "FormulaFamily":
+        """The family of these parameters, in this order. The others keep their values."""
+        if len({*names} & {*self.values}) != len(names):
+            raise BadInput(f"this family can vary {' and '.join(self.values)}, but not {' and '.join(names)}")
+        fixed = {key: number for key, number in self.values.items() if key not in names}
+        name = self.name + "".join(f", {key} = {number!r}" for key, number in fixed.items())
+        formula = partial(_reordered, self.formula, self.values, names)
+        return FormulaFamily(
+            formula, self.start.tolist(), name, {n: self.values[n] for n in names}, self.radius
+        )
 
     def step(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        return np.array(
-            [self.formula(value, *state) for value, state in zip(parameters, x, strict=True)], float
-        )
+        """Each row of x has its own row of `parameters`, or its own number if there is one parameter."""
+        return np.array([self.formula(*row) for row in np.column_stack([parameters, x])], float)
 
     def _values(self, curve: np.ndarray, degree: int) -> np.ndarray:
         return np.array([coefficient(self.formula, x, x, 0) for x in chebyshev.at_nodes(curve, degree)])
@@ -170,6 +191,15 @@ class FormulaFamily:
             probe=probe,
             probe_error=ceiling(probe_error),
         )
+
+
+def _reordered(
+    formula: Callable[..., Sequence[Any]], values: dict[str, float], names: Sequence[str], *arguments: Any
+) -> Sequence[Any]:
+    """A fixed parameter becomes a number of the state's type, so that arithmetic on it is not rounded."""
+    kind = Series.of if isinstance(arguments[0], Series) else np.float64
+    given = {key: kind(number) for key, number in values.items()} | dict(zip(names, arguments, strict=False))
+    return formula(*given.values(), *arguments[len(names) :])
 
 
 def _curve(parameter: Array, states: Array) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The numbers on which a user's formula is run for a proof."""
 
 import math
-from numbers import Integral
+from fractions import Fraction
+from numbers import Integral, Rational
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +14,7 @@ TERMS = 3
 _SINGULAR = "the formula is not smooth within the radius of a center; try a smaller radius"
 
 
+@Rational.register
 class Series:
     """A power series to second order, with finite real or complex balls as coefficients.
 
@@ -34,7 +36,14 @@ class Series:
             return x
         if isinstance(x, Integral | float):
             return Series.line(arb(float(x) if isinstance(x, float) else int(x)), arb(0))
-        raise TypeError(f"a {type(x).__name__} is neither an integer nor a float64")
+        if isinstance(x, Fraction):
+            return Series.line(arb(x.numerator) / x.denominator, arb(0))
+        raise TypeError(f"a {type(x).__name__} is no integer, Fraction or float64")
+
+    @property
+    def denominator(self) -> NoReturn:
+        """Python would round the base of `Fraction ** x`, but first asks a rational x for this."""
+        raise TypeError("it raises a Fraction to a power that depends on the state")
 
     def coefficient(self, order: int) -> arb | acb:
         return self._terms[order]
@@ -94,6 +103,9 @@ class Series:
 
     def cos(self) -> "Series":
         return Series(self._terms.cos())
+
+    def tanh(self) -> "Series":
+        return 1 - 2 / ((2 * self).exp() + 1)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("it branches on the state")

@@ -171,6 +171,16 @@ def test_a_formula_may_assign_in_place():
     assert orbit.stability == "unstable" and orbit.multiplier_floor <= 1.125**0.5 <= orbit.multiplier_bound
 
 
+def test_a_fraction_is_exact_and_tanh_is_enclosed():
+    """With the float 0.1 the value would be 1e-17 away."""
+    model = FormulaMap(lambda x: [Fraction(1, 10) * x + np.tanh(x - 2)], [2.0], "tanh").local_model(
+        Array.of_floats(np.array([2.0]))
+    )
+    value = Fraction(int(model.value.integers()[0])) * Fraction(2) ** model.value.exponent
+    assert abs(value - Fraction(1, 5)) <= model.value_error < 1e-25
+    assert abs(model.jacobian.item() - 1.1) < 1e-15
+
+
 def test_a_formula_may_use_matrices_and_powers():
     def layer(*x):
         h = np.array([[0.5, 0.1], [-0.2, 0.3]]) @ x + x[0] * np.array([0.1, 0.2])
@@ -189,7 +199,8 @@ def test_a_formula_may_use_matrices_and_powers():
         lambda x: [x / 2 if x != 0 else 0],
         lambda x: [abs(x) / 2],
         lambda x: [math.sin(x) / 2],
-        lambda x: [np.tanh(x) / 2],
+        lambda x: [np.arctan(x) / 2],
+        lambda x: [Fraction(1, 3) ** x],
     ],
 )
 def test_a_formula_that_branches_or_leaves_the_balls_is_refused(formula):

@@ -137,6 +137,18 @@ def test_bad_arguments_are_refused(options):
         prover.certify_window(logistic(2.5), **options)
 
 
+def test_one_of_two_parameters_is_varied_by_its_name():
+    henon = FormulaFamily(
+        lambda a, b, x, y: [1 - a * x**2 + y, b * x], [0.1, 0.1], "Hénon", {"a": 0.15, "b": 0.5}
+    )
+    low, high = prover.certify_flip(henon, "a").facts.parameter_interval
+    assert low <= 3 * 0.5**2 / 4 <= high
+    assert henon.along("b", "a").step(np.ones((1, 2)), np.array([[3.0, 5.0]])).tolist() == [[-3, 3]]
+    for vary in None, "c":
+        with pytest.raises(BadInput, match="vary"):
+            prover.certify_flip(henon, vary)
+
+
 @pytest.mark.parametrize("formula", [lambda r, x: [x / 2], lambda r, x: [x / 2 + r]])
 def test_a_straight_branch(formula):
     assert prover.certify_window(FormulaFamily(formula, [0.3], "line", 0.0), low=-1, high=1).proved
