@@ -12,12 +12,21 @@ from prover.cli.certify import certify
 from prover.cli.edits import edit, steer
 from prover.cli.numerics import follow, lyapunov, scan
 from prover.runtime.errors import OUT_OF_MEMORY, BadInput
+from witnesses.sources.torchless import forgo_torch
 from witnesses.statements.display import printable
 from witnesses.system.processes import stop_workers
+
+IN_TRANSFORMERS = {"replay"}  # the commands that run a model there
 
 
 class _Refusing(click.Group):
     """Bad input and Ctrl-C end in one line, and an exit status that is no verdict."""
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Without arguments this is the program itself, which ends the process."""
+        if not (args or options or IN_TRANSFORMERS.intersection(sys.argv[1:3])):
+            forgo_torch()
+        return super().__call__(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -89,6 +89,19 @@ def test_quick_answers_load_nothing_slow(folder, arguments):
     assert "click" in imported and not imported & {"transformers", "flint", "scipy", "safetensors"}
 
 
+def test_torch_is_loaded_only_to_run_a_model_in_transformers(folder):
+    pytest.importorskip("torch")
+
+    def loads_torch(*arguments):
+        code = "from prover.cli.main import main; main()"
+        done = subprocess.run([sys.executable, "-Ximporttime", "-c", code, *arguments], capture_output=True)
+        assert done.returncode == 0 and b"transformers" in done.stderr
+        return b"torch._C" in done.stderr
+
+    run("certify", "orbit", "p.toml", "--no-tolerance", "-o", "a.zip")
+    assert not loads_torch("audit", "a.zip") and loads_torch("replay", "a.zip", "--steps", "1")
+
+
 def test_ctrl_c_stops_the_workers_and_is_no_verdict(folder):
     code = """if True:
         import time, prover, witnesses.system.processes

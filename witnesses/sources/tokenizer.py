@@ -18,6 +18,7 @@ from witnesses.records.subjects import Chat, PlainText
 from witnesses.sources import Unobtainable, Unsupported, layout
 from witnesses.sources.layout import TOKENIZER_CONFIG, TOKENIZER_FILES, WHOLE_TOKENIZER
 from witnesses.sources.pinned import PinnedFiles
+from witnesses.sources.torchless import hiding_torch
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
 # A template may define names of its own, so this takes the place of the library's clock.
@@ -56,7 +57,8 @@ class Tokenizer:
         names = sorted(files.digests.keys() & {layout.CONFIG, *TOKENIZER_FILES})
         contents = {name: self._contents(name) for name in names}
         with self._calling(), tempfile.TemporaryDirectory() as copy:
-            from transformers import AutoTokenizer  # slow to import
+            with hiding_torch():
+                from transformers import AutoTokenizer  # slow to import
 
             for name, data in contents.items():
                 Path(copy, name).parent.mkdir(exist_ok=True)
