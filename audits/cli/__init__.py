@@ -117,6 +117,15 @@ def basin(archive: Path, point: Path | None, max_memory: int, max_hours: float, 
     sys.exit(PASSED if result.verdict in ("inside", "consistent") else FAILED)
 
 
+def receipts_line(clear: bool) -> str:
+    """For `orbitproof cache`: where the receipts of interrupted audits are, and how much is left of them."""
+    from audits.second_level import receipts
+
+    if clear:
+        receipts.clear()
+    return f"{printable(str(receipts.home()))}: {receipts.size() / 2**20:.0f} MiB"
+
+
 def _files(path: Path) -> list[Path]:
     try:
         files = [path]

@@ -47,6 +47,19 @@ def home() -> Path:
     return Path(cache).absolute() / "orbitproof-receipts"
 
 
+def size() -> int:
+    """The bytes of all receipts. One that an audit deletes meanwhile does not count."""
+    total = 0
+    for path in home().glob("*/*"):
+        with contextlib.suppress(OSError):
+            total += path.stat().st_size
+    return total
+
+
+def clear() -> None:
+    shutil.rmtree(home(), ignore_errors=True)
+
+
 def _code() -> bytes:
     """The hash of the source as it is now on the disk. Source that cannot be read matches no other."""
     root = Path(__file__).parents[2]
@@ -137,7 +150,9 @@ class Receipts:
     def remarks(self) -> list[str]:
         """What a verdict must say of them."""
         resumed = f"{self.taken} of the audit's {self.tasks} tasks, which an interrupted run had finished"
-        return [f"In this run, {resumed}. Their receipts are now deleted."] if self.taken else []
+        left = self.folder and any(os.path.lexists(self.folder / name) for name in self.earlier)
+        fate = f"could not be deleted from {home().name} in the cache folder" if left else "are now deleted"
+        return [f"In this run, {resumed}. Their receipts {fate}."] if self.taken else []
 
     def _signature(self, name: str, data: bytes) -> bytes:
         assert self.folder

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from audits.cli import audit, basin
+from audits.cli import audit, basin, receipts_line
 from prover.cli.archives import replay, sample, show
 from prover.cli.certify import certify
 from prover.cli.edits import edit, steer
@@ -60,7 +60,7 @@ def main() -> None:
 
 
 @main.command()
-@click.option("--clear", is_flag=True, help="Delete every entry.")
+@click.option("--clear", is_flag=True, help="Delete every entry, and the receipts of interrupted audits.")
 def cache(clear: bool) -> None:
     """Say where finished work is kept and how much there is, or clear it."""
     from prover.runtime import cache as store
@@ -70,3 +70,4 @@ def cache(clear: bool) -> None:
     click.echo(
         f"{printable(str(store.folder()))}: {store.size() / 2**20:.0f} of {store.LIMIT_BYTES // 2**20} MiB"
     )
+    click.echo(receipts_line(clear))

@@ -18,6 +18,7 @@ from audits.second_level import receipts
 from audits.second_level.receipts import Receipts
 from audits.second_level.workers import Workers
 from tests.audits.mutants import put
+from tests.commands import run as command
 from witnesses.archive import write
 from witnesses.numbers import Dyadic
 
@@ -63,6 +64,20 @@ def test_a_killed_audit_resumes_says_so_and_leaves_nothing(folder):
     assert count > 1 and receipts.home().stat().st_mode & 0o777 == 0o700
     assert f"{count} of the audit's {count + 1} tasks" in resumed(path)[0]
     assert not kept() and not resumed(path)
+
+
+def test_the_verdict_says_whether_the_receipts_are_gone(folder, monkeypatch):
+    interrupt(path := folder / "plain.zip")
+    with monkeypatch.context() as stubborn:
+        stubborn.setattr(receipts.shutil, "rmtree", lambda *_, **__: None)
+        assert "could not be deleted" in resumed(path)[0] and kept()
+    assert "are now deleted" in resumed(path)[0] and not kept()
+
+
+def test_clearing_the_cache_deletes_the_receipts(folder):
+    interrupt(folder / "plain.zip")
+    assert str(receipts.home()) in command("cache").stdout and receipts.size() > 0
+    assert command("cache", "--clear").exit_code == 0 and not kept()
 
 
 def test_a_false_model_after_the_interruption_is_rejected(folder, plain, tmp_path):
