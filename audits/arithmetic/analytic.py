@@ -57,9 +57,9 @@ def inverse_root(x: Arcs) -> Arcs:
 
 
 def normalizer(total: Arcs) -> Arcs:
-    """One over the denominator of a softmax."""
+    """One over the denominator of a softmax, or over a temperature."""
     clear = (total.part(0) > total.swing(0)) | (np.abs(total.part(1)) > total.swing(1))
-    _need(clear, "the denominator of a softmax may reach (−∞, 0]")
+    _need(clear, "a temperature or the denominator of a softmax may reach (−∞, 0]")
     return reciprocal(total)
 
 

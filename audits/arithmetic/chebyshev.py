@@ -1,5 +1,7 @@
 """Curves in Chebyshev's basis, as balls whose first axis counts the terms or the nodes (Lemma 19)."""
 
+import itertools
+import operator
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from typing import Any, TypeVar
@@ -81,6 +83,16 @@ def polynomials(x: Number, count: int) -> list[Number]:
     for j in range(2, count):
         values.append(values[j // 2] * values[j - j // 2] * mpq(2) - values[j % 2])
     return values[:count]
+
+
+def scaled(factor: np.ndarray, curve: Sequence[Number]) -> list[Number]:
+    """The terms of a curve times a curve of rationals, by 2 T_i T_j = T_(i+j) + T_|i−j|."""
+    parts: list[list[Number]] = [[] for _ in range(len(factor) + len(curve) - 1)]
+    for (i, x), (j, term) in itertools.product(enumerate(factor), enumerate(curve)):
+        places = {i + j, abs(i - j)}
+        for k in places:
+            parts[k].append(term * (x / len(places)))
+    return [reduce(operator.add, own) for own in parts]
 
 
 def restrictor(start: mpq, end: mpq, count: int) -> Balls:

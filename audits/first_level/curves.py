@@ -14,8 +14,8 @@ from audits.first_level.frames import least_stretch
 from audits.outcomes.failures import require, within
 from audits.planning.curves import unpacked
 from witnesses.numbers import Array, Dyadic
-from witnesses.records.intervals import MAX_DEGREE, CurveModel, Interval
-from witnesses.records.subjects import LanguageModel
+from witnesses.records.intervals import MAX_DEGREE, CurveModel, Fold, Interval, Varied
+from witnesses.records.subjects import LanguageModel, Subject
 
 
 class Curved(Model):
@@ -87,16 +87,37 @@ def parameter(low: Dyadic, high: Dyadic) -> np.ndarray:
 
 def check_interval(claim: Interval, first: CurveModel, evidence: Evidence) -> None:
     """The fields of all three claims, but for the text. The first model sets D."""
-    less(exact(claim.low), exact(claim.high), "low < high")
+    low, high = exact(claim.low), exact(claim.high)
+    less(low, high, "low < high")
     subject, evidence.dimension = evidence.subject, first.center.shape[-1]
-    if not isinstance(subject, LanguageModel):
-        require(claim.varied is None, "a custom map has no steering vector to vary")
-        return
-    check_state(subject, evidence.dimension)
-    if claim.varied is None:
-        require(subject.temperature_scale == "log10", "log10 T varies, but the temperature's scale is plain")
+    if isinstance(subject, LanguageModel):
+        check_state(subject, evidence.dimension)
     else:
-        require(claim.varied < len(subject.steering), f"there is no steering vector {claim.varied} to vary")
+        require(claim.varied is None, "a custom map has no steering vector or other named parameter to vary")
+    if isinstance(claim, Fold):  # its branch reaches further than its interval
+        check_curve(claim.parameter, (), "parameter")
+        middle, *others = entries(claim.parameter)
+        reach = sum(map(abs, others), exact(claim.offset))
+        low, high = middle - reach, middle + reach
+    check_varied(subject, claim.varied, low, high)
+
+
+def check_varied(subject: Subject, varied: Varied, low: mpq, high: mpq) -> None:
+    """A language model has this parameter, and it can take every value from `low` to `high`."""
+    if not isinstance(subject, LanguageModel):
+        return
+    if varied is None:
+        require(subject.temperature_scale == "log10", "log10 T varies, but the temperature's scale is plain")
+    elif varied == "temperature":
+        require(subject.temperature_scale == "plain", "T varies, but the temperature's scale is log10")
+        less(0, low, "0 < T")
+    elif varied == "memory":
+        require(low >= 0 and high < 1, "the memory leaves [0, 1)")
+    elif varied == "blend":
+        require(subject.blend is not None, "there is no blend to vary")
+        require(low >= 0 and high <= 1, "the blend's weight leaves [0, 1]")
+    else:
+        require(varied < len(subject.steering), f"there is no steering vector {varied} to vary")
 
 
 def cycle_of(phases: Sequence[CurveModel], evidence: Evidence) -> list[Curved]:

@@ -151,7 +151,6 @@ def check_flip(claim: Flip, evidence: Evidence) -> Theorem:
 def check_fold(claim: Fold, evidence: Evidence) -> Theorem:
     cycle = _cycle(claim, evidence)
     require(all(m.probe and not m.probe.direction for m in cycle), "a fold needs probes along the parameter")
-    curves.check_curve(claim.parameter, (), "parameter")
     require(claim.reader.shape == (evidence.dimension,), "the reader does not have shape (D)")
     side = _turns(claim)
     _distinct(claim, cycle)

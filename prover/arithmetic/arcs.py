@@ -217,10 +217,13 @@ class Arcs:
         scores = self - (self * guide).sum(-1, keepdims=True)
         scores = scores - peak(scores)
         weights = scores.exp() if visible is None else (scores * visible).exp() * visible
-        total = weights.sum(-1, keepdims=True)
-        middle = total.terms[0]
-        require(bool((np.maximum(middle.real, np.abs(middle.imag)) > total.spread).all()), SINGULAR)
-        return weights * total.inverse_root(1)
+        return weights * weights.sum(-1, keepdims=True).off_the_cut().inverse_root(1)
+
+    def off_the_cut(self) -> "Arcs":
+        """Refuses a function that may meet (−∞, 0]. Any other has no zero inside the ellipse."""
+        middle = self.terms[0]
+        require(bool((np.maximum(middle.real, np.abs(middle.imag)) > self.spread).all()), SINGULAR)
+        return self
 
 
 @functools.lru_cache(8)

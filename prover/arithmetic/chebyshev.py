@@ -1,7 +1,10 @@
 """Polynomials Σ a_j T_j(s) on [−1, 1], as arrays whose first axis is j (Lemma 19)."""
 
 import functools
+import itertools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from flint import arb, arb_mat, ctx, fmpq
@@ -51,8 +54,14 @@ def interpolant(values: np.ndarray) -> tuple[np.ndarray, arb]:
     return objects(map(arb.mid, terms.flat), terms.shape), length(spread)
 
 
-def at(terms: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return transformed(basis(places, len(terms)), terms)
+def product(scalars: np.ndarray, terms: Sequence[Any]) -> list[Any]:
+    """The terms of a scalar polynomial times another, whose terms are arrays of balls or matrices."""
+    found: dict[int, Any] = {}
+    for (i, scalar), (j, term) in itertools.product(enumerate(scalars), enumerate(terms)):
+        for k in (i + j, abs(i - j)) if i and j else (i + j,):
+            part = term * (scalar / 2 if i and j else scalar)
+            found[k] = found[k] + part if k in found else part
+    return [found[k] for k in sorted(found)]
 
 
 def basis(places: np.ndarray, terms: int) -> arb_mat:

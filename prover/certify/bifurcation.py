@@ -43,7 +43,9 @@ def _found(job: FamilyJob, event: Event) -> Point:
     cycle = job.cycle(job.map.value, EFFORTS[event], True)
     strides = STRIDES if job.language else OWN_STRIDES
     with job.workers.bar("Following the branch", 100) as advance:
-        point = marching.nearest(job.member, cycle, job.map.value, event, strides, lambda x: advance(100 * x))
+        point = marching.nearest(
+            job.member, cycle, job.map.value, event, strides, job.limits, lambda x: advance(100 * x)
+        )
     others = np.delete(point.multipliers, np.abs(point.multipliers - CRITICAL[event]).argmin())
     require(
         bool((np.abs(others) < 1).all()),

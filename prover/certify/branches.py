@@ -1,5 +1,6 @@
 """What the provers of windows, flips and folds share: from a float branch to its saved curve models."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from prover.certify.cycles import coarsest
 from prover.certify.job import Job
 from prover.certify.memory import CURVE, STEERED_CURVE
 from prover.certify.saving import CurveSaver
+from prover.enclosure.curves.along import moves_prefix
 from prover.enclosure.curves.prefix import accuracy_for, stored_past
 from prover.maps.formula import FormulaFamily
 from prover.maps.language_family import LanguageFamily
@@ -68,7 +70,7 @@ def _line(low: float, high: float) -> Array:
     return Array.of(np.array([int(term * unit) for term in terms], object), 1 - unit.bit_length())
 
 
-class FamilyJob(Job[Family]):
+class FamilyJob(Job[Family | LanguageFamily]):
     def __init__(
         self,
         problem: Problem | Family,
@@ -86,14 +88,16 @@ class FamilyJob(Job[Family]):
         if not self.language and (vary is not None or not hasattr(family, "curve_model")):
             raise BadInput("give a problem and the name of a parameter, or a family of maps and no name")
         self.varied = self.language.varied if self.language else None
-        super().__init__(family, executor, progress, CURVE if self.varied is None else STEERED_CURVE)
+        self.limits = self.language.limits if self.language else (-math.inf, math.inf)
+        self.moving = moves_prefix(self.varied)
+        super().__init__(family, executor, progress, STEERED_CURVE if self.moving else CURVE)
         check_number("the parameter", family.value)
         self.sought = Sought(period, [] if centers is None else [self.states(centers, "centers")])
 
     @property
     def most_degree(self) -> int:
         """A prefix that moves needs several times the degree of the centers."""
-        return MOST_DEGREE if self.varied is None else MOST_STEERED_DEGREE
+        return MOST_STEERED_DEGREE if self.moving else MOST_DEGREE
 
     def member(self, value: float) -> FloatStep:
         if self.language:
@@ -106,19 +110,19 @@ class FamilyJob(Job[Family]):
         return reply.tangents[:, 0] * np.exp(-reply.lifts)[:, None]
 
     def _images(self, paths: list[Path]) -> list[Array]:
-        if self.language:
-            return curves.images(self.workers, self.language, paths)
+        if isinstance(self.map, LanguageFamily):
+            return curves.images(self.workers, self.map, paths)
         return self.workers.map("Refining the centers", self.map.image, paths)
 
     def _models(self, paths: list[Path]) -> list[CurveModel]:
-        if self.language:
-            return curves.curve_models(self.workers, self.language, paths)
+        if isinstance(self.map, LanguageFamily):
+            return curves.curve_models(self.workers, self.map, paths)
         return self.workers.map("Curve models", self.map.curve_model, paths)
 
     def cycle(self, value: float, effort: Effort, probed: bool) -> np.ndarray:
         """The orbit that `certify orbit` would take at this value. Meanwhile the workers begin."""
         accuracy = accuracy_for(effort.value_bits, probed)
-        self.prepare(accuracy if self.varied is None else None)
+        self.prepare(None if self.moving else accuracy)
         return self.sought.cycles(self.member(value), self.map.start, self.workers)[0]
 
     def degree(self, curve: FloatCurve, effort: Effort) -> int:
@@ -126,6 +130,8 @@ class FamilyJob(Job[Family]):
 
     def _paths(self, request: Request, effort: Effort) -> list[Path]:
         """Newton steps on the centers' terms, with residuals taken beyond float64."""
+        inside = self.limits[0] <= request.span[0] and request.span[1] <= self.limits[1]
+        require(inside, "the branch leaves the values that the parameter can take")
         degree = self.degree(request.curve, effort)
         require(degree <= self.most_degree * 1.5, f"the centers need polynomials of degree {degree}")
         with self.workers.bar("Fitting the branch", SETTLED_BITS) as advance:
@@ -148,7 +154,7 @@ class FamilyJob(Job[Family]):
             ]
 
         self.await_preparation()
-        if self.language and self.varied is not None:
+        if self.language and self.moving:
             stored_past(self.language.setting, self.varied, paths()[0], self.workers)
         for _ in range(8):
             images = self._images(paths())

@@ -14,7 +14,7 @@ from prover.certify.memory import POINT, Load, workers_for
 from prover.enclosure.long import load_weights
 from prover.enclosure.prefix import ACCURACY, stored_prefix
 from prover.maps.language import LanguageMap, OfSetting
-from prover.maps.protocol import Family, Map
+from prover.maps.protocol import Map, Searched
 from prover.model.problem import Problem
 from prover.model.setting import resolve
 from prover.premises.local import LocalModel
@@ -29,7 +29,7 @@ from witnesses.records import claims
 from witnesses.records.intervals import CurveModel
 from witnesses.records.subjects import Custom
 
-M = TypeVar("M", bound=Map | Family)
+M = TypeVar("M", bound=Searched)
 
 
 def producer() -> str:

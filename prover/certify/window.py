@@ -74,8 +74,8 @@ class _Pieces:
 
     def widest(self) -> tuple[float, float]:
         """Within a factor of 2, the widest interval about the anchor that one modest piece covers."""
-        reach = FIRST_REACH * max(1.0, abs(self.anchor))
-        low, high = self.reach(self.anchor - reach, self.anchor + reach)
+        reach, (least, most) = FIRST_REACH * max(1.0, abs(self.anchor)), self.job.limits
+        low, high = self.reach(max(self.anchor - reach, least), min(self.anchor + reach, most))
         self.obstacles = []
         while True:
             digits = 3 - math.floor(math.log10(high - low))
@@ -150,8 +150,9 @@ def certify_window(
 ) -> Result[WindowFacts]:
     """Prove an attracting orbit, its period and its tokens at every value of `vary` from `low` to `high`.
 
-    `vary` is "log10_temperature", "alpha", "alpha2", …, and is left out for a family of maps. The
-    orbit is the one that `certify_orbit` would take at the problem's value, or at the middle of an
+    `vary` is "temperature", "log10_temperature", "alpha", "alpha2", …, "memory" or "blend", and is left
+    out for a family of maps with one parameter.
+    The orbit is the one that `certify_orbit` would take at the problem's value, or at the middle of an
     interval that does not hold that value. Without `low` and `high`, the interval is about the widest
     that one piece covers. An interval in which the float search meets an obstacle, such as a flip, is
     refused at once, unless `partial` asks for a proof of the part before it. That is the default where it is

@@ -94,7 +94,12 @@ _tolerance_options = together(
     ),
 )
 _branch_options = together(
-    click.option("--vary", metavar="NAME", required=True, help="log10_temperature, alpha, alpha2, ..."),
+    click.option(
+        "--vary",
+        metavar="NAME",
+        required=True,
+        help="temperature, log10_temperature, alpha, alpha2, ..., memory or blend.",
+    ),
     click.option("--period", type=int, help="The primitive period of the orbit."),
     click.option("--centers", type=FILE, help="Rough states of the orbit, one row a phase."),
 )

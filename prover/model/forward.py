@@ -13,11 +13,12 @@ from prover.model.network import Affine, Dense, Heads, LowRank, Mixture, Mlp, Ne
 from prover.model.norms import Norm
 from prover.model.rotary import Rotary
 from witnesses.numbers import Array, Dyadic
+from witnesses.records.intervals import Varied
 from witnesses.records.subjects import LanguageModel
 
 Tensor = Any  # an array of floats or of balls, with shape (..., positions, width)
 KeysValues = tuple[Tensor, Tensor]  # each (..., groups, positions, head size), keys rotated
-Free = Mapping[int | None, Tensor]
+Free = Mapping[Varied, Tensor]
 
 
 class Attended(NamedTuple):
@@ -192,17 +193,18 @@ class Values(ABC):
 class Forward:
     """A network with the constants of a problem, evaluated with `ops`.
 
-    `free` replaces parameters: the temperature under the key None, and a steering strength under its index.
+    `free` replaces parameters, which it names as an archive does.
     """
 
     def __init__(
         self, ops: Values, network: Network, subject: LanguageModel, free: Free | None = None
     ) -> None:
         self.ops, self.network, self.subject = ops, network, subject
-        free = free or {}
-        temperature = free.get(None, ops.number(subject.temperature))
-        self.temperature = temperature if subject.temperature_scale == "plain" else 10**temperature
-        self.memory = ops.number(subject.memory)
+        self.free = free = free or {}
+        plain = subject.temperature_scale == "plain"
+        temperature = free.get("temperature" if plain else None, ops.number(subject.temperature))
+        self.temperature = temperature if plain else 10**temperature
+        self.memory = free.get("memory", ops.number(subject.memory))
         self.pushes: dict[int, Tensor] = {}  # what is added after a block
         for index, steering in enumerate(subject.steering):
             push = ops.constant(steering.vector) * free.get(index, ops.number(steering.alpha))
@@ -220,7 +222,8 @@ class Forward:
         """The embeddings of the prefix."""
         x = self.embed(self.subject.token_ids)
         if blend := self.subject.blend:
-            change = (self.embed([blend.token_id]) - x[blend.position]) * self.ops.number(blend.weight)
+            weight = self.free.get("blend", self.ops.number(blend.weight))
+            change = (self.embed([blend.token_id]) - x[blend.position]) * weight
             x = x + self.ops.constant(np.eye(len(self.subject.token_ids), 1, -blend.position)) * change
         return x
 

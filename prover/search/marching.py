@@ -110,16 +110,18 @@ def nearest(
     value: float,
     event: Event,
     strides: int,
+    limits: tuple[float, float],
     advance: Callable[[float], None],
 ) -> Point:
-    """The closer of the two sides' first events. `advance` is told each share of the way that is searched."""
+    """The closer of the two sides' first events within `limits`. `advance` is told each share of the way."""
     reach, searched = SEARCHED * max(1.0, abs(value)), 0.0
 
     def side(goal: float) -> Iterator[tuple[Point, Event | None]]:
         with contextlib.suppress(Ending):
             yield from Tracer(member, cycle, value, goal, strides).points(0)
 
-    sides = side(value + reach), side(value - reach)
+    goals = min(value + reach, limits[1]), max(value - reach, limits[0])
+    sides = [side(goal) for goal in goals if goal != value]
     for point, found in heapq.merge(*sides, key=lambda pair: abs(pair[0].value - value)):
         if found == event:
             return point

@@ -14,6 +14,7 @@ from prover.arithmetic.balls import as_array, balls, length, midpoints, precise
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.matrix_curves import MatrixCurve, aliasing
 from prover.runtime.errors import NotProved
+from tests.exact import curve_at
 from witnesses.records.intervals import MAX_DEGREE
 
 SEEDS = st.integers(0, 2**32)
@@ -36,7 +37,7 @@ def test_the_truncation_holds_for_a_pole_just_outside_the_ellipse(degree):
     size = 1 / (pole - (arb(ellipse) + 1 / arb(ellipse)) / 2)
     nodes = chebyshev.at_nodes(balls(np.array([0.0, 1.0])), degree)
     terms, rounding = chebyshev.interpolant(1 / (pole - nodes))
-    miss = max(float(abs(x)) for x in chebyshev.at(terms, balls(PLACES)) - 1 / (pole - balls(PLACES)))
+    miss = max(float(abs(x)) for x in curve_at(terms, balls(PLACES)) - 1 / (pole - balls(PLACES)))
     assert miss < size * chebyshev.truncation(ellipse, degree) + rounding < 1000 * miss
     assert acb(rounding).abs_upper() < 2.0**-110
 
@@ -83,8 +84,8 @@ def test_an_interpolant_answers_for_the_radii_of_its_values():
 def test_a_restriction_is_the_same_function(seed, count, low, high):
     terms = balls(decaying(seed, count))
     part = chebyshev.transformed(chebyshev.restriction(low, high, count), terms)
-    (inside,) = chebyshev.at(part, balls(np.array([0.5])))
-    (outside,) = chebyshev.at(terms, np.array([(arb(low) + 3 * arb(high)) / 4]))
+    (inside,) = curve_at(part, balls(np.array([0.5])))
+    (outside,) = curve_at(terms, np.array([(arb(low) + 3 * arb(high)) / 4]))
     assert inside.overlaps(outside) and inside.rad() < 2.0**-90
 
 

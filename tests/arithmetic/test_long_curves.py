@@ -7,6 +7,7 @@ from flint import arb
 from prover.arithmetic import chebyshev, long_curves
 from prover.arithmetic.balls import balls, length, precision
 from prover.arithmetic.digits import BITS, Digits
+from tests.exact import curve_at
 from witnesses.numbers import Array
 
 PLACES = np.linspace(-1, 1, 9)
@@ -20,7 +21,7 @@ def test_an_interpolant_is_near_that_of_any_members(radius, monkeypatch):
     values = Digits.of(random.normal(size=(7, 2, 5)) * 100, 1).center
     member = values.balls() + (radius * 2.0**-BITS * (-1.0) ** np.arange(7))[:, None, None]
     terms, error = long_curves.interpolant(values.widened(radius))
-    misses = chebyshev.at(chebyshev.interpolant(member)[0] - terms.balls(), balls(PLACES))
+    misses = curve_at(chebyshev.interpolant(member)[0] - terms.balls(), balls(PLACES))
     assert max(map(float, map(length, misses))) < error < 30 * max(map(float, map(length, misses)))
     exact = chebyshev.at_nodes(terms.balls(), 4)
     assert all(map(arb.contains, long_curves.at_nodes(terms, 4, 1).balls().flat, exact.flat))

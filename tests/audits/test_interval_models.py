@@ -41,7 +41,14 @@ from witnesses.records.claims import Token
 
 BITS = 400
 FIRST = (*PIECE, "phases", 0)
-NAMES = [*cases.ARCHITECTURES, *cases.VARIANTS, "alpha", "alpha2", *EVENTS]
+OTHERS = {  # windows in other parameters than log10 T
+    "alpha": ("steering", "alpha"),
+    "alpha2": ("steering", "alpha2"),
+    "T": ("gpt2", "temperature"),
+    "beta": ("window", "memory"),
+    "weight": ("blend", "blend"),
+}
+NAMES = [*cases.ARCHITECTURES, *cases.VARIANTS, *OTHERS, *EVENTS]
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +58,7 @@ def place(tmp_path_factory):
     @cache
     def made(name):
         folder = tmp_path_factory.mktemp("intervals")
-        if name in EVENTS:
-            result = event(folder, name)
-        else:
-            result = window(folder, "steering", name) if name.startswith("alpha") else window(folder, name)
+        result = event(folder, name) if name in EVENTS else window(folder, *OTHERS.get(name, [name]))
         proved(result).save(folder / "honest.zip")
         return folder / "honest.zip"
 
@@ -94,9 +98,16 @@ class Exact:
 
 def network_at(family, value):
     """The network at one value of the parameter, by the same route as for a local model."""
-    network = family.network
-    if family.varied is None:
-        return with_fields(network, subject=replace(network.subject, temperature=Exact(value)))
+    subject = replace(
+        family.network.subject, memory=Exact(value if family.varied == "memory" else family.memory)
+    )
+    if family.varied in (None, "temperature"):
+        subject = replace(subject, temperature=Exact(value))
+    if family.varied == "blend":
+        subject = replace(subject, blend=replace(subject.blend, weight=Exact(value)))
+    network = with_fields(family.network, subject=subject)
+    if not isinstance(family.varied, int):
+        return network
     blocks, k = list(network.blocks), family.steered
     steering = replace(network.subject.steering[family.varied], alpha=Exact(value))
     blocks[k] = with_fields(blocks[k], steering=[*blocks[k].steering, steering])
@@ -124,7 +135,7 @@ def test_honest_archives_are_verified_at_the_first_try(audited, name):
     assert len(calls) == result.theorem.orbits[0].period
 
 
-@pytest.mark.parametrize("name", ["olmo2", "window", "memory", "alpha", "alpha2", *EVENTS])
+@pytest.mark.parametrize("name", ["olmo2", "window", "memory", *OTHERS, *EVENTS])
 def test_a_rebuilt_model_holds_between_the_nodes(audited, name):
     family, parameter, model, _, own = audited(name)[1][0]
     tiny, rng = power(-100), np.random.default_rng(0)
@@ -220,6 +231,13 @@ FORGERIES = [
     ("alpha", ("subject", "steering", 1, "alpha"), plus(2**-50), "≤ gap"),
     ("alpha", ("subject", "temperature"), plus(2**-50), "≤ gap"),
     ("steering", ("claim", "varied"), lambda _: 0, "piece 0"),
+    ("T", ("claim",), widened, "≤ gap"),
+    ("T", ("claim", "varied"), lambda _: "memory", "≤ gap"),
+    ("T", (*FIRST, "hints", "ellipses", -1), lambda _: Dyadic(1, 12), "Lemma 20"),
+    ("beta", ("claim",), widened, "≤ gap"),
+    ("weight", ("claim",), widened, "≤ gap"),
+    ("weight", ("subject", "blend", "token_id"), lambda _: 10, "≤ gap"),
+    ("memory fold", (*PHASE, "probe", "image"), with_term(0, 2**-30), "≤ ρ′"),
     ("gpt2", (*FIRST, "gap"), times(2**-12), "≤ gap"),
     ("gpt2", (*FIRST, "center"), with_term(40, 2**-80), "piece 0"),
     ("gpt2", (*FIRST, "jacobian_error"), times(2**-8), "≤ ρ"),
@@ -267,6 +285,12 @@ def test_wrong_tokens(place):
     [
         ("alpha", ("claim", "varied"), None, "scale is plain"),
         ("alpha", ("claim", "varied"), 2, "no steering vector 2"),
+        ("gpt2", ("claim", "varied"), "temperature", "scale is log10"),
+        ("gpt2", ("claim", "varied"), "memory", "memory leaves"),
+        ("gpt2", ("claim", "varied"), "blend", "no blend"),
+        ("blend", ("claim", "varied"), "blend", "weight leaves"),
+        ("beta", ("claim", "varied"), "temperature", "0 < T"),
+        ("memory fold", ("claim", "offset"), Dyadic(1, -6), "memory leaves"),
         ("gpt2", (*FIRST, "token"), None, "has no token"),
         ("gpt2", ("claim", "text"), None, "text is missing"),
         ("gpt2", ("subject", "window"), 3, "does not divide"),
@@ -277,9 +301,16 @@ def test_the_subject_fits_the_claim(place, name, path, value, reason):
     assert reason in next(verdicts(place(name), put(read(place(name)), path, value))).reason
 
 
-def test_the_subjects_own_value_plays_no_part(place):
-    archive = put(read(place("alpha")), ("subject", "steering", 0, "alpha"), Dyadic(5, 0))
-    assert list(verdicts(place("alpha"), archive))[1].verdict == "verified"
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [("alpha", ("steering", 0, "alpha")), ("beta", ("memory",)), ("weight", ("blend", "weight"))],
+)
+def test_the_subjects_own_value_plays_no_part(place, name, path):
+    archive = put(read(place(name)), ("subject", *path), Dyadic(5, -3))
+    result = list(verdicts(place(name), archive))[1]
+    assert result.verdict == "verified" and "0.625" not in str(
+        (result.hypotheses.words(), result.hypotheses.json())
+    )
 
 
 @pytest.mark.parametrize(("bits", "tries"), [(NORMAL, 1), (MEDIUM, 2)])

@@ -1,17 +1,18 @@
 """Curve models hold between their nodes for the plain method, at accuracies low enough to show a fault."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pytest
 from flint import arb, ctx
 
 from prover import Path
-from prover.arithmetic import chebyshev
 from prover.arithmetic.arcs import around
 from prover.arithmetic.balls import balls, midpoints, point, precise, precision
 from prover.enclosure import prefix
 from prover.enclosure.curves.along import Along
+from prover.enclosure.curves.model import legs
 from prover.enclosure.curves.prefix import past_over
 from prover.maps.language_family import LanguageFamily
 from prover.runtime.errors import NotProved
@@ -19,6 +20,7 @@ from prover.search.family import subject_at
 from prover.search.floats import FloatMap
 from scripts.baseline import plain_enclosure
 from tests import cases
+from tests.exact import curve_at
 from witnesses.numbers import Array
 
 CASES = [(name, (), "log10_temperature") for name in cases.ARCHITECTURES]
@@ -29,6 +31,8 @@ CASES += [
     ("gpt_neox", ("steering",), "alpha"),
     ("gemma2", ("window",), "log10_temperature"),
     ("qwen3", (), "log10_temperature"),
+    ("llama", ("window",), "memory"),
+    ("gpt2", ("blend", "memory"), "blend"),
 ]
 MIDDLE, HALF = 0.0625, 2.0**-9
 PLACES = (-1.0, 0.375, 1.0)
@@ -50,12 +54,16 @@ def path_of(family, **changes):
     return Path(parameter=parameter, span=span, **fields)
 
 
+def curve_model(family, path):
+    return reduce(lambda state, leg: leg(state), legs(family.setting, family.varied, path), None)
+
+
 def member(family, value):
     return replace(family.setting, subject=subject_at(family.setting.subject, {family.parameter: value}))
 
 
 def at(terms, s):
-    return chebyshev.at(balls(terms), balls(np.array([s])))[0]
+    return curve_at(balls(terms), balls(np.array([s])))[0]
 
 
 def norm(x):
@@ -66,7 +74,7 @@ def norm(x):
 def test_a_curve_model_holds_along_the_curve(family, probe):
     direction = Array.of_floats(np.random.default_rng(1).normal(size=(2, len(family.start))) / 8)
     path = path_of(family, **{"direction": direction} if probe == "direction" else {"free": True})
-    model, leads = family.curve_model(path), []
+    model, leads = curve_model(family, path), []
     for s in PLACES:
         with ctx.workprec(400):
             setting, center = member(family, MIDDLE + HALF * s), point(at(path.center, s), 300)
@@ -127,11 +135,21 @@ def test_the_prefix_follows_the_parameter(family):
 )
 def test_too_low_a_degree_is_refused(family, changes, reason):
     with pytest.raises(NotProved, match=reason):
-        family.curve_model(path_of(family, **changes))
+        curve_model(family, path_of(family, **changes))
 
 
 def test_a_parameter_outside_the_span_is_refused(family):
     path = path_of(family)
     fields = {name: getattr(path, name) for name in path.__struct_fields__}
     with pytest.raises(NotProved, match="span"):
-        family.curve_model(Path(**fields | {"span": (MIDDLE, MIDDLE + HALF)}))
+        curve_model(family, Path(**fields | {"span": (MIDDLE, MIDDLE + HALF)}))
+
+
+@precise
+def test_an_ellipse_may_not_hold_the_temperature_0():
+    """Its boundary alone would do for a reciprocal."""
+    temperature = np.array([[0.5], [0.125]])
+    assert around(temperature, 4.0, 48).off_the_cut()
+    assert (1 / around(temperature, 32.0, 48)).size.max() < 1
+    with pytest.raises(NotProved, match="analytic"):
+        around(temperature, 32.0, 48).off_the_cut()

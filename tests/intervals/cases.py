@@ -11,6 +11,17 @@ EVENTS = {
     "steered flip": ("llama", ("steering",), 17, "alpha", 0.15, 0.16062),
     "fold": ("gpt2", (), 2, LOG_T, -0.2, -0.18549),
     "steered fold": ("qwen2", ("steering",), 2, "alpha", 0.17, 0.17627),
+    "memory fold": ("gpt2", (), 2, "memory", 0.01, 0.009047),
+    "blend flip": ("gpt2", ("blend",), 3, "blend", 0.01, 0.010649),
+}
+TEMPERATURES = {"memory fold": 0.6557, "blend flip": 0.3686}
+INTERVALS = {
+    LOG_T: (-0.525, -0.52),
+    "temperature": (0.299, 0.302),
+    "alpha": (0.098, 0.102),
+    "alpha2": (-0.051, -0.049),
+    "memory": (0, 0.002),
+    "blend": (0.299, 0.301),
 }
 
 
@@ -20,14 +31,15 @@ def logistic(value):
 
 def window(folder, name, vary=LOG_T):
     """For a name of `cases.ARCHITECTURES` or `cases.VARIANTS`. Only "steering" has alpha and alpha2."""
-    low, high = {LOG_T: (-0.525, -0.52), "alpha": (0.098, 0.102), "alpha2": (-0.051, -0.049)}[vary]
+    low, high = INTERVALS[vary]
     return prover.certify_window(cases.cycling(folder, name), vary, low=low, high=high)
 
 
 def near_event(folder, name):
     """The problem, and the parameter to vary."""
     architecture, variants, seed, vary, value, _ = EVENTS[name]
-    return problem_at(cases.problem(folder, architecture, variants, seed, 0.4), {vary: value}), vary
+    problem = cases.problem(folder, architecture, variants, seed, TEMPERATURES.get(name, 0.4))
+    return problem_at(problem, {vary: value}), vary
 
 
 def event(folder, name):

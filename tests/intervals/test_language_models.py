@@ -15,7 +15,15 @@ from tests.intervals import cases
 
 @pytest.mark.parametrize(
     ("name", "vary"),
-    [("olmo2", cases.LOG_T), ("window", cases.LOG_T), ("steering", "alpha"), ("steering", "alpha2")],
+    [
+        ("olmo2", cases.LOG_T),
+        ("window", cases.LOG_T),
+        ("steering", "alpha"),
+        ("steering", "alpha2"),
+        ("gpt2", "temperature"),
+        ("window", "memory"),
+        ("blend", "blend"),
+    ],
 )
 def test_a_window_holds_the_orbits_of_its_ends(tmp_path, name, vary):
     result = cases.window(tmp_path, name, vary)
@@ -69,7 +77,9 @@ def test_a_window_stops_at_a_change_of_token_and_keeps_its_archive(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("window", "--vary", "temperature"), "log10_temperature"),
+        (("window", "--vary", "blend"), "not `blend`"),
+        (("window", "--vary", "memory", "--from", 0, "--to", 1), "below 1"),
+        (("window", "--vary", "temperature", "--from", 0, "--to", 1), "positive"),
         (("flip", "--vary", "alpha"), "not `alpha`"),
         (("window", "--vary", cases.LOG_T, "--from", 0), "both ends"),
         (("window", "--vary", cases.LOG_T, "--from", 0, "--to", 1e9), "log10_temperature"),

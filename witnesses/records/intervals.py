@@ -1,6 +1,6 @@
 """Records of curve models and of the theorems about an interval of a parameter that rest on them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -14,6 +14,8 @@ MAX_CELLS = 1024
 
 Bits = Annotated[int, msgspec.Meta(ge=1, le=256)]
 Cells = msgspec.Meta(min_length=1, max_length=MAX_CELLS)
+# A parameter. An index is the strength of that steering vector, and None is log10 T or a custom map's own.
+Varied = Index | Literal["temperature", "memory", "blend"] | None
 
 
 class Probe(Record, frozen=True):
@@ -70,9 +72,7 @@ class Piece(Record, frozen=True):
 
 
 class Interval(Record, frozen=True, tag_field="kind"):
-    """`varied` is the index of the steering vector whose strength varies, or None for log10 T."""
-
-    varied: Index | None
+    varied: Varied
     low: Dyadic
     high: Dyadic
     text: Text | None

@@ -10,7 +10,7 @@ from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.base import MAX_DIMENSION
 from witnesses.records.forecasts import Tipping
-from witnesses.records.intervals import Interval
+from witnesses.records.intervals import Varied
 from witnesses.records.subjects import Chat, Custom, LanguageModel, Source, Subject
 from witnesses.statements.display import printable, quoted
 from witnesses.statements.tokens import Quote
@@ -26,10 +26,14 @@ def exactly(number: Dyadic) -> float | str:
     return f"{mantissa}·2^{exponent}"
 
 
-def parameter_name(subject: Subject, varied: int | None) -> str:
+def parameter_name(subject: Subject, varied: Varied) -> str:
     """What an interval's parameter is called on the command line."""
     if varied is None:
         return "parameter" if isinstance(subject, Custom) else "log10_temperature"
+    if isinstance(varied, str):
+        return varied
+    if isinstance(subject, Custom):
+        return f"parameter{varied + 1}"
     return f"alpha{varied + 1}" if varied else "alpha"
 
 
@@ -74,23 +78,32 @@ class Hypotheses(msgspec.Struct, frozen=True):
     """The constants of an archive's map. One that varies, or that plays no part, is None."""
 
     subject: Subject
-    varied: str | None
+    varied: tuple[str, ...]
     greedy: bool
 
     @staticmethod
     def of(archive: Archive) -> "Hypotheses":
         subject, claim = archive.subject, archive.claim
-        varied = parameter_name(subject, claim.varied) if isinstance(claim, Interval) else None
-        return Hypotheses(subject, varied, isinstance(claim, Tipping))
+        varied = getattr(claim, "varied", ())
+        names = (parameter_name(subject, x) for x in (varied if isinstance(varied, tuple) else (varied,)))
+        return Hypotheses(subject, tuple(names), isinstance(claim, Tipping))
+
+    def _constant(self, name: str, number: Dyadic) -> float | str | None:
+        return None if name in self.varied else exactly(number)
+
+    @property
+    def _varies(self) -> str | list[str] | None:
+        return list(self.varied) if len(self.varied) > 1 else next(iter(self.varied), None)
 
     def _temperature(self, subject: LanguageModel) -> float | str | None:
-        return None if self.greedy or self.varied == "log10_temperature" else exactly(subject.temperature)
+        name = "temperature" if subject.temperature_scale == "plain" else "log10_temperature"
+        return None if self.greedy else self._constant(name, subject.temperature)
 
     def _steering(self, subject: LanguageModel) -> list[tuple[int, float | str | None, Vector]]:
         return [
             (
                 steering.layer,
-                None if self.varied == parameter_name(subject, index) else exactly(steering.alpha),
+                self._constant(parameter_name(subject, index), steering.alpha),
                 Vector.of(steering.vector, MAX_DIMENSION),
             )
             for index, steering in enumerate(subject.steering)
@@ -100,7 +113,7 @@ class Hypotheses(msgspec.Struct, frozen=True):
         subject = self.subject
         if isinstance(subject, Custom):
             absent = dict.fromkeys(("model", "token_ids", "temperature", "log10_temperature"))
-            return {"kind": "custom", "name": subject.name, "varies": self.varied, **absent}
+            return {"kind": "custom", "name": subject.name, "varies": self._varies, **absent}
         temperature, plain = self._temperature(subject), subject.temperature_scale == "plain"
         blend, bias = subject.blend, subject.logit_bias
         table = {
@@ -111,12 +124,13 @@ class Hypotheses(msgspec.Struct, frozen=True):
             "token_ids": subject.token_ids,
             "temperature": temperature if plain else None,
             "log10_temperature": None if plain else temperature,
-            "varies": self.varied,
+            "varies": self._varies,
             "steering": [{"layer": n, "alpha": a, "vector": v} for n, a, v in self._steering(subject)],
             "logit_bias": bias and Vector.of(bias, MAX_VOCABULARY),
-            "memory": exactly(subject.memory),
+            "memory": self._constant("memory", subject.memory),
             "window": subject.window,
-            "blend": blend and msgspec.structs.asdict(blend) | {"weight": exactly(blend.weight)},
+            "blend": blend
+            and msgspec.structs.asdict(blend) | {"weight": self._constant("blend", blend.weight)},
         }
         return msgspec.to_builtins(table)
 
@@ -139,12 +153,12 @@ class Hypotheses(msgspec.Struct, frozen=True):
             lines += [f"  steering after layer {layer}: alpha {_value(alpha)}", *vector.words("coordinate")]
         if subject.logit_bias:
             lines += ["  logit bias:", *Vector.of(subject.logit_bias, MAX_VOCABULARY).words("token")]
-        if subject.memory.mantissa:
-            lines.append(f"  memory = {exactly(subject.memory)}")
+        if (memory := self._constant("memory", subject.memory)) != 0:
+            lines.append(f"  memory {_value(memory)}")
         if subject.window > 1:
             lines.append(f"  window = {subject.window}")
         if blend := subject.blend:
-            weight = exactly(blend.weight)
+            weight = "varies" if "blend" in self.varied else exactly(blend.weight)
             lines.append(f"  blend at position {blend.position}: token {blend.token_id}, weight {weight}")
         parts = {"adapter": subject.adapter, "steering": subject.steering, "logit bias": subject.logit_bias}
         absent = [f"no {name}" for name, part in parts.items() if not part]

@@ -1,6 +1,6 @@
 """The second level of a window, a flip or a fold: every curve model holds for the network.
 
-The keys and values of a prefix that moves with a steering strength are curves too (Lemma 24).
+The keys and values of a prefix that moves with a steering strength or a blend are curves too (Lemma 24).
 """
 
 import operator
@@ -116,10 +116,14 @@ def _attempt(maps: Varying, accuracy: int, width: float, workers: Workers, limit
     network, (middle, half), guard = maps.network, maps.span, planning.PREFIX_GUARD
     first, stop = (maps.steered or 0) + 1, attending(network)
     bits = accuracy + loss * (stop - first) + guard
-    fixed, h = run_prefix(network, first, bits, bits - guard // 2, workers)
+    if maps.varied == "blend":
+        fixed, h = Caches(), maps.blended(0, bits)
+        change = maps.blended(1, bits) - h
+    else:
+        fixed, h = run_prefix(network, first, bits, bits - guard // 2, workers)
+        change = h.center * 0 + maps.vector(h.bits)
     prefix = [cache and cache.at(bits) for cache in fixed]
-    vector = maps.vector(h.bits)
-    residual = _exact(Balls.join([(h + vector * middle)[None], (h.center * 0 + vector * half)[None]]), mpq(0))
+    residual = _exact(Balls.join([(h + change * middle)[None], (change * half)[None]]), mpq(0))
     for k in workers.shown(range(first, stop), stop - first, "moving prefix"):
         block, target = network.blocks[k], accuracy + loss * (stop - k)
         at_most(max(residual.errors), power(-accuracy), "the error of the residual ≤ its target", _TooCoarse)

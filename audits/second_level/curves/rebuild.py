@@ -3,7 +3,7 @@
 Each curve h_(k+1) or v_(k+1) is the exact interpolant of the midpoints of its values at the nodes of stage k.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,18 @@ from gmpy2 import mpq
 from audits.arithmetic.analytic import disc
 from audits.arithmetic.arcs import Arcs
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.chebyshev import at_nodes, distance, interpolant, noise, padded, sizes, tau
+from audits.arithmetic.chebyshev import (
+    Number,
+    at_nodes,
+    difference,
+    distance,
+    interpolant,
+    noise,
+    padded,
+    scaled,
+    sizes,
+    tau,
+)
 from audits.arithmetic.elementary import nth_root
 from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, Matrix
@@ -126,20 +137,40 @@ def closed(maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan, swep
         (y, w, links), lead_of = _Sweep(maps, parameter, model, plan).head(swept)
     e, rho, probe_error, growth, drift = links.close(a * model.radius)
 
-    def fed(state: np.ndarray, token: Balls) -> Balls:
+    def fed(state: np.ndarray, token: Balls) -> tuple[Balls, Balls]:
+        """The terms of the state and of the next one, without the memory."""
         pad = partial(padded, count=max(len(state), token.shape[0]))
-        return network.feedback(Balls.of(state, plan.bits).arranged(pad), token.arranged(pad))
+        return (own := Balls.of(state, plan.bits).arranged(pad)), network.feedback(own, token.arranged(pad))
+
+    def mixed(state: Balls, moved: Balls) -> Balls:
+        rows = ([x[j : j + 1] for j in range(x.shape[0])] for x in (state, moved))
+        return Balls.join(remembered(memory, *rows))
 
     assert links.product
+    memory, size = maps.memories(parameter), network.dimension
     terms = [term if a == 1 else term * stretch.matrix() for term in links.product.curve.terms()]
-    kept = 1 - exact(network.subject.memory)
+    jacobian = [fed_back(network, term, constant=j == 0) for j, term in enumerate(terms)]
+    states, probes = fed(model.center(), y), w and fed(model.direction(), w)
+    probe, kept, bend = probes and mixed(*probes), np.abs(difference(np.array([mpq(1)]), memory)).sum(), 0
+    if maps.varied == "memory" and probe and probes and links.omega:
+        pad = partial(padded, count=max(probe.shape[0], states[0].shape[0]))
+        probe, kept = probe.arranged(pad) + (states[0] - states[1]).arranged(pad), kept + REACH
+        bend = up(1 + sum(term.norm for term in jacobian) + sum(sizes(probes[1])))
+    if memory.any():
+        jacobian = remembered(memory, [Matrix.identity(size)], jacobian)
     return Rebuilt(
-        fed(model.center(), y),
-        [fed_back(network, term, constant=j == 0) for j, term in enumerate(terms)],
-        fed(model.direction(), w) if w else None,
-        Errors(kept * e, kept * a * rho, kept * a * probe_error, kept * a * a * growth, drift),
+        mixed(*states),
+        jacobian,
+        probe,
+        Errors(kept * e, kept * a * rho, kept * a * probe_error, kept * a * a * growth + bend, drift),
         lead_of(model.token.id, exact(model.token.margin), drift) if model.token else None,
     )
+
+
+def remembered(memory: np.ndarray, state: Sequence[Number], moved: Sequence[Number]) -> list[Number]:
+    """The terms of β · state + (1 − β) · moved, where `state` has no more terms than `moved`."""
+    old, new = scaled(memory, state), scaled(difference(np.array([mpq(1)]), memory), moved)
+    return [x + y for x, y in zip(old, new, strict=False)] + new[len(old) :]
 
 
 class _Sweep:

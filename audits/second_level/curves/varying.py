@@ -6,17 +6,20 @@ from functools import cached_property
 
 import numpy as np
 from gmpy2 import mpq
+from msgspec import structs
 
 from audits.arithmetic import analytic
 from audits.arithmetic.arcs import Arcs
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes, combined, difference, polynomials
 from audits.arithmetic.logarithms import log, powers_of_ten
-from audits.arithmetic.rationals import entries
+from audits.arithmetic.rationals import entries, exact
 from audits.network.map import Network
-from audits.network.values import Cache, Paths, Values
+from audits.network.values import Cache, Paths, Values, consecutive
 from audits.outcomes.failures import require
 from audits.second_level.matrices import BITS
+from witnesses.numbers import Dyadic
+from witnesses.records.intervals import Varied
 
 
 class Moving(Cache):
@@ -25,33 +28,47 @@ class Moving(Cache):
 
 @dataclass(frozen=True)
 class Varying:
-    """The maps F_λ. The network lacks the steering whose strength varies; without one, λ is log10 T."""
+    """The maps F_λ. The network lacks the memory, and any steering whose strength varies."""
 
     network: Network
-    varied: int | None
-    steered: int | None  # the block after which λ times `vector` is added
+    varied: Varied
+    memory: mpq
+    steered: int | None  # the block after which λ enters the residual: −1 for a blend, in the prefix alone
     prefix: Sequence[Cache | None] = ()
     span: tuple[mpq, mpq] = (mpq(0), mpq(1))  # the middle and half the length of a moving prefix's interval
 
     @staticmethod
-    def of(network: Network, varied: int | None) -> "Varying":
-        blocks, steering = list(network.blocks), network.subject.steering
+    def of(network: Network, varied: Varied) -> "Varying":
+        blocks, subject, steered = list(network.blocks), network.subject, -1 if varied == "blend" else None
         plain = not network.project_in and not any(block.closing for block in blocks)
         require(plain, "a network with projected embeddings or with norms after its sums has no curve models")
-        if varied is None:
-            return Varying(network, None, None)
-        layer = steering[varied].layer
-        last = max(k for k, block in enumerate(blocks) if block.layer == layer)
-        fixed = [s for index, s in enumerate(steering) if s.layer == layer and index != varied]
-        blocks[last] = replace(blocks[last], steering=fixed)
-        return Varying(replace(network, blocks=blocks), varied, last)
+        if isinstance(varied, int):
+            layer = subject.steering[varied].layer
+            steered = max(k for k, block in enumerate(blocks) if block.layer == layer)
+            fixed = [s for index, s in enumerate(subject.steering) if s.layer == layer and index != varied]
+            blocks[steered] = replace(blocks[steered], steering=fixed)
+        network = replace(network, blocks=blocks, subject=structs.replace(subject, memory=Dyadic.of(0)))
+        return Varying(network, varied, exact(subject.memory), steered)
+
+    def memories(self, parameter: np.ndarray) -> np.ndarray:
+        """The curve β(s)."""
+        return parameter if self.varied == "memory" else np.array([self.memory])
 
     def at(self, blocks: Sequence[int]) -> "Varying":
         """With only the part of the prefix that these blocks need."""
         return replace(self, prefix=[past if k in blocks else None for k, past in enumerate(self.prefix)])
 
     def vector(self, bits: int) -> Balls:
-        return Balls.of(entries(self.network.subject.steering[self.varied or 0].vector), bits)
+        assert isinstance(self.varied, int)
+        return Balls.of(entries(self.network.subject.steering[self.varied].vector), bits)
+
+    def blended(self, weight: int, bits: int) -> Balls:
+        """The first residual of the prefix, at this weight of its blend."""
+        subject = self.network.subject
+        assert subject.blend
+        subject = structs.replace(subject, blend=structs.replace(subject.blend, weight=Dyadic.of(weight)))
+        network, tokens = replace(self.network, subject=subject), subject.token_ids
+        return network.entered(network.embeddings(tokens, bits), consecutive(0, len(tokens)))
 
     def stretched(self, parameter: np.ndarray, bits: int) -> Balls:
         """The curve λ(s), in the units in which the span is [−1, 1]."""
@@ -107,6 +124,8 @@ class Nodes:
         """1 / T at each node."""
         if self.maps.varied is None:
             return powers_of_ten(-self.values[nodes])
+        if self.maps.varied == "temperature":
+            return self.values[nodes].reciprocal()
         return self.maps.network.coldness(self.bits) + self.values[nodes].center * 0
 
 
@@ -145,6 +164,8 @@ class Rim:
     def coldness(self) -> Arcs:
         if self.maps.varied is None:
             return analytic.exp(self.values * -log(mpq(10), BITS))
+        if self.maps.varied == "temperature":
+            return analytic.normalizer(self.values)
         return Arcs.of(self.maps.network.coldness(4 * BITS))
 
     @property

@@ -17,6 +17,7 @@ from prover.enclosure.weights import weight_norms
 from prover.model.forward import Forward, KeysValues
 from prover.model.network import Mixture, Mlp, Network, records
 from prover.model.setting import Setting
+from witnesses.records.intervals import Varied
 
 ARCS = 48
 
@@ -30,6 +31,10 @@ def obstacle(network: Network) -> str | None:
     if network.inward or not network.final_norm or not all(block.residual for block in network.blocks):
         return "projected embeddings, norms after a sum and a missing final norm have no rules on curves"
     return None
+
+
+def moves_prefix(varied: Varied) -> bool:
+    return isinstance(varied, int) or varied == "blend"
 
 
 class Past:
@@ -79,9 +84,9 @@ class Continued:
 
 
 class Along:
-    """The setting with λ(s) in place of its temperature, or of the strength of steering vector `varied`."""
+    """The setting with λ(s) in place of the parameter `varied`."""
 
-    def __init__(self, setting: Setting, varied: int | None, parameter: np.ndarray, past: Past) -> None:
+    def __init__(self, setting: Setting, varied: Varied, parameter: np.ndarray, past: Past) -> None:
         self.network, self.subject, self.norms = setting.network, setting.subject, weight_norms(setting)
         self.varied, self.parameter, self.past = varied, parameter, past
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 from flint import arb
 
 from prover.arithmetic import chebyshev, long_curves
-from prover.arithmetic.balls import TINY, balls, ceiling, floor, point, precision, require, shown
+from prover.arithmetic.balls import TINY, ball, balls, ceiling, floor, point, precision, require, shown
 from prover.arithmetic.digits import Digits, places_for
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.platform import check_platform
@@ -22,6 +22,7 @@ from prover.model.setting import Setting
 from prover.premises.curves import PROBE_BITS, CurveModel, Path
 from prover.runtime.errors import Imprecise
 from witnesses.numbers import Array
+from witnesses.records.intervals import Varied
 
 MAX_RADIUS = 2.0**-32
 MARGIN_LOSS = 2.0**-16  # the most that the validity ball may cost the token's margin
@@ -63,7 +64,7 @@ def _token_within(token: int, lead: arb, slope: arb, bounds: ModelBounds) -> tup
     return (radius, token, margin) if margin > 0 and radius > 0 else (bounds.radius, None, 0.0)
 
 
-def _stages(setting: Setting, varied: int | None, path: Path) -> Stages:
+def _stages(setting: Setting, varied: Varied, path: Path) -> Stages:
     check_platform()
     require(path.within_span(MAX_RADIUS), "the parameter leaves the span of its path")
     along = Along(setting, varied, balls(path.parameter), past_over(setting, varied, path))
@@ -78,22 +79,40 @@ def _positions(setting: Setting, terms: Array) -> Digits:
     return long_curves.exactly(terms).reshape(terms.shape[0], setting.subject.window, -1)
 
 
-def _advanced(setting: Setting, state: Digits, token: Digits, bits: int) -> tuple[Array, arb]:
-    """The terms of the next state, and their rounding."""
+def _memory(setting: Setting, varied: Varied, path: Path) -> np.ndarray:
+    """The terms of β(s). With |1 − β| ≤ 1 the bounds of the soft token hold for the map."""
+    if varied != "memory":
+        return np.array([ball(setting.subject.memory)])
+    require(path.span[0] >= 0 and path.span[1] < 1, "the memory leaves [0, 1)")
+    return balls(path.parameter)
+
+
+def _shifted(state: Digits, token: Digits) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the state, and those of the next one without the memory."""
     count = max(len(state), len(token))
-    image = at_head(setting).advance(*(chebyshev.padded(x.balls(), count) for x in (state, token)))
-    terms = point(image := image.reshape(count, -1), bits)
-    return terms, chebyshev.greatest_length(image - balls(terms))
+    old, new = (chebyshev.padded(x.balls(), count) for x in (state, token))
+    return old.reshape(count, -1), np.concatenate([old[:, 1:], new], 1).reshape(count, -1)
 
 
-def _whole_jacobian(product: np.ndarray, memory: float, window: int) -> tuple[np.ndarray, arb]:
+def _mixed(memory: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """The terms of β · old + (1 − β) · new."""
+    return chebyshev.difference(new, np.array(chebyshev.product(memory, list(new - old))))
+
+
+def _rounded(terms: np.ndarray, bits: int) -> tuple[Array, arb]:
+    return (near := point(terms, bits)), chebyshev.greatest_length(terms - balls(near))
+
+
+def _whole_jacobian(product: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, arb]:
     """The terms of βI + (1 − β)(S + JP), and their rounding."""
     _, width, dimension = product.shape
     terms = [Matrix(np.pad(term, ((dimension - width, 0), (0, 0)))) for term in product]
-    if window > 1 or memory:
+    if dimension > width:
         terms[0] += Matrix(np.eye(dimension, k=width))
-        terms = [term * (1 - arb(memory)) for term in terms]
-        terms[0] += Matrix(memory * np.eye(dimension))
+    if not all(term.is_zero() for term in memory):
+        terms = chebyshev.product(chebyshev.difference(np.array([arb(1)]), memory), terms)
+        for j, term in enumerate(memory):
+            terms[j] += Matrix(np.eye(dimension)) * term
     return np.stack([term.mid for term in terms]), sum((term.rad for term in terms), arb(0))
 
 
@@ -104,7 +123,7 @@ def _start(setting: Setting, path: Path) -> tuple[Digits, Digits | None]:
     return center, direction if path.probed else None
 
 
-def _swept(setting: Setting, varied: int | None, path: Path, stop: int, sweep: Sweep | None) -> Sweep:
+def _swept(setting: Setting, varied: Varied, path: Path, stop: int, sweep: Sweep | None) -> Sweep:
     """Through the blocks before `stop`."""
     with precision(_bits(path) + SCALARS):
         stages, sweep = _stages(setting, varied, path), sweep or Sweep.start(*_start(setting, path))
@@ -113,7 +132,7 @@ def _swept(setting: Setting, varied: int | None, path: Path, stop: int, sweep: S
         return sweep
 
 
-def _closed(setting: Setting, varied: int | None, path: Path, before: Sweep) -> CurveModel:
+def _closed(setting: Setting, varied: Varied, path: Path, before: Sweep) -> CurveModel:
     """Through the head, after all the blocks."""
     assert len(before.ellipses) == len(setting.network.blocks)
     with precision(_bits(path) + SCALARS):
@@ -123,20 +142,23 @@ def _closed(setting: Setting, varied: int | None, path: Path, before: Sweep) -> 
         slope = 2 * head.bounds.logit_slope * before.size
         radius, token, margin = _token_within(stages.token, head.lead, slope, bounds)
 
-        value, value_rounding = _advanced(setting, center, head.node, _bits(path))
+        memory, states, growth = _memory(setting, varied, path), _shifted(center, head.node), bounds.growth
+        value, value_rounding = _rounded(_mixed(memory, *states), _bits(path))
         image, image_rounding = None, arb(0)
         if direction is not None and head.probe is not None:
-            image, image_rounding = _advanced(setting, direction, head.probe, PROBE_BITS)
-        jacobian, rounding = _whole_jacobian(
-            chain.product, float(setting.subject.memory), setting.subject.window
-        )
+            probe = _mixed(memory, *_shifted(direction, head.probe))
+            if varied == "memory" and path.free:
+                probe = chebyshev.difference(probe, states[1] - states[0])
+                growth += 2 + arb(chain.size)
+            image, image_rounding = _rounded(probe, PROBE_BITS)
+        jacobian, rounding = _whole_jacobian(chain.product, memory)
         return CurveModel(
             radius=radius,
             value=value,
             value_error=ceiling(bounds.value_error + value_rounding),
             jacobian=jacobian,
             jacobian_error=ceiling(bounds.jacobian_error + rounding),
-            growth=ceiling(bounds.growth),
+            growth=ceiling(growth),
             probe=image,
             probe_error=ceiling(bounds.probe_error + image_rounding),
             token=token,
@@ -145,7 +167,7 @@ def _closed(setting: Setting, varied: int | None, path: Path, before: Sweep) -> 
         )
 
 
-def legs(setting: Setting, varied: int | None, path: Path) -> list[Callable[[Any], Any]]:
+def legs(setting: Setting, varied: Varied, path: Path) -> list[Callable[[Any], Any]]:
     """The tasks of a curve model. Each takes the `Sweep` of the one before, and the last gives the model."""
     count = len(setting.network.blocks)
     stops = [*range(LEG, count, LEG), count]
@@ -155,12 +177,7 @@ def legs(setting: Setting, varied: int | None, path: Path) -> list[Callable[[Any
     ]
 
 
-def curve_model(setting: Setting, varied: int | None, path: Path) -> CurveModel:
-    model: Any = reduce(lambda state, leg: leg(state), legs(setting, varied, path), None)
-    return model
-
-
-def images(setting: Setting, varied: int | None, path: Path, nodes: range) -> Array:
+def images(setting: Setting, varied: Varied, path: Path, nodes: range) -> Array:
     """F along the path, at some nodes of the center's degree. It only serves to choose centers."""
     with precision(_bits(path) + SCALARS):
         stages, center = _stages(setting, varied, path), _positions(setting, path.center)
@@ -168,11 +185,11 @@ def images(setting: Setting, varied: int | None, path: Path, nodes: range) -> Ar
         h = state = state[nodes.start : nodes.stop].center
         for index in range(len(setting.network.blocks) + 1):
             h = stages.values(index, h, parameters[nodes])[0].center
-        return _advanced(setting, state, h, _bits(path))[0]
-
-
-def approximate_image(setting: Setting, varied: int | None, path: Path) -> Array:
-    return interpolated(path, [images(setting, varied, path, range(path.center.shape[0]))])
+        forward = at_head(setting)
+        if varied == "memory":
+            forward.memory = parameters[nodes.start : nodes.stop, None, None]
+        image = forward.advance(state.balls(), h.balls())
+        return point(image.reshape(len(nodes), -1), _bits(path))
 
 
 def interpolated(path: Path, parts: Sequence[Array]) -> Array:

@@ -1,4 +1,4 @@
-"""The prefix's keys and values as polynomials in a steering strength (Lemma 24)."""
+"""The prefix's keys and values as polynomials in a steering strength or a blend's weight (Lemma 24)."""
 
 import dataclasses
 import math
@@ -27,7 +27,7 @@ from prover.arithmetic.digits import BITS, Digits, places_for
 from prover.arithmetic.ellipses import Ellipses
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import entry, remembered
-from prover.enclosure.curves.along import Along, Continued, Past, reach_of
+from prover.enclosure.curves.along import Along, Continued, Past, moves_prefix, reach_of
 from prover.enclosure.descent import GUARD, SCALARS, accuracy_of, descend
 from prover.enclosure.prefix import ACCURACY, passed, stored_prefix
 from prover.model.forward import KeysValues
@@ -35,6 +35,7 @@ from prover.model.setting import Setting
 from prover.premises.curves import Path
 from prover.runtime.workers import Workers
 from witnesses.numbers import Dyadic
+from witnesses.records.intervals import Varied
 
 PROBE_ACCURACY = 168
 ARCS, REAL_ARCS = 16, 4
@@ -60,18 +61,16 @@ def _constant(pair: KeysValues, accuracy: int) -> Digits:
     return both.center
 
 
-def stored_past(
-    setting: Setting, varied: int | None, path: Path, workers: Workers | None = None
-) -> list[Digits]:
+def stored_past(setting: Setting, varied: Varied, path: Path, workers: Workers | None = None) -> list[Digits]:
     """For each layer, terms whose polynomials are within 2^-accuracy of the keys and values over the span."""
     accuracy = accuracy_for(path.value_bits, path.probed)
-    if varied is None:
+    if not moves_prefix(varied):
         return [_constant(pair, accuracy) for pair in stored_prefix(setting, accuracy)[1]]
     compute = partial(_moving, setting, varied, path.span, accuracy, workers or Workers())
     return remembered(setting, ("moving prefix", varied, path.span, accuracy), list[Digits], compute)
 
 
-def past_over(setting: Setting, varied: int | None, path: Path) -> Past:
+def past_over(setting: Setting, varied: Varied, path: Path) -> Past:
     error = power(-accuracy_for(path.value_bits, path.probed))
     return Past(stored_past(setting, varied, path), error, path.span)
 
@@ -112,7 +111,13 @@ class _Moving(msgspec.Struct):
 
 
 def _at_nodes(
-    setting: Setting, varied: int, span: tuple[float, float], index: int, degree: int, nodes: slice, h: Digits
+    setting: Setting,
+    varied: Varied,
+    span: tuple[float, float],
+    index: int,
+    degree: int,
+    nodes: slice,
+    h: Digits,
 ) -> list[Digits]:
     """A block's outputs, and its keys and values if it has any."""
     check_platform()
@@ -122,7 +127,7 @@ def _at_nodes(
         return [forward.block(index, h), *map(_both, forward.ops.seen.values())]
 
 
-def _along(setting: Setting, varied: int, span: tuple[float, float]) -> Along:
+def _along(setting: Setting, varied: Varied, span: tuple[float, float]) -> Along:
     return Along(setting, varied, chebyshev.line(*span), Past([], arb(0), span))
 
 
@@ -142,13 +147,25 @@ def _steered(
     ]
     with precision(BITS * h.places + SCALARS):
         pushes = chebyshev.at_nodes(chebyshev.line(*span), 1)[:, None, None] * balls(steering[varied].vector)
-        node, error = long_curves.interpolant(h + pushes)
+        return _line(h + pushes, bits, layers)
+
+
+def _blended(setting: Setting, span: tuple[float, float], bits: int) -> _Moving:
+    """The first residual is a line."""
+    with precision(BITS * (places := places_for(bits + GUARD)) + SCALARS):
+        along = _along(setting, "blend", span)
+        forward = along.on_digits(0, chebyshev.at_nodes(along.parameter, 1), places)
+        return _line(forward.enter(forward.prefix()), bits, [])
+
+
+def _line(values: Digits, bits: int, layers: list[Digits]) -> _Moving:
+    node, error = long_curves.interpolant(values)
     return _Moving(node, np.full(1, bound(error * power(bits))), bits, layers, [])
 
 
 def _further(
     setting: Setting,
-    varied: int,
+    varied: Varied,
     span: tuple[float, float],
     accuracy: int,
     workers: Workers,
@@ -191,13 +208,17 @@ def _further(
 
 @precise
 def _moving(
-    setting: Setting, varied: int, span: tuple[float, float], accuracy: int, workers: Workers
+    setting: Setting, varied: Varied, span: tuple[float, float], accuracy: int, workers: Workers
 ) -> list[Digits]:
-    first = setting.network.blocks_before(setting.subject.steering[varied].layer + 1)
+    steering = setting.subject.steering
+    first = setting.network.blocks_before(steering[varied].layer + 1) if isinstance(varied, int) else 0
     losses = _losses(_along(setting, varied, span), first)
     bits = [math.ceil(accuracy + 24 + sum(losses[i:])) for i in range(len(losses) + 1)]
-    require(bits[0] < 900, f"the prefix needs {bits[0]} bits as a polynomial in the steering strength")
-    state = _steered(setting, varied, span, accuracy, bits[0], workers)
+    require(bits[0] < 900, f"the prefix needs {bits[0]} bits as a polynomial in the parameter")
+    if isinstance(varied, int):
+        state = _steered(setting, varied, span, accuracy, bits[0], workers)
+    else:
+        state = _blended(setting, span, bits[0])
     with workers.bar("Enclosing the moving prefix", len(losses)) as advance:
         for start in range(0, len(losses), LEG):
             own = range(start, min(start + LEG, len(losses)))

@@ -117,6 +117,8 @@ class Stages:
         forward = self.along.on_arcs(len(self.network.blocks), ellipse, arcs, self.wiggle)
         assert isinstance(forward.ops, OnArcs) and self.network.final_norm
         h = around(node[:, -1:], ellipse, arcs).widened(self._reach(len(self.network.blocks), node))
+        if self.along.varied == "temperature":
+            forward.temperature.off_the_cut()
         n, inner = self.network.final_norm.on_arcs(forward.ops, h)
         logits, tanh = forward.readout(n)
         p, (inputs, outputs) = forward.probabilities(logits).size, rows
