@@ -9,10 +9,12 @@ import numpy as np
 from gmpy2 import mpq, mpz
 
 from audits.arithmetic.matrices import Matrix
-from audits.arithmetic.products import pack, split, unpack, width
+from audits.arithmetic.products import long_product, pack, split, unpack, width
 from audits.arithmetic.rationals import power, root
 from audits.outcomes.failures import Imprecise, require
 
+FEW = 12  # rows, up to which a product is quicker without BLAS
+BRIEF = 20  # bits of the factors of a product of radii, which has fewer than 2^22 terms
 _isqrt = np.frompyfunc(gmpy2.isqrt, 1, 1)
 # Entry by entry, since temporary arrays of unbounded integers cost more than the arithmetic.
 _product = np.frompyfunc(lambda x, r, y, s, n: (x * y >> n, (abs(x) * s + (abs(y) + s) * r >> n) + 2), 5, 2)
@@ -77,6 +79,10 @@ class Balls(Shaped):
         return split(self.mid).reshape(-1, self.shape[1])
 
     @property
+    def exact(self) -> bool:
+        return not any(self.rad.flat)
+
+    @cached_property
     def center(self) -> "Balls":
         return Balls.points(self.mid, self.bits)
 
@@ -124,6 +130,11 @@ class Balls(Shaped):
 
     def __mul__(self, other: "Balls | mpq") -> "Balls":
         a, b = self._paired(other)
+        if a.exact or b.exact:
+            point, ball = (a, b) if a.exact else (b, a)
+            mid = a.mid * b.mid >> a.bits
+            rad = np.zeros(mid.shape, object) if ball.exact else np.abs(point.mid) * ball.rad >> a.bits
+            return Balls(mid, rad + 2, a.bits)
         mid, rad = _product(a.mid, a.rad, b.mid, b.rad, a.bits)
         return Balls(mid, rad, a.bits)
 
@@ -136,6 +147,21 @@ class Balls(Shaped):
         return Balls(exactly(a.mid, b.mid) >> a.bits, (rad >> a.bits) + 2, a.bits)
 
     __matmul__ = times
+
+    def dots(self, other: "Balls") -> "Balls":
+        """self @ otherᵀ for two stacks of matrices. Each term adds its own share to the radius."""
+        a, b = self._paired(other)
+        if a.shape[1] <= FEW:
+            mid = a.mid @ b.mid.swapaxes(1, 2) >> a.bits
+        else:
+            mid = np.stack([long_product(x, y, a.bits) for x, y in zip(a.mid, b.mid, strict=True)])
+        rad = _sizes_product(a.mid, b.rad, a.bits) + _sizes_product(a.rad, np.abs(b.mid) + b.rad, a.bits)
+        return Balls(mid, rad + 4, a.bits)
+
+    def lengths(self) -> "Balls":
+        """For each row, a ball about 0 that holds its Euclidean distance from the midpoint."""
+        rad = _isqrt((self.rad * self.rad).sum(-1, keepdims=True)) + 1
+        return Balls(rad * 0, rad, self.bits)
 
     def reciprocal(self) -> "Balls":
         """1 / x, for x > 0."""
@@ -161,6 +187,14 @@ class Balls(Shaped):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (pack(self.mid), pack(self.rad), self.shape, self.bits)
+
+
+def _sizes_product(a: np.ndarray, b: np.ndarray, bits: int) -> np.ndarray:
+    """More than |a| @ |b|ᵀ / 2^bits − 1, from the leading bits."""
+    shifts = [max(width(x) - BRIEF, 0) for x in (a, b)]
+    left, right = (np.abs((x >> n).astype(np.int64)) + 1 for x, n in zip((a, b), shifts, strict=True))
+    total, shift = (left @ right.swapaxes(1, 2)).astype(object), sum(shifts) - bits
+    return total << shift if shift > 0 else total >> -shift
 
 
 def _unpickled(mid: tuple[bytes, int], rad: tuple[bytes, int], shape: tuple[int, ...], bits: int) -> Balls:

@@ -16,19 +16,22 @@ DIGIT, PLACES = 12, 4  # exp looks up the integer part and PLACES further digits
 
 
 def exp(x: Balls) -> Balls:
-    """exp x, for midpoints ≤ 0 and radii r ≤ 1, where exp r − 1 ≤ 2r."""
-    require(x.mid.max() <= 0 and x.accuracy() >= 0, "the argument of exp is positive or too wide", Imprecise)
-    mid = _decay(-x.mid, x.bits)
-    return Balls(mid, ((mid + 2) * x.rad >> x.bits - 1) + 3, x.bits)
+    """exp x, for midpoints ≤ 0 and radii r ≤ 1, where exp r − 1 ≤ r (1 + r)."""
+    accuracy = x.accuracy()
+    require(x.mid.max() <= 0 and accuracy >= 0, "the argument of exp is positive or too wide", Imprecise)
+    mid, rise = _decay(-x.mid, x.bits), x.rad * (16 + (16 >> min(accuracy, 4)))
+    return Balls(mid, ((mid + 2) * rise >> x.bits + 4) + 3, x.bits)
 
 
 def logistic(x: Balls) -> Balls:
-    """1 / (1 + exp −x), whose slope is at most 1/4."""
-    one = mpz(1) << x.bits
-    mid = one * one // (_decay(np.abs(x.mid), x.bits) + one)
+    """1 / (1 + exp −x), whose slope is at most 1/4, and at most 2 exp −|m| within 1/2 of m."""
+    one, decay = mpz(1) << x.bits, _decay(np.abs(x.mid), x.bits)
+    mid, rad = one * one // (decay + one), x.rad >> 2
+    if x.accuracy() > 0:
+        rad = np.minimum(rad, (decay + 2) * x.rad >> x.bits - 1)
     negative = x.mid < 0
     mid[negative] = one - mid[negative]
-    return Balls(mid, (x.rad >> 2) + 4, x.bits)
+    return Balls(mid, rad + 4, x.bits)
 
 
 def softmax(x: Balls) -> Balls:

@@ -145,3 +145,29 @@ def joined(sums: np.ndarray, count: int) -> np.ndarray:
         carry >>= LIMB
     fields = gmpy2.unpack(mpz.from_bytes(limbs.transpose(1, 2, 0).tobytes(), "little"), LIMB * (count + 3))
     return np.fromiter(fields, object).reshape(rows, columns) - (mpz(2**40) << LIMB * count)
+
+
+def long_product(a: np.ndarray, b: np.ndarray, bits: int) -> np.ndarray:
+    """a @ bᵀ / 2^bits within 2, for unbounded integers.
+
+    Limb l of the result is one product, with the pairs of limbs i + j = l side by side. It is at most
+    2^(32 + room), so the limbs below `first` add up to less than 2^bits.
+    """
+    left, right = np.ascontiguousarray(split(a)), np.ascontiguousarray(split(b)[:, ::-1])
+    m, n = left.shape[1], right.shape[1]
+    if (room := log2_above(a.shape[1] * min(m, n))) > 53 - 2 * LIMB:
+        return a @ b.T >> bits
+    first = min(max((bits - room - LIMB - 1) // LIMB, 0), m + n - 2)
+    u, v, sums = _odd(len(a)), _odd(len(b)), []
+    parts = (
+        (np.einsum("i,ijk", u, left), left.astype(float)),
+        (np.einsum("i,ijk", v, right), right.astype(float)),
+    )
+    for limb in range(first, m + n - 1):
+        low, high = max(limb + 1 - n, 0), min(limb + 1, m)
+        (ua, rows), (bv, columns) = (
+            (probe[low + shift : high + shift].ravel(), x[:, low + shift : high + shift].reshape(len(x), -1))
+            for (probe, x), shift in zip(parts, (0, n - 1 - limb), strict=True)
+        )
+        sums.append(_checked(_blas(rows, columns.T), u, v, ua, bv))
+    return joined(np.stack(sums, 1).reshape(-1, len(b)), len(sums)) >> bits - LIMB * first

@@ -100,9 +100,11 @@ def transform(weights: np.ndarray, x: Balls) -> Balls:
     count = len(limbs) // x.shape[0]
 
     integers, exponent, inexact = _leading(weights, room)
-    shift = max(width(x.rad) - LIMB, 0)
-    radii = ((x.rad >> shift) + 1).astype(np.int64)
-    rad = _shifted(product(radii, (np.abs(integers) + inexact).T).astype(object), exponent + shift)
+    rad = np.zeros((1, 1), object)
+    if not x.exact:
+        shift = max(width(x.rad) - LIMB, 0)
+        radii = ((x.rad >> shift) + 1).astype(np.int64)
+        rad = _shifted(product(radii, (np.abs(integers) + inexact).T).astype(object), exponent + shift)
 
     mid = _shifted(joined(product(limbs, integers.T), count), exponent)
     rows, slices = np.arange(len(weights)), 1
@@ -111,7 +113,7 @@ def transform(weights: np.ndarray, x: Balls) -> Balls:
         rows, slices = rows[unfinished], slices + 1
         integers, exponent, inexact = _leading(weights, room)
         mid[:, rows] += _shifted(joined(product(limbs, integers.T), count), exponent)
-    return Balls(mid, rad + (slices + 1), x.bits)
+    return Balls(mid, np.broadcast_to(rad + (slices + 1), mid.shape).copy(), x.bits)
 
 
 def _leading(weights: np.ndarray, bits: int) -> tuple[np.ndarray, int, np.ndarray]:

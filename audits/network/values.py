@@ -1,6 +1,6 @@
 """The operations of the forward pass on balls of shape (rows, coordinates)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # For each row, the places in the cache of its sequence's positions, from position 0 to its own.
 Paths = Sequence[Sequence[int]]
+Look = tuple[Balls, Balls]  # one row's scores and weights, by head
 Traces = dict[Any, Any]  # by the part of the network: the values that its derivative is made of
 
 
@@ -82,17 +83,43 @@ class Values(Bodies[Balls]):
             q, k = attention.rotary.turn(q, positions), attention.rotary.turn(k, positions)
         if self.cache:
             k, v = Balls.join([self.cache.keys, k]), Balls.join([self.cache.values, v])
-        self.cache, scale, looks, outputs = Cache(k, v), attention.scale(q.bits), [], []
-        for row, path in enumerate(self.paths):
-            seen = np.asarray(path[attention.first_seen(positions[row]) :])
-            keys, values = k[seen].swap(0, 1), v[seen].swap(0, 1)
-            scores = (q[row].reshape(attention.groups, -1, size) @ keys.swap(1, 2)) * scale
-            scores = attention.cap(scores) if attention.cap else scores
-            p = softmax(scores)
-            looks.append((scores.reshape(attention.heads, -1), p.reshape(attention.heads, -1)))
-            outputs.append((p @ values).reshape(1, -1))
+        self.cache, scaled, looks, outputs = Cache(k, v), q * attention.scale(q.bits), list[Look](), []
+        seen = [np.asarray(path[attention.first_seen(len(path) - 1) :]) for path in self.paths]
+        for rows in _alike(seen):
+            outputs.append(_averages(attention, scaled[rows], self.cache, seen[rows], looks))
         self.traces[attention] = q, self.cache, self.paths, looks
         return Balls.join(outputs)
 
     def route(self, experts: "Experts", x: Balls) -> Balls:
         return experts.average(self, x)
+
+
+def _alike(seen: list[np.ndarray]) -> Iterator[slice]:
+    """All rows, in runs that see mostly the same places. That only saves time."""
+    start, places = 0, set[int]()
+    for row, own in enumerate(seen):
+        places.update(own.tolist())
+        if row > start and len(places) > 3 * len(own) + 32:
+            yield slice(start, row)
+            start, places = row, set(own.tolist())
+    yield slice(start, len(seen))
+
+
+def _averages(
+    attention: Attention, q: Balls, cache: Cache, seen: list[np.ndarray], looks: list[Look]
+) -> Balls:
+    """The outputs for some scaled queries. A place that a row does not see has the weight 0."""
+    places, groups, size = np.unique(np.concatenate(seen)), attention.groups, attention.size
+    keys, values = (x[places].swap(0, 1) for x in cache)
+    q = q.reshape(len(seen), groups, -1).swap(0, 1).reshape(groups, -1, size)
+    products = q.dots(keys).reshape(groups, len(seen), -1, len(places))
+    weights = Balls.points(np.zeros(products.shape, object), products.bits)
+    for row, own in enumerate(seen):
+        columns = np.searchsorted(places, own)
+        scores = products[:, row][..., columns]
+        scores = attention.cap(scores) if attention.cap else scores
+        p = softmax(scores)
+        weights.mid[:, row][..., columns], weights.rad[:, row][..., columns] = p.mid, p.rad
+        looks.append((scores.reshape(attention.heads, -1), p.reshape(attention.heads, -1)))
+    outputs = weights.reshape(groups, -1, len(places)).dots(values.swap(1, 2))
+    return outputs.reshape(groups, len(seen), -1).swap(0, 1).reshape(len(seen), -1)

@@ -13,7 +13,7 @@ from witnesses.records.forecasts import Reach
 from witnesses.records.subjects import MAX_PREFIX
 
 ACCURACY = 56  # bits after the point, of every mean and logit
-LOSS_OUTSIDE = 72  # bits: a first guess for the first layer, the head and the means
+LOSS_OUTSIDE = 32  # bits: a first guess for the head and the means
 LOGITS = 2**20  # the most that are held at a time, unless one row has more
 TASK_ROWS = 256  # a task with this many takes only sequences that it has already run the most of
 
@@ -35,7 +35,7 @@ def second_seconds(archive: Archive, network: Network) -> float:
 
 
 def first_bits(network: Network) -> int:
-    return ACCURACY + LOSS_OUTSIDE + precision.LOSS_PER_LAYER * (network.blocks[-1].layer + 1)
+    return ACCURACY + LOSS_OUTSIDE + precision.loss(network.blocks)
 
 
 def task_memory(network: Network, rows: int, bits: int) -> int:

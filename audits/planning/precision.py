@@ -12,14 +12,14 @@ from gmpy2 import mpq
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import MAX_BITS
 from audits.arithmetic.matrices import COARSE, FINE, LONG, MEDIUM, NORMAL, Matrix
+from audits.network.layers import Block
 from audits.network.tensors import ROWS
 from audits.outcomes.failures import Imprecise
 from witnesses.archive import Archive
 
 SMALL_STATE = 8  # coordinates, up to which LONG midpoints cost little
-LOSS_PER_LAYER = 29  # bits: a first guess
-GUARD = 16  # bits kept below the largest radius
-CHUNK = 32  # the most rows that pass through a layer at a time
+GUARD = 28  # bits kept below the largest radius
+CHUNK = 48  # the most rows that pass through a layer at a time
 SPARE_BITS = 5  # of the improbable rows of the vocabulary, whose many roundings add up
 
 
@@ -27,6 +27,12 @@ def first_level(archive: Archive) -> tuple[int, int]:
     """The bits of the midpoints of matrices, for the first try and the second."""
     small = bool(archive.models) and archive.models[0].center.shape[0] <= SMALL_STATE
     return NORMAL, LONG if small else FINE
+
+
+def loss(blocks: Sequence[Block]) -> int:
+    """A first guess of the bits that a pass loses. The layers of a Llama lose fewer than most others."""
+    plain = all(block.before and not block.before.centered and not block.after for block in blocks)
+    return 16 + (20 if plain else 25) * (blocks[-1].layer + 1)
 
 
 def growing(spent: int, kept: int = 0) -> Iterator[int]:
@@ -49,7 +55,9 @@ def kept_bits(h: Balls, least: int, accuracy: int) -> int:
 
 
 def chunk_count(rows: int, parallel: bool) -> int:
-    return min(max(1 + parallel, -(-rows // CHUNK)), rows)
+    """An even number if they run side by side."""
+    step = 1 + parallel
+    return min(step * -(-rows // (step * CHUNK)), rows)
 
 
 def batches(peaks: np.ndarray, order: np.ndarray, bits: int) -> dict[int, int]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import groupby, pairwise, product
 
+import numpy as np
+
 from audits.arithmetic.balls import Balls
 from audits.network.layers import Block
 from audits.network.map import Network
@@ -10,6 +12,7 @@ from audits.network.values import Cache, Paths, Values, consecutive
 from audits.outcomes.failures import Imprecise
 from audits.outcomes.handling import retried
 from audits.planning import precision
+from audits.second_level.lengths import Blurred, Lengths
 from audits.second_level.workers import Workers
 
 Caches = list[Cache | None]  # one for each block
@@ -34,7 +37,7 @@ def run_prefix(
 ) -> tuple[Caches, Balls]:
     """The caches of the first `count` blocks, and the residual after them."""
     blocks, tokens = network.blocks[:count], network.subject.token_ids
-    paths, loss = consecutive(0, len(tokens)), precision.LOSS_PER_LAYER * (blocks[-1].layer + 1)
+    paths, loss = consecutive(0, len(tokens)), precision.loss(blocks)
 
     def attempt(start: int) -> tuple[Caches, Balls]:
         h = network.entered(network.embeddings(tokens, start), paths)
@@ -53,25 +56,46 @@ def advance(
     layers = [list(layer) for _, layer in groupby(blocks, lambda block: block.layer)]
     count = precision.chunk_count(len(paths), workers.executor is not None)
     chunks = [slice(*ends) for ends in pairwise(len(paths) * i // count for i in range(count + 1))]
-    residuals = [h[rows] for rows in chunks]
+    residuals, (renamed, kept) = [Blurred.of(h[rows]) for rows in chunks], _renamed(paths, chunks, keep)
     caches: list[Caches] = [[None] * len(layer) for layer in layers]
     places = list(product(range(len(layers)), range(count)))
     waves = [[place] for place in places]
     if workers.executor:
         waves = [list(wave) for _, wave in groupby(sorted(places, key=sum), sum)]
-    for wave in workers.shown(waves, len(waves), "prefix"):
-        tasks = [(layers[k], residuals[i], paths[chunks[i]], caches[k], bits, accuracy) for k, i in wave]
-        for (k, i), (residual, grown) in zip(wave, workers.run(_layer, tasks), strict=True):
-            residuals[i], caches[k] = residual, grown if keep or i < count - 1 else []
-    return [cache for layer in caches for cache in layer], Balls.join(residuals)
+    for wave in workers.shown(waves, len(waves), "prefix" if keep else "sequences"):
+        tasks = [(layers[k], residuals[i], renamed[i], caches[k], bits, accuracy) for k, i in wave]
+        for (k, i), (residual, own) in zip(wave, workers.run(_layer, tasks), strict=True):
+            residuals[i] = residual
+            caches[k] = [new and _joined(old, new, kept[i]) for old, new in zip(caches[k], own, strict=True)]
+    return [cache for layer in caches for cache in layer], Balls.join([x.whole() for x in residuals])
+
+
+def _renamed(paths: Paths, chunks: list[slice], keep: bool) -> tuple[list[Paths], list[np.ndarray]]:
+    """For each chunk, its paths within a cache that holds only what is still needed, and what stays of it."""
+    last_use = np.full(len(paths), len(paths))
+    for row, path in enumerate(() if keep else paths):
+        last_use[np.asarray(path)] = row
+    renamed, kept = list[Paths](), []
+    for rows in chunks:
+        held = np.flatnonzero(last_use[: rows.stop] >= rows.start)
+        renamed.append([np.searchsorted(held, path).tolist() for path in paths[rows]])
+        kept.append(np.flatnonzero(last_use[held] >= rows.stop))
+    return renamed, kept
+
+
+def _joined(old: Cache | None, new: Cache, kept: np.ndarray) -> Cache | None:
+    whole = map(Balls.join, zip(old, new, strict=True)) if old else new
+    return Cache(*(x[kept] for x in whole)) if len(kept) else None
 
 
 def _layer(
-    blocks: Sequence[Block], h: Balls, paths: Paths, caches: Caches, bits: int, accuracy: int
-) -> tuple[Balls, Caches]:
-    passes = [Values(paths, cache) for cache in caches]
-    for block, values in zip(blocks, passes, strict=True):
-        h = values.block(block, h)
-        h = h.at(precision.kept_bits(h, bits, 0))
+    blocks: Sequence[Block], h: Blurred, paths: Paths, caches: Caches, bits: int, accuracy: int
+) -> tuple[Blurred, Caches]:
+    """The residual after one layer, and the keys and values of these rows."""
+    own: Caches = []
+    for block, cache in zip(blocks, caches, strict=True):
+        values = Values(paths, cache)
+        h = Lengths(values).block(block, h).settled(bits, 0)
         precision.insist(accuracy, *values.cache or ())
-    return h, [values.cache for values in passes]
+        own.append(values.cache and Cache(*(x[-len(paths) :] for x in values.cache)))
+    return h, own

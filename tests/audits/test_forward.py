@@ -41,7 +41,7 @@ def test_the_prefix_is_the_same_in_any_chunks_and_after_too_low_a_guess(tmp_path
     net = network(tiny.checkpoint(tmp_path, layers=6))
     first = compute_prefix(net, BITS, 120, Workers())
     monkeypatch.setattr(precision, "CHUNK", 2)
-    monkeypatch.setattr(precision, "LOSS_PER_LAYER", 1)
+    monkeypatch.setattr(precision, "loss", lambda _: 6)
     with ThreadPoolExecutor(1) as executor:
         second = compute_prefix(net, BITS, 120, Workers(executor))
     for one, other in zip(first[::2], second[::2], strict=True):

@@ -19,7 +19,7 @@ from audits.network.values import Traces, Values
 from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, within
 from audits.outcomes.handling import retried
 from audits.planning import points as plan
-from audits.planning.precision import kept_bits
+from audits.second_level.lengths import Blurred, Lengths
 from audits.second_level.matrices import BITS, entry, fed_back, weights
 from audits.second_level.points.head import HeadOnSets, Readout
 from audits.second_level.points.jets import Jet, Jets, by_residual, mapped
@@ -54,14 +54,14 @@ class Point(NamedTuple):
 def evaluate(network: Network, prefix: Caches, center: np.ndarray, accuracy: int) -> Point:
     """`center` holds rationals. Raises Imprecise if the prefix has too few bits for this position."""
     state, paths = Balls.of(center, max(cache.keys.bits for cache in prefix if cache)), network.state_paths
-    h, traces = network.entered(state, paths), []
+    h, traces = Blurred.of(network.entered(state, paths)), []
     for block, cache in zip(network.blocks, prefix, strict=True):
         values = Values(paths, cache)
-        h = values.block(block, h.at(max(h.bits, cache.keys.bits)) if cache else h)  # so as to copy no cache
-        h = h.at(kept_bits(h, BITS, accuracy))
+        h = h.at(max(h.balls.bits, cache.keys.bits)) if cache else h  # so as to copy no cache
+        h = Lengths(values).block(block, h).settled(BITS, accuracy)
         traces.append(values.traces)
     with within("the head"):
-        head = network.head(h[-1:].at(BITS), network.coldness(BITS))
+        head = network.head(h.whole()[-1:].at(BITS), network.coldness(BITS))
     return Point(network.feedback(state, head.out), traces, head)
 
 
