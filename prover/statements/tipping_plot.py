@@ -1,14 +1,11 @@
 """The picture of a conversation's tipping forecasts. It holds no text of the user's."""
 
-import io
 import os
-from pathlib import Path
 
 from prover.files import outputs
 from prover.statements.result import Result
 from witnesses.statements.tipping import TippingFacts
 
-UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 STYLES = {
     "immediate": ("#D55E00", "^"),
     "delayed": ("#E69F00", "s"),
@@ -19,11 +16,10 @@ STYLES = {
 
 def plot_tipping(result: Result[TippingFacts], path: str | os.PathLike[str]) -> None:
     """Draw C·(D − B) and ln n* against the turn, marked by class, to a .png, .svg or .pdf file."""
-    from matplotlib import rc_context  # slow to import
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure  # slow to import
 
     outputs.Outputs().file(path, outputs.PICTURE)
-    suffix, turns = Path(path).suffix[1:].lower(), list(enumerate(result.facts.turns, 1))
+    turns = list(enumerate(result.facts.turns, 1))
     figure = Figure((max(6.4, 0.3 * len(turns)), 5.2), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True)
     top.axhline(0, color="black", linewidth=0.8)
@@ -42,6 +38,4 @@ def plot_tipping(result: Result[TippingFacts], path: str | os.PathLike[str]) -> 
     top.legend()
     bottom.set(ylabel="ln n*")
     bottom.set_xticks(range(1, len(turns) + 1), [f"{n} {turn.role}" for n, turn in turns], rotation=60)
-    with rc_context({"svg.hashsalt": "orbitproof"}):  # so that the same result gives the same bytes
-        figure.savefig(picture := io.BytesIO(), format=suffix, dpi=120, metadata=UNDATED.get(suffix))
-    outputs.write(path, outputs.PICTURE, picture.getvalue())
+    outputs.write_figure(path, figure)
