@@ -8,6 +8,9 @@ from .certify.tipping import certify_tipping as certify_tipping
 from .certify.window import certify_window as certify_window
 from .edits.adapters import build_edit as build_edit
 from .edits.adapters import compare_edit as compare_edit
+from .experiments.loops import greedy_loops as greedy_loops
+from .experiments.twins import twin_runs as twin_runs
+from .experiments.twins_plot import plot_twins as plot_twins
 from .maps.formula import FormulaFamily as FormulaFamily
 from .maps.formula import FormulaMap as FormulaMap
 from .maps.markov import MarkovChain as MarkovChain

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import prover
-from prover.cli.options import FILE, OUTPUT, finish, guard, json_option
+from prover.cli.options import DTYPE, FILE, OUTPUT, finish, guard, json_option
 from prover.runtime.errors import BadInput, NotProved
 
 
@@ -45,12 +45,7 @@ def show(archive: Path, export_centers: Path | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("archive", type=FILE)
-@click.option(
-    "--dtype",
-    type=click.Choice(["float32", "bfloat16", "float16", "float64"]),
-    default="float32",
-    show_default=True,
-)
+@click.option("--dtype", type=DTYPE, default="float32", show_default=True)
 @click.option("--device", default="cpu", show_default=True, help="A device of torch, such as cuda.")
 @click.option("--steps", type=int, help="How many tokens to write.  [default: 64 beyond any transient]")
 @click.option("--orbit", default=1, show_default=True, help="Which orbit of the archive.")

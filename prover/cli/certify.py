@@ -83,6 +83,17 @@ def _goals(goal: tuple[str, ...], goal_id: tuple[int, ...], **options: Any) -> d
     return options | {"goals": [*goal, *goal_id]}
 
 
+def _near_tokens(near_tokens: str | None, **options: Any) -> dict[str, Any]:
+    if near_tokens is None:
+        return options
+    from prover.experiments.loops import token_centers
+    from prover.files.reading import reading
+
+    with reading("--near-tokens takes token ids between commas"):
+        ids = [int(word) for word in near_tokens.strip("[] ").split(",")]
+    return options | {"centers": [*options["centers"], token_centers(options["problem"], ids)]}
+
+
 _tolerance_options = together(
     click.option(
         "--tolerance/--no-tolerance",
@@ -110,6 +121,8 @@ theorem(
     _tolerance_options,
     click.option("--period", type=int, help="The primitive period to prove."),
     click.option("--centers", type=FILE, multiple=True, help="Rough states, one row a phase. May repeat."),
+    click.option("--near-tokens", metavar="ID,ID,...", help="Take these tokens' embeddings as rough states."),
+    renamed=_near_tokens,
 )
 theorem("fate", "Prove where a start ends up, and every token on the way.", _tolerance_options, start_option)
 theorem(

@@ -10,13 +10,14 @@ from audits.cli import audit, basin, receipts_line
 from prover.cli.archives import replay, sample, show
 from prover.cli.certify import certify
 from prover.cli.edits import edit, steer
+from prover.cli.experiments import loops, twins
 from prover.cli.numerics import follow, lyapunov, scan
 from prover.runtime.errors import OUT_OF_MEMORY, BadInput
 from witnesses.sources.torchless import forgo_torch
 from witnesses.statements.display import printable
 from witnesses.system.processes import stop_workers
 
-IN_TRANSFORMERS = {"replay"}  # the commands that run a model there
+IN_TRANSFORMERS = {"replay", "twins"}  # the commands that may run a model there
 
 
 class _Refusing(click.Group):
@@ -39,7 +40,15 @@ class _Refusing(click.Group):
             line, status = f"error: {OUT_OF_MEMORY}", 2
         except KeyboardInterrupt:
             stop_workers()
-            resumes = ctx.invoked_subcommand in ("certify", "edit", "follow", "lyapunov", "scan")
+            resumes = ctx.invoked_subcommand in (
+                "certify",
+                "edit",
+                "follow",
+                "loops",
+                "lyapunov",
+                "scan",
+                "twins",
+            )
             advice = "; run the same command again to take up the finished work" if resumes else ""
             line, status = f"interrupted{advice}", 130
         click.echo(line, err=True)
@@ -47,7 +56,8 @@ class _Refusing(click.Group):
 
 
 @click.group(
-    cls=_Refusing, commands=[certify, audit, basin, show, replay, sample, edit, scan, follow, lyapunov, steer]
+    cls=_Refusing,
+    commands=[certify, audit, basin, show, replay, sample, edit, scan, follow, lyapunov, twins, loops, steer],
 )
 @click.version_option(package_name="orbitproof")
 def main() -> None:

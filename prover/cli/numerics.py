@@ -30,13 +30,18 @@ trajectory_options = together(
 )
 
 
-def _report(compute: Command, as_json: bool, **options: Any) -> None:
-    """Print what `compute` returns. If it finds nothing, or a proof fails, the exit status is 1."""
+def computed(compute: Command, as_json: bool, **options: Any) -> Any:
+    """What `compute` returns. If it finds nothing, the command ends with the exit status 1."""
     try:
-        result = compute(progress=True, **options)
+        return compute(progress=True, **options)
     except NotProved as failure:
         facts = {"numerical": True, "reason": str(failure)}
         finish(facts if as_json else f"no result: {printable(str(failure))}", succeeded=False)
+
+
+def _report(compute: Command, as_json: bool, **options: Any) -> None:
+    """Print what `compute` returns. If a proof fails, the exit status is 1."""
+    result = computed(compute, as_json, **options)
     files = f"\nFiles: {printable(str(folder))}" if (folder := options.get("folder")) else ""
     finish(result.json() if as_json else result.words() + files, not getattr(result, "failures", None))
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -19,6 +20,7 @@ Command = Callable[..., Any]
 FILE = click.Path(dir_okay=False, path_type=Path)  # an input
 OUTPUT = click.Path(readable=False, path_type=Path)  # a file to write, which `guard` judges
 FOLDER = click.Path(file_okay=False, path_type=Path)
+DTYPE = click.Choice(["float32", "bfloat16", "float16", "float64"])
 start_option = click.option("--start", type=FILE, help="A state to start from, in place of the fixed start.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -48,6 +50,25 @@ def problem_options(command: Command, greedy: bool = False) -> Command:
     for name, (kind, text) in reversed(_OVERRIDES.items()):
         loaded = click.option(f"--{name.replace('_', '-')}", type=kind, help=text)(loaded)
     return click.argument("problem", type=FILE, required=False)(loaded)
+
+
+def _shell_word(word: str) -> str:
+    """A word with a control character is written with the escapes of bash and zsh."""
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = (
+        c if c.isprintable() and c not in "'\\" else "".join(f"\\x{b:02x}" for b in os.fsencode(c))
+        for c in word
+    )
+    return f"$'{''.join(plain)}'"
+
+
+def given_problem() -> str:
+    """The running command's problem and overrides, but for the temperature, as words of a shell."""
+    given = click.get_current_context().params
+    path = [os.path.join("." * str(file).startswith("-"), file)] if (file := given["problem"]) else []
+    names = (name for name in _OVERRIDES if given[name] is not None and "temperature" not in name)
+    return " ".join(map(_shell_word, [*path, *(f"--{name}={given[name]}" for name in names)]))
 
 
 def guard(*inputs: object) -> "Outputs":
