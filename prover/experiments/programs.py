@@ -1,6 +1,7 @@
 """The programs that `twins` compares: one loop, in our float64 or in transformers, alone or in a batch."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 from prover.model.forward import Forward, KeysValues, Tensor
 from prover.model.setting import Setting
 from prover.replay.library import LibraryMap
-from prover.runtime.errors import BadInput
 from prover.search.floats import Floats
 
 Step = Callable[[np.ndarray], tuple[int, np.ndarray]]  # from a state to its token and the next state
@@ -96,24 +96,20 @@ class Program:
 
     def _in_library(self, library: LibraryMap) -> Step:
         """As a user would write it, with a cache of keys and values and one product for the average."""
-        from transformers import DynamicCache
-
-        feedback, subject, torch, cache = self.feedback, library.subject, library.torch, DynamicCache()
+        feedback, subject, torch, cache = self.feedback, library.subject, library.torch, dict[str, Any]()
         temperature, memory = feedback.forward().temperature, float(subject.memory)
         bias = library.put(subject.logit_bias.floats()) if subject.logit_bias else 0
 
-        def logits_of(x: Any) -> Any:
-            inputs = (x * library.scale).repeat(self.rows, 1, 1)
-            length = cache.get_seq_length() + len(x)
-            logits = library.model(inputs_embeds=inputs, cache=cache, use_cache=True, logits_to_keep=1).logits
-            if cache.get_seq_length() != length:  # earlier releases pass over the keyword in silence
-                raise BadInput('this release of transformers is too old; install the "replay" extra again')
-            return logits[:, -1] + bias
+        def logits_of(x: Any, kept: bool) -> Any:
+            """Besides the logits, the model returns its cache, under the keyword by which it takes it."""
+            inputs, past = (x * library.scale).repeat(self.rows, 1, 1), cache if kept else deepcopy(cache)
+            output = dict(library.model(inputs_embeds=inputs, use_cache=True, logits_to_keep=1, **past))
+            logits = output.pop("logits")[:, -1] + bias
+            past.update(output)
+            return logits
 
         def step(state: np.ndarray) -> tuple[int, np.ndarray]:
-            logits = logits_of(x := library.put(state).reshape(subject.window, -1))
-            if not feedback.growing:
-                cache.crop(-subject.window)
+            logits = logits_of(x := library.put(state).reshape(subject.window, -1), feedback.growing)
             if feedback.truncated:
                 largest, kept = logits.topk(feedback.top)
                 token = torch.softmax(largest / temperature, -1)[:, None] @ library.embedding[kept]
@@ -123,5 +119,5 @@ class Program:
             return int(logits[0].argmax()), library.fetch(following).ravel()
 
         if feedback.before:
-            logits_of(library.prefix[: feedback.before])
+            logits_of(library.prefix[: feedback.before], True)
         return step
