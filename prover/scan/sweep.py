@@ -18,8 +18,9 @@ from prover.model.setting import Setting
 from prover.runtime.workers import Workers
 from prover.scan.grid import Grid
 from prover.scan.journal import Journal
+from prover.search.derivatives import Parameters
 from prover.search.devices import Device
-from prover.search.family import FloatFamily, Parameters
+from prover.search.family import FloatFamily
 from prover.search.labels import Ended, Labeller, Underway
 from prover.search.lockstep import together
 from witnesses.system import processes

@@ -44,17 +44,18 @@ def _test(event: Event, point: Point) -> float:
     return float(np.abs(factors).min(initial=1) * np.sign(factors.real[factors.imag == 0]).prod())
 
 
-def _split(point: Point) -> np.ndarray:
+def _split(states: np.ndarray) -> np.ndarray:
     """From each state to the one half a turn on. It reverses where a doubled cycle merges."""
-    return (np.roll(point.states, len(point.states) // 2, axis=0) - point.states).ravel()
+    return (np.roll(states, len(states) // 2, axis=0) - states).ravel()
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:
     return vector / np.linalg.norm(vector)
 
 
-def _merges(before: Point, after: Point) -> bool:
-    return len(before.states) % 2 == 0 and _split(before) @ (_split(after) - 1e-6 * _split(before)) <= 1e-16
+def merges(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether a cycle passes through one of half its period between these states."""
+    return len(before) % 2 == 0 and _split(before) @ (_split(after) - 1e-6 * _split(before)) <= 1e-16
 
 
 def _may_hide(event: Event, points: Sequence[Point], last: float, stride: float, caution: float) -> bool:
@@ -65,7 +66,7 @@ def _may_hide(event: Event, points: Sequence[Point], last: float, stride: float,
     """
     a, b, c = (_test(event, point) for point in points)
     if event == "fold" and len(points[0].states) % 2 == 0:  # divide out the double zero where it merges
-        first, middle, end = (float(_split(point) @ _split(point)) for point in points)
+        first, middle, end = (float(_split(point.states) @ _split(point.states)) for point in points)
         if min(first, end) <= 1e-16:
             return False
         a, c = a * middle / first, c * middle / end
@@ -73,8 +74,8 @@ def _may_hide(event: Event, points: Sequence[Point], last: float, stride: float,
     return caution * (bend - NOISE[event] * stride / last) > abs(b) + abs(c) + 2 * math.sqrt(max(b * c, 0))
 
 
-def _weights(nodes: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """Lagrange's: a row for each of `at`, and a column for each node."""
+def lagrange(nodes: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The weights of interpolation: a row for each of `at`, and a column for each node."""
     own = np.eye(len(nodes), dtype=bool)
     return np.where(own, 1, (at[:, None, None] - nodes) / (nodes[:, None] - nodes + own)).prod(axis=2)
 
@@ -160,7 +161,7 @@ class Tracer:
         growth = min(MAX_GROWTH, self.stride / np.linalg.norm(places[-1] - places[-2]))
         shares = np.linspace(0, 1, 33)
         path = (
-            places[-1] + _weights(nodes[used:], -nodes[-2] * growth * shares) @ (places - places[-1])[used:]
+            places[-1] + lagrange(nodes[used:], -nodes[-2] * growth * shares) @ (places - places[-1])[used:]
         )
         ways = np.append(0, np.linalg.norm(np.diff(path, axis=0), axis=1).cumsum())
         way, edge = min(self.stride, ways[-1]), None
@@ -171,7 +172,7 @@ class Tracer:
             exit = ways[i] - (ways[i] - ways[i - 1]) * (path[i, -1] - end) / (path[i, -1] - path[i - 1, -1])
             way, edge = (exit, end) if exit <= way else (way, None)
         at = -nodes[-2] * growth * np.interp([way], ways, shares)
-        (guess,) = places[-1] + _weights(nodes[used:], at) @ (places - places[-1])[used:]
+        (guess,) = places[-1] + lagrange(nodes[used:], at) @ (places - places[-1])[used:]
         guess[-1] = np.clip(guess[-1], 0, self.length) if edge is None else edge
         return guess, float(way)
 
@@ -201,7 +202,9 @@ class Tracer:
             elif 0 <= there[-1] <= self.length:
                 before, after = abs(point.multipliers[0]), abs(found.multipliers[0])
                 change = abs(after - before) / max(1, before) / MAX_CHANGE
-                if change < 1 and (not self._hides([*trail[-2:], found], heading) or _merges(point, found)):
+                if change < 1 and (
+                    not self._hides([*trail[-2:], found], heading) or merges(point.states, found.states)
+                ):
                     growth = MAX_GROWTH if free else 4 if change < 1 / 8 else 2 if change < 1 / 3 else 1
                     self.stride = min(self.longest, self.stride * (min(growth, 2) if misses else growth))
                     return found
@@ -226,7 +229,7 @@ class Tracer:
             if share not in known:
                 nodes = sorted(known, key=lambda other: abs(other - share))[:3]
                 places = np.array([self._place(known[node]) for node in nodes])
-                (guess,) = places[0] + _weights(np.array(nodes), np.array([share])) @ (places - places[0])
+                (guess,) = places[0] + lagrange(np.array(nodes), np.array([share])) @ (places - places[0])
                 if not (found := self._solve(guess, heading, known[nodes[0]].frames, reach)):
                     raise NotProved(
                         f"Newton's method fails between {before.value:.10g} and {after.value:.10g}"
@@ -262,7 +265,7 @@ class Tracer:
         while (taken := taken + 1) <= self.most:
             fresh = taken == 1 and left < doublings  # the branch leaves a flip
             before, point = trail[-1], self._next(trail, leaving)
-            if not fresh and _merges(before, point):
+            if not fresh and merges(before.states, point.states):
                 half = len(point.states) // 2
                 raise Ending(f"the orbit merges with one of period {half} near {before.value:.10g}")
             crossed = [e for e in CRITICAL if not fresh and (_test(e, before) < 0) != (_test(e, point) < 0)]

@@ -82,6 +82,13 @@ def orthonormal(rows: np.ndarray) -> np.ndarray:
     return np.linalg.qr(rows.mT).Q.mT
 
 
+def mixed(places: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Anderson's move from the last of some places, from the step that was proposed at each."""
+    ends = places - places[-1] + steps
+    weights = np.linalg.lstsq((steps[-1] - steps[:-1]).T, steps[-1], rcond=1e-8)[0]
+    return ends[-1] - weights @ (ends[-1] - ends[:-1])
+
+
 @dataclass(frozen=True)
 class _Jacobians:
     """Phase t's takes the orthonormal rows of `bases[t]` to `images[t]` · exp(−`lifts[t]`)."""
@@ -199,13 +206,11 @@ class _Iterates:
     def move(self, jacobians: _Jacobians, slope: np.ndarray, normal: np.ndarray) -> np.ndarray:
         """Newton's step. Where the progress is slow, Anderson's mixing makes up for the unknown tangents."""
         recent = range(len(self.errors))[-MIXED if jacobians.room else -1 :]
-        mixed = [index for index in recent if self.errors[index] <= COMPARABLE * self.errors[-1]]
-        steps = jacobians.steps(np.array([self.residuals[index] for index in mixed]), slope, normal)
-        if len(mixed) < 3 or not np.isfinite(steps).all():
+        used = [index for index in recent if self.errors[index] <= COMPARABLE * self.errors[-1]]
+        steps = jacobians.steps(np.array([self.residuals[index] for index in used]), slope, normal)
+        if len(used) < 3 or not np.isfinite(steps).all():
             return steps[-1]
-        ends = np.array([self.places[index] for index in mixed]) - self.places[-1] + steps
-        weights = np.linalg.lstsq((steps[-1] - steps[:-1]).T, steps[-1], rcond=1e-8)[0]
-        return ends[-1] - weights @ (ends[-1] - ends[:-1])
+        return mixed(np.array([self.places[index] for index in used]), steps)
 
 
 @np.errstate(all="ignore")

@@ -13,6 +13,7 @@ from prover.model.forward import Forward, KeysValues, Tensor
 from prover.model.problem import Problem
 from prover.model.setting import Setting
 from prover.runtime.errors import BadInput
+from prover.search.derivatives import Parameters
 from prover.search.devices import Device, OnDevice
 from prover.search.floats import Floats
 from prover.search.lockstep import Ask, Differentiable, Reply
@@ -23,7 +24,6 @@ from witnesses.records.subjects import LanguageModel
 
 SCALES = {"temperature": "plain", "log10_temperature": "log10"}
 LOGIT_NOISE = 4  # the rounding error of the leading logit's lead, in units of epsilon times that logit
-Parameters = tuple[float, ...]  # one number for each name of a family
 
 
 def strengths(count: int) -> list[str]:
@@ -119,8 +119,7 @@ class FloatFamily:
             Forward(OnDevice(self.device), self.network, self._subject),
             self._subject.steering,
         )
-        weights = [self.network.embedding, *(dense.weight for dense in self.network.denses())]
-        in_threads(cast(OnDevice, forward.ops).matrix, weights)
+        in_threads(cast(OnDevice, forward.ops).matrix, self.network.matrices)
         varied = (
             entry
             for name, entry in zip(strengths(len(steering)), steering, strict=True)

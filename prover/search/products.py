@@ -52,6 +52,6 @@ def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 def in_threads(function: Callable[[np.ndarray], object], matrices: Iterable[np.ndarray]) -> None:
-    """Apply the function to each distinct matrix, on as many threads as the products have."""
+    """Apply the function to each large matrix, on as many threads as the products have."""
     with ThreadPoolExecutor(_blas().num_threads if _blas() else 1) as pool:
-        list(pool.map(function, {id(matrix): matrix for matrix in matrices if matrix.size > SMALL}.values()))
+        list(pool.map(function, [matrix for matrix in matrices if matrix.size > SMALL]))
