@@ -5,9 +5,7 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
-import psutil
 import pytest
 from distributed import Client, LocalCluster
 from loky import ProcessPoolExecutor
@@ -119,7 +117,7 @@ def test_a_failed_write_leaves_the_old_archive(fault, tmp_path, monkeypatch):
 
 
 def test_a_model_too_large_for_memory_is_refused_with_the_estimate(problem, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000))
+    monkeypatch.setattr("prover.certify.memory.total_memory", lambda: 1000)
     with pytest.raises(BadInput, match=r"needs about .* GB"):
         certify_orbit(problem)
 
