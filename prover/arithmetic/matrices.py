@@ -41,13 +41,18 @@ def row_norms(x: np.ndarray) -> np.ndarray:
     return up(np.sqrt(np.einsum("...j,...j->...", x, x)))
 
 
+def sum_norms(a: np.ndarray, b: np.ndarray, dots: np.ndarray) -> np.ndarray:
+    """Upper bounds on ‖x + y‖ from bounds a, b ≥ τ on ‖x‖ and ‖y‖, and from the float x·y (Lemma 1)."""
+    return up(np.sqrt(up((a * a + b * b) * (1 + 2.0**-26)) + 2 * dots))
+
+
 def distances(x: np.ndarray | Rounded, y: np.ndarray | Rounded) -> np.ndarray:
     """Upper bounds on the distance between each row of the balls x and each row of the balls y."""
     first, second = midpoints(x), midpoints(y)
     a, b = row_norms(first)[..., None], row_norms(second)[..., None, :]
-    squares = up(a * a + b * b) - 2 * (first @ second.swapaxes(-1, -2))  # `up` also covers this rounding
+    apart = sum_norms(a, b, -(first @ second.swapaxes(-1, -2)))
     own, other = (row_norms(radii(z)) + UNIT * row_norms(mid) for z, mid in ((x, first), (y, second)))
-    return up(np.sqrt(squares) + own[..., None] + other[..., None, :])
+    return up(apart + own[..., None] + other[..., None, :])
 
 
 def _unit(result: np.ndarray) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from flint import arb
 
 from prover.arithmetic.balls import UNIT, ceiling, require, up
-from prover.arithmetic.matrices import Matrix, frobenius, row_norms
+from prover.arithmetic.matrices import Matrix, frobenius, row_norms, sum_norms
 
 SINGLE_UNIT = 2.0**-23
 FLUSHED = 2.0**-80  # more than all underflow in a row of a product, if both factors have norms of at most 1
@@ -60,15 +60,20 @@ class Rows:
         return Rows(np.multiply(left @ right, scale, dtype=float), errors)
 
     @cached_property
+    def _lengths(self) -> np.ndarray:
+        return row_norms(self.mid)
+
+    @cached_property
     def sizes(self) -> np.ndarray:
         """At least the size of each function on the set."""
-        return up(row_norms(self.mid) + self.errors)
+        return up(self._lengths + self.errors)
 
     def combined(self, own: np.ndarray, other: "Rows", its: np.ndarray) -> np.ndarray:
         """The same for the sum of two functions, each times a coefficient that is within 2u of its float."""
-        mid = own[:, None] * self.mid + its[:, None] * other.mid
-        errors = (up(np.abs(c)) * up(x.errors + 8 * UNIT * x.sizes) for c, x in ((own, self), (its, other)))
-        return up(row_norms(mid) + sum(errors))
+        first, second = up(np.abs(own)), up(np.abs(its))
+        dots = np.einsum("ij,ij->i", self.mid, other.mid) * own * its
+        errors = (c * up(x.errors + 8 * UNIT * x.sizes) for c, x in ((first, self), (second, other)))
+        return up(sum_norms(up(first * self._lengths), up(second * other._lengths), dots) + sum(errors))
 
     def reach(self, weights: np.ndarray) -> arb:
         """At least the Euclidean norm, on the set, of the functions times `weights` (Lemma 2)."""

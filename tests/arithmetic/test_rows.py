@@ -7,7 +7,7 @@ import pytest
 
 from prover.arithmetic import rows
 from prover.arithmetic.balls import precise
-from prover.arithmetic.matrices import Matrix
+from prover.arithmetic.matrices import Matrix, row_norms, sum_norms
 from prover.arithmetic.rows import Rows
 from prover.runtime.errors import NotProved
 from tests.exact import as_fractions, rational
@@ -87,3 +87,11 @@ def test_a_sum_that_cancels_keeps_the_errors_of_its_coefficients():
 def test_overflow_is_not_proved(entry):
     with pytest.raises(NotProved):
         Rows.of(Matrix(np.full((2, 2), entry)), Matrix(np.eye(2)))
+
+
+def test_a_sum_that_nearly_cancels_is_held_whatever_the_dot_product_rounds():
+    x = np.random.default_rng(0).normal(size=(64, 999))
+    y = x * -(1 + 2.0**-40)
+    a, b, dots = row_norms(x), row_norms(y), np.einsum("ij,ij->i", x, y)
+    found = sum_norms(a, b, dots - 2.0**-27 * a * b)
+    assert (np.linalg.norm(x + y, axis=1) <= found).all() and (found < a / 256).all()
