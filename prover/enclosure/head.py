@@ -1,6 +1,8 @@
 """The last stage of Lemma 7, from the last residual to the new soft token (Lemma 9)."""
 
+import operator
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from flint import arb
@@ -13,7 +15,7 @@ from prover.enclosure.averages import Softmax, capped_bends, drifts_of
 from prover.enclosure.jets import Jet
 from prover.enclosure.stages import Slopes, Stage, stage
 from prover.enclosure.values import Balls
-from prover.enclosure.weights import linear_part
+from prover.enclosure.weights import gains, linear_part
 from prover.model.activations import TANH
 from prover.model.forward import Forward
 
@@ -23,44 +25,36 @@ LIKELY = 4096  # tokens whose segments keep their directions; those of the other
 
 
 class Head:
-    """`stage` is the head at the residual h. The other members need a set of `slopes`."""
+    """`stage` is the head at the residual h. The other members are about the set of `slopes`."""
 
-    def __init__(self, forward: Forward, h: np.ndarray, slopes: Slopes | None = None) -> None:
+    def __init__(self, forward: Forward, h: np.ndarray, slopes: Slopes) -> None:
         assert isinstance(forward.ops, Balls)
         self.forward, self.network, unseen = forward, forward.network, h[:-1].size
-        last = slopes and replace(slopes, axes=slopes.axes[unseen:])
+        last = replace(slopes, axes=slopes.axes[unseen:])
         own = stage(forward.ops, self.network.final_norm, self._body, h[-1:], last)
         jacobian = Matrix(np.pad(own.jacobian.mid, ((0, 0), (unseen, 0))), own.jacobian.rad)
         self.stage: Stage = replace(own, jacobian=jacobian)
 
     def _body(self, n: np.ndarray, axes: Matrix | None) -> Jet:
         """The Jacobian is Σ p_j (E_j − o)(Z_j − z̄)ᵀ / T, where Z_j is that of logit j and z̄ = Σ p_j Z_j."""
-        forward, network, width = self.forward, self.network, self.network.width
+        assert axes
+        forward, network = self.forward, self.network
         logits, tanh = forward.readout(n)
         p = forward.probabilities(logits)
         token = forward.average(p)
         self._logits, self._weights, self._token = logits[0], up(sizes(p[0]) + FAINT), Matrix.of(token)
         steepness = None if tanh is None else TANH.slope(forward.ops, None, tanh[0])
         outward = network.outward and linear_part(network.outward)
-        axes = outward @ axes if outward and axes else axes
-
-        def slopes(rows: slice) -> Matrix:
-            linear = linear_part(network.output, rows)
-            return linear if steepness is None else linear.scale_rows(steepness[rows])
+        axes = outward @ axes if outward else axes
 
         chunks = [slice(start, start + HEAD_ROWS) for start in range(0, network.vocabulary, HEAD_ROWS)]
-        mean = sum((Matrix.of(p[:, rows]) @ slopes(rows) for rows in chunks), Matrix(np.zeros((1, width))))
-        covariance = Matrix(np.zeros((width, width)))
         self._distances, self._moves = np.zeros((2, network.vocabulary))
-        for rows in chunks:
-            inputs, outputs = self._deviations(rows), slopes(rows).minus_row(mean)
-            covariance = covariance + inputs.scale_rows(p[0, rows]).T @ outputs
-            if axes:
-                self._distances[rows], self._moves[rows] = inputs.row_norms(), Rows.of(outputs, axes).sizes
+        if network.output.weight is network.embedding and not (network.output.update or network.cap):
+            covariance = self._tied(p[0], axes, chunks)
+        else:
+            covariance = self._apart(p[0], steepness, axes, chunks)
         self._coldness = 1 / forward.temperature
         jacobian = (covariance @ outward if outward else covariance) * self._coldness
-        if axes is None:
-            return Jet(token, jacobian)
 
         bends = np.zeros(network.vocabulary)
         if network.cap and steepness is not None:
@@ -72,6 +66,41 @@ class Head:
             bends = up(bends * bound(self._coldness))
         self._drifts = up(self._moves * bound(self._coldness))
         return Jet(token, jacobian, self._segments(Softmax.of(self._weights, self._drifts, bends).lengths))
+
+    def _apart(
+        self, p: np.ndarray, steepness: np.ndarray | None, axes: Matrix, chunks: list[slice]
+    ) -> Matrix:
+        """Σ p_j (E_j − o)(Z_j − z̄)ᵀ. On the way it measures each token."""
+
+        def slopes(rows: slice) -> Matrix:
+            linear = linear_part(self.network.output, rows)
+            return linear if steepness is None else linear.scale_rows(steepness[rows])
+
+        mean = reduce(operator.add, (Matrix.of(p[None, rows]) @ slopes(rows) for rows in chunks))
+
+        def term(rows: slice) -> Matrix:
+            inputs, outputs = self._deviations(rows), slopes(rows).minus_row(mean)
+            self._measure(rows, inputs, outputs, axes)
+            return inputs.scale_rows(p[rows]).T @ outputs
+
+        return reduce(operator.add, map(term, chunks))
+
+    def _tied(self, p: np.ndarray, axes: Matrix, chunks: list[slice]) -> Matrix:
+        """The same at half the cost, where Z_j − z̄ is E_j − o times the final gain."""
+        before = self.network.output.before
+        gain = gains(before) if before else np.ones(self.network.width)
+        axes = axes.scale_rows(gain)
+
+        def term(rows: slice) -> Matrix:
+            inputs = self._deviations(rows)
+            self._measure(rows, inputs, inputs, axes)
+            weighted = inputs.scale_rows(np.array([x.nonnegative_part().sqrt() for x in p[rows]]))
+            return weighted.T @ weighted
+
+        return reduce(operator.add, map(term, chunks)).scale_columns(gain)
+
+    def _measure(self, rows: slice, inputs: Matrix, outputs: Matrix, axes: Matrix) -> None:
+        self._distances[rows], self._moves[rows] = inputs.row_norms(), Rows.of(outputs, axes).sizes
 
     def _deviations(self, rows: slice | np.ndarray) -> Matrix:
         return Matrix(self.network.embedding[rows].astype(float)).minus_row(self._token)
