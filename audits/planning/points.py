@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.matrices import FINE, NORMAL, Matrix
@@ -63,12 +64,10 @@ def blurred(scores: Matrix) -> bool:
     return scores.radius * 64 > scores.norm
 
 
-def halved(count: int, parallel: bool) -> range:
-    """The models whose ball and section are two tasks, since cores would be idle in the last round."""
-    import loky
-
-    cores = loky.cpu_count() if parallel else 1
-    return range(count - min(count % cores, -count % cores), count)
+def one_set(radius: mpq, floor: mpq, bits: int) -> bool:
+    """Whether to confirm a ball from its section. A floor of 2^k radii says that there is room for that."""
+    ratio = floor / radius
+    return bits != FINE and ratio.denominator == 1 and ratio.numerator.bit_count() == 1
 
 
 def task_memory(network: Network, bits: int) -> int:

@@ -52,7 +52,7 @@ def verify(
 
     def hire(need: int) -> Workers:
         hired = memory.executor_for(executor, network, need, evidence.budget.memory)
-        return Workers(hired, progress, receipts)
+        return Workers(hired, progress, receipts, local=hired is not executor)
 
     with Receipts(path) as receipts:
         for confirm in confirmations:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from audits.outcomes.failures import Rejected, Unavailable
 from audits.second_level.receipts import CODE, Receipts
+from witnesses.system import cores
 
 Item = TypeVar("Item")
 Progress = Callable[[str, int, int], None]  # the name of a phase, the tasks done, and the tasks in all
@@ -18,6 +19,7 @@ class Workers:
     executor: Executor | None = None
     progress: Progress | None = None
     receipts: Receipts = field(default_factory=Receipts)
+    local: bool = False  # whether the executor is a pool of our own on this machine
 
     def run(
         self, function: Callable[..., Item], tasks: Sequence[tuple[Any, ...]], name: str = ""
@@ -26,8 +28,9 @@ class Workers:
         mapper = self.executor.map if self.executor else map
         results, keep = self.receipts.open(function, tasks, bool(name))
         numbers = [number for number in range(len(tasks)) if number not in results]
+        threads = [cores.share(i, len(numbers)) if self.local else 1 for i in range(len(numbers))]
         try:
-            answers = mapper(partial(_numbered, function), numbers, [tasks[number] for number in numbers])
+            answers = mapper(partial(_numbered, function), numbers, [tasks[n] for n in numbers], threads)
             shown = self.shown(answers, len(numbers), name)
             for number, (own, result, code) in zip(numbers, shown, strict=True):
                 if own != number:
@@ -51,6 +54,7 @@ class Workers:
 
 
 def _numbered(
-    function: Callable[..., Item], number: int, arguments: tuple[Any, ...]
+    function: Callable[..., Item], number: int, arguments: tuple[Any, ...], threads: int
 ) -> tuple[int, Item, bytes]:
-    return number, function(*arguments), CODE
+    with cores.spreading(threads):
+        return number, function(*arguments), CODE

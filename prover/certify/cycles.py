@@ -1,7 +1,8 @@
 """Choosing the ranks, rates and frames with which the theorems about one orbit go through."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from prover.certify.job import Job, MapJob
 from prover.certify.saving import MARGIN_LOSS, SMALL_DIMENSION, Saver, quantized
 from prover.premises.local import LocalModel
 from prover.runtime.errors import NotProved
+from prover.runtime.shelf import Shelf
 from prover.runtime.workers import counted
 from prover.search.shooting import cycle_solver
 from prover.search.spectra import Directions, Splitting, monodromy, paced_rates
@@ -53,6 +55,7 @@ def frames_of(directions: Directions) -> list[Frame]:
 
 @dataclass(frozen=True)
 class ProvedOrbit:
+    tolerances: Sequence[float]  # to which the Jacobians were cut
     located: Located
     norms: CycleNorms
     multiplier_bound: float
@@ -81,7 +84,7 @@ class ProvedOrbit:
 
 def _roughness(models: Sequence[LocalModel]) -> float:
     """The largest gap between a center's image and the next center, on the scale that the bends set."""
-    pairs = zip(models, [*models[1:], models[0]], strict=True)
+    pairs = itertools.pairwise(itertools.chain(models, models[:1]))
     gap = max(float(length(balls(model.value) - balls(following.center))) for model, following in pairs)
     return gap * max(model.growth + 1 / model.radius for model in models)
 
@@ -103,8 +106,8 @@ class Cycle:
         self._take(self.job.local_models(self.centers))
 
     def _take(self, models: Sequence[LocalModel]) -> None:
-        self.savers = [Saver(model, self._margin_loss) for model in models]
-        self.jacobians = [model.matrix() for model in models]
+        self.savers = Shelf(Saver(model, self._margin_loss) for model in models)
+        self.jacobians = Shelf(model.matrix() for model in models)
         self.multiplier = float(np.abs(np.linalg.eigvals(monodromy(self.jacobians))).max())
 
     @cached_property
@@ -119,14 +122,14 @@ class Cycle:
             located.steps, paced_rates(self.jacobians, bounds, rate, goal), self.multiplier / rate
         )
 
-    def _located(self, tolerances: Sequence[float]) -> Located:
-        located = orbits.krawczyk([saver.step(t) for saver, t in zip(self.savers, tolerances, strict=True)])
+    def _located(self, tolerances: Sequence[float], savers: Iterable[Saver]) -> Located:
+        located = orbits.krawczyk([saver.step(t) for saver, t in zip(savers, tolerances, strict=True)])
         orbits.primitive(located)
         return located
 
-    def decided(self, tolerances: Sequence[float]) -> ProvedOrbit:
+    def decided(self, tolerances: Sequence[float], savers: Iterable[Saver] | None = None) -> ProvedOrbit:
         """The orbit, with its stability and a multiplier bound within a factor of 2."""
-        located, multiplier = self._located(tolerances), self.multiplier
+        located, multiplier = self._located(tolerances, savers or self.savers), self.multiplier
         goal = max(1.99 * multiplier, NEGLIGIBLE * 0.99)
         if multiplier < 1:
             goal = min(goal, 1 - 2.0**-20)
@@ -136,10 +139,14 @@ class Cycle:
             raise NotProved(f"the multiplier bound {bound:.3g} is above {goal:.3g}")
         if multiplier < 1:
             rate = ((1 + multiplier ** (1 / self.period)) / 2) ** self.period
-            return ProvedOrbit(located, norms, bound, stability.basin(located, self._norms(located, rate, 1)))
+            return ProvedOrbit(
+                tolerances, located, norms, bound, stability.basin(located, self._norms(located, rate, 1))
+            )
         split, frames = self.splitting, frames_of(self.splitting.directions)
         cone = CycleNorms(located.steps, split.rates, split.fastest_rest / split.rest_rate, frames)
-        return ProvedOrbit(located, norms, bound, stability.instability(located, frames, cone), cone)
+        return ProvedOrbit(
+            tolerances, located, norms, bound, stability.instability(located, frames, cone), cone
+        )
 
     def proved(self, undecided: bool = True) -> ProvedOrbit:
         """The best that can be proved. Stability may stay open only if `undecided` allows it."""
@@ -154,6 +161,8 @@ class Cycle:
                 return self.proved(undecided)
             if not undecided:
                 raise
-        located = self._located([TOLERANCES[-1]] * self.period)
+        located = self._located(tolerances := [TOLERANCES[-1]] * self.period, self.savers)
         norms = self._norms(located, rate := max(1.5 * self.multiplier, NEGLIGIBLE), 2 * rate)
-        return ProvedOrbit(located, norms, stability.multiplier_bound(located, norms), claims.Undecided())
+        return ProvedOrbit(
+            tolerances, located, norms, stability.multiplier_bound(located, norms), claims.Undecided()
+        )

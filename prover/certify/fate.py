@@ -1,15 +1,21 @@
 """`certify fate`."""
 
+import contextlib
+from collections.abc import Iterable
 from concurrent.futures import Executor
+from functools import partial
+
+from flint import arb, fmpq
 
 from prover.arithmetic.balls import ball, balls, length
-from prover.certify.cycles import Cycle, coarsest
+from prover.certify.cycles import Cycle, ProvedOrbit, coarsest
 from prover.certify.job import MapJob
 from prover.certify.saving import Saver
 from prover.certify.tubes import Tubes, check_state_tolerance
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
 from prover.runtime.errors import BadInput, NotProved
+from prover.runtime.shelf import Shelf
 from prover.search.given import Points, Sought
 from prover.search.orbits import STEPS
 from prover.statements.result import Result
@@ -19,6 +25,7 @@ from witnesses.numbers import Array, Dyadic
 from witnesses.records import claims
 from witnesses.records.base import MAX_STEPS
 from witnesses.statements.fate import FateFacts
+from witnesses.statements.orbits import basin_radii
 
 
 def _transient(job: MapJob, start: Array, phases: list[Step], radii: list[Dyadic]) -> tuple[list[Array], int]:
@@ -68,22 +75,29 @@ def certify_fate(
             raise NotProved("the orbit that the start reaches in float64 does not attract")
         job.require_tokens(orbit.models, "phase")
         centers, phase = _transient(job, Array.of_floats(first), phases, basin.radii)
-        savers = [Saver(model) for model in job.local_models(centers)]
+        savers = Shelf(map(Saver, job.local_models(centers)))
 
-        def attempt(tolerance: float) -> tuple[list[Step], list[float]]:
+        def attempt(
+            orbit: ProvedOrbit, savers: Iterable[Saver], tolerance: float
+        ) -> tuple[list[Step], list[float], float]:
             # The last steps follow the orbit, and can share its Jacobians.
-            near = [phases[(phase + t - len(savers)) % len(phases)] for t in range(len(savers))]
+            assert isinstance(orbit.stability, claims.Attracting)
+            phases, radius = orbit.located.steps, basin_radii(orbit.stability)[phase]
+            near = [phases[(phase + t - len(centers)) % len(phases)] for t in range(len(centers))]
             steps = [saver.step(16 * tolerance, like) for saver, like in zip(savers, near, strict=True)]
-            return steps, arrival(steps, phases[phase], ball(basin.radii[phase]))
+            job.require_tokens([step.record for step in steps], "step")
+            return steps, arrival(steps, phases[phase], arb(fmpq(*radius.as_integer_ratio()))), tolerance
 
-        steps, rates = coarsest(job, attempt)
-        models = [step.record for step in steps]
-        job.require_tokens(models, "step")
+        steps, rates, cut = coarsest(job, partial(attempt, orbit, savers))
         tube = None
         if tolerance and job.setting:
             tubes = Tubes(cycle, orbit, state_tolerance)
-            orbit = orbit.with_tube(tubes.closed)
-            tube = tubes.leading_to(phase, [saver.model for saver in savers], [*steps, phases[phase]])
+            found = tubes.leading_to(phase, savers, [*steps, phases[phase]])
+            orbit, tube = orbit.with_tube(tubes.closed), found.tube if found else None
+            with contextlib.suppress(NotProved):
+                steps, rates, _ = attempt(tubes.orbit, found.weakened(savers) if found else savers, cut)
+                orbit = tubes.orbit
+        models = [step.record for step in steps]
         claim = claims.Fate(
             orbit=orbit.claim(job, len(models)),
             fixed_start=start is None and job.setting is not None,

@@ -19,7 +19,8 @@ from prover.model.problem import Problem
 from prover.model.setting import resolve
 from prover.premises.local import LocalModel
 from prover.runtime.errors import OUT_OF_MEMORY, TRY_NEARBY, BadInput, NotProved
-from prover.runtime.workers import Workers, idle_cores
+from prover.runtime.shelf import Shelf
+from prover.runtime.workers import Workers
 from prover.search.given import Points, read_states
 from prover.search.shooting import Solver, residuals_of
 from prover.statements.result import Result
@@ -28,6 +29,7 @@ from witnesses.numbers import Array
 from witnesses.records import claims
 from witnesses.records.intervals import CurveModel
 from witnesses.records.subjects import Custom
+from witnesses.system.cores import idle_cores
 
 M = TypeVar("M", bound=Searched)
 
@@ -111,9 +113,9 @@ class MapJob(Job[Map]):
         subject = LanguageMap(resolve(problem)) if isinstance(problem, Problem) else problem
         super().__init__(subject, executor, progress)
 
-    def local_models(self, centers: Sequence[Array]) -> list[LocalModel]:
+    def local_models(self, centers: Sequence[Array]) -> Shelf[LocalModel]:
         self.await_preparation()
-        return self.workers.map("Local models", self.map.local_model, centers)
+        return Shelf(self.workers.each("Local models", self.map.local_model, centers))
 
     def sharpened(self, centers: list[Array], solve: Solver, closed: bool = True) -> list[Array]:
         """Newton steps on a chain, with residuals taken beyond float64. Each gains about 20 bits."""

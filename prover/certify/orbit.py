@@ -61,7 +61,7 @@ def certify_orbit(
         for cycle, orbit in zip(cycles, orbits, strict=True):
             job.require_tokens(orbit.models, "phase")
             if tolerance and job.setting and isinstance(orbit.stability, claims.Attracting):
-                orbit = orbit.with_tube(Tubes(cycle, orbit, state_tolerance).closed)
+                orbit = Tubes(cycle, orbit, state_tolerance).orbit
             records.append(orbit.claim(job, len(models)))
             models += orbit.models
         return job.result(models, claims.Orbits(records))

@@ -5,15 +5,17 @@ The slack is that of docs/format.md and docs/format-intervals.md.
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from flint import arb
+from msgspec import structs
 
 from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import TINY, balls, ceiling, floor, require
 from prover.arithmetic.matrices import Matrix, matrix_of
 from prover.premises.curves import CurveModel, Path
-from prover.premises.local import LocalModel
+from prover.premises.local import LocalModel, SetModel
 from prover.theorems.branches import Phase, exact_curve
 from prover.theorems.steps import FINE_DIMENSION, Step
 from witnesses.numbers import Array, Dyadic
@@ -54,18 +56,51 @@ def saved_bound(bound: float, slack: float, more: arb | float = 0.0) -> Dyadic:
     return Dyadic.of(ceiling(slack * arb(bound) + more))
 
 
+class Cover(NamedTuple):
+    """What a section shows on the ball of its `floor`: ρ, L, and the slope of the token's lead."""
+
+    floor: float
+    jacobian_error: float
+    growth: float
+    slope: float
+
+    @staticmethod
+    def of(model: SetModel, floor: float, scale: float) -> "Cover":
+        """From the model of a shape with this floor, of which the section is `scale` times."""
+        growth = float(np.linalg.norm(model.bend.mid)) / floor**2
+        return Cover(floor * scale, model.image.rad / floor, growth, model.margin_gain / floor)
+
+
 class Saver:
     """Saves one local model, at whichever tolerance a theorem turns out to need."""
 
     def __init__(self, model: LocalModel, margin_loss: float = MARGIN_LOSS) -> None:
         bounds = model.radius, model.value_error, model.jacobian_error, model.growth, model.margin_gain
         require_finite(model.jacobian, *bounds)
-        self.model, self._fine, share = model, len(model.jacobian) <= FINE_DIMENSION, 1.0
+        self.model, self._margin_loss = model, margin_loss
+        self._fine, share = len(model.jacobian) <= FINE_DIMENSION, 1.0
         if model.token is not None and (lead := model.margin + model.margin_gain) > 0:
             share = min(1.0, min(margin_loss, lead / 4) / (model.margin_gain + TINY))
         self.radius = floor(arb(model.radius) * share / 2)
         self._margin = floor(model.margin + (1 - arb(share)) * model.margin_gain - MARGIN_SLACK)
         self._svd: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    def under(self, cover: Cover) -> "Saver":
+        """With weaker bounds that also follow from a section, so that an auditor needs one set, not two."""
+        model = self.model
+        gain = max(model.margin_gain, cover.slope * model.radius)
+        weaker = structs.replace(
+            model,
+            jacobian_error=max(model.jacobian_error, cover.jacobian_error),
+            growth=max(model.growth, cover.growth),
+            margin=floor(arb(model.margin) + model.margin_gain - gain),
+            margin_gain=gain,
+        )
+        saver = Saver(weaker, self._margin_loss)
+        radius, saver.radius, saver._svd = saver.radius, cover.floor, self._svd
+        while saver.radius > radius:
+            saver.radius /= 2
+        return saver
 
     def _leading(self, tolerance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All singular values, and the vectors of at least those above `tolerance`. A few more are kept

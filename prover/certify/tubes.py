@@ -2,19 +2,21 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 from flint import arb
 
 from prover.certify.cycles import Cycle, ProvedOrbit
-from prover.certify.saving import quantized
+from prover.certify.saving import Cover, Saver, quantized
 from prover.maps.language import LanguageMap
-from prover.premises.local import LocalModel, SetModel, Shape
+from prover.premises.local import SetModel, Shape
 from prover.runtime.errors import BadInput, NotProved, check_number
+from prover.runtime.shelf import Shelf
 from prover.runtime.workers import counted
 from prover.search import tubes as planning
 from prover.search.tubes import Errors, Estimate, Stop
@@ -68,7 +70,7 @@ class Plan:
 
     level: float
     errors: Errors
-    stops: list[Stop]
+    stops: Sequence[Stop]
 
     def shape(self, t: int) -> Shape:
         stop = self.stops[t]
@@ -89,6 +91,15 @@ class Plan:
         return sorted(found, key=lambda t: -estimates[t].load(self.stops[t]))
 
 
+class Proved(NamedTuple):
+    tube: Tube
+    covers: list[Cover]
+
+    def weakened(self, savers: Iterable[Saver]) -> Iterator[Saver]:
+        """Of the tube's local models."""
+        return (saver.under(cover) for saver, cover in zip(savers, self.covers, strict=True))
+
+
 def _excess(passage: TubeStep, errors: Errors, shares: np.ndarray, target: Shape) -> float:
     """By what factor the bend and the noise are too long for the room that the rest leaves them, or 1."""
     parts = passage.parts(arb(errors.logit), arb(errors.state))
@@ -104,15 +115,16 @@ def _excess(passage: TubeStep, errors: Errors, shares: np.ndarray, target: Shape
 
 
 def _proved(
-    plan: Plan, shapes: list[Shape], models: list[SetModel], steps: list[Step], last: Section | None
-) -> Tube:
+    plan: Plan, shapes: list[Shape], models: Sequence[SetModel], steps: list[Step], last: Section | None
+) -> Proved:
     """The plan, scaled down until it holds. It ends in the section `last`, or else in its own first."""
     gaps = [step.gap(following) for step, following in pairwise(steps)]
     targets = [*shapes[1:], Shape(last.axes, float(last.floor)) if last else shapes[0]]
     fits = zip(models, gaps, plan.stops[1:], targets, strict=True)
     excess = max(_excess(TubeStep(m, 1, gap), plan.errors, stop.shares, to) for m, gap, stop, to in fits)
-    leads = ((m.margin + m.margin_gain * 7 / 8) / (m.margin_gain + 2.25 * plan.errors.logit) for m in models)
-    if (numerator := math.floor(min(1 / excess, *leads, *(m.room for m in models)) * 2**SCALE_BITS)) < 1:
+    lost = 2.25 * plan.errors.logit
+    limits = (min(m.room, (m.margin + m.margin_gain * 7 / 8) / (m.margin_gain + lost)) for m in models)
+    if (numerator := math.floor(min(1 / excess, *limits) * 2**SCALE_BITS)) < 1:
         raise NotProved("the bends leave no room")
     scale = numerator / 2**SCALE_BITS
     sections = [
@@ -124,54 +136,67 @@ def _proved(
         for shape, stop in zip(shapes, plan.stops[1:], strict=True)
     ]
     tube = Tube(Dyadic.of(plan.errors.logit * scale / excess), Dyadic.of(plan.errors.state * scale), sections)
-    passages = [TubeStep(model, scale, gap) for model, gap in zip(models, gaps, strict=True)]
+    passages = (TubeStep(model, scale, gap) for model, gap in zip(models, gaps, strict=True))
     tubes.holds(tube, passages, steps[:-1], last or sections[0])
-    return tube
+    return Proved(tube, [Cover.of(m, shape.floor, scale) for m, shape in zip(models, shapes, strict=True)])
 
 
 class Tubes:
-    """The tube round an attracting orbit of a language model, and one that leads into it."""
+    """The tube round an attracting orbit of a language model, and one that leads into it.
+
+    `orbit` is the orbit with its tube, if one is proved.
+    """
 
     def __init__(self, cycle: Cycle, orbit: ProvedOrbit, state_tolerance: float | None) -> None:
-        job, models = cycle.job, [saver.model for saver in cycle.savers]
+        job = cycle.job
         assert isinstance(job.map, LanguageMap) and isinstance(orbit.stability, Attracting)
         self.job, self.map, floats = job, job.map, job.map.floats
         steps = [*orbit.located.steps, orbit.located.steps[0]]
-        self.estimates = self._estimates(models, steps)
-        states = np.array([model.center.floats() for model in models])
+        self.estimates = self._estimates(cycle.savers, steps)
+        states = np.array([center.floats() for center in cycle.centers])
         logit = FLOAT32_LOGITS * float(np.abs(floats.logits(states)).max())
         state = FLOAT32_STATE * float(np.linalg.norm(states, axis=1).max())
         self.goal = Goal(Errors(max(logit, 2.0**-30), max(state, 2.0**-30)), state_tolerance)
-        self.forms: list[np.ndarray] = []
-        self.closed = self._closed(steps, cycle.multiplier)
+        self.forms: Sequence[np.ndarray] = []
+        self.orbit, self.closed = orbit, None
+        if found := self._closed(steps, cycle.multiplier):
+            with contextlib.suppress(NotProved):
+                weaker = cycle.decided(orbit.tolerances, found.weakened(cycle.savers))
+                job.require_tokens(weaker.models, "phase")
+                orbit = weaker
+            self.orbit, self.closed = orbit.with_tube(found.tube), found.tube
 
-    def _estimates(self, models: Sequence[LocalModel], steps: list[Step]) -> list[Estimate]:
+    def _estimates(self, savers: Sequence[Saver], steps: list[Step]) -> Shelf[Estimate]:
         gaps = (float(step.gap(following)) for step, following in pairwise(steps))
-        return [Estimate.of(self.map.floats, model, gap) for model, gap in zip(models, gaps, strict=True)]
+        return Shelf(Estimate.of(self.map.floats, x.model, gap) for x, gap in zip(savers, gaps, strict=True))
 
     def _enclosed(
-        self, plan: Plan, chosen: Sequence[int], steps: list[Step], estimates: list[Estimate]
-    ) -> tuple[list[Shape], list[SetModel]]:
+        self, plan: Plan, chosen: Sequence[int], steps: list[Step], estimates: Shelf[Estimate]
+    ) -> tuple[list[Shape], Shelf[SetModel]]:
         """The shapes of the chosen steps, and those of their models that exist. Corrects the estimates."""
         shapes = list(map(plan.shape, chosen))
         requests = [
             (steps[t].record.center, x, plan.errors.logit) for t, x in zip(chosen, shapes, strict=True)
         ]
-        models = self.job.workers.map("Enclosing the tube", self.map.set_model, requests)
-        for t, model in zip(chosen, models, strict=True):
+        found, models = (
+            self.job.workers.each("Enclosing the tube", self.map.set_model, requests),
+            Shelf[SetModel](),
+        )
+        for t, model in zip(chosen, found, strict=True):
             if model:
+                models.append(model)
                 estimates[t] = estimates[t].corrected(plan.stops[t], model)
             else:
                 estimates[t] = estimates[t].overloaded(plan.stops[t])
-        return shapes, list(filter(None, models))
+        return shapes, models
 
     def _best(
         self,
         planned: Callable[[float, Callable[[], None]], Plan | None],
         steps: list[Step],
-        estimates: list[Estimate],
+        estimates: Shelf[Estimate],
         last: Section | None,
-    ) -> Tube | None:
+    ) -> Proved | None:
         """Plan, enclose and prove. `steps` ends with the one whose center the last step leads to."""
         best, reached, level, trials = None, 0.0, 1.0, 0
         for _ in range(ATTEMPTS):
@@ -190,14 +215,14 @@ class Tubes:
             shapes, models = self._enclosed(plan, range(len(estimates)), steps, estimates)
             with contextlib.suppress(NotProved):
                 if len(models) == len(shapes):
-                    tube = _proved(plan, shapes, models, steps, last)
-                    if self.goal.level(tube) > reached:
-                        best, reached = tube, self.goal.level(tube)
+                    proved = _proved(plan, shapes, models, steps, last)
+                    if self.goal.level(proved.tube) > reached:
+                        best, reached = proved, self.goal.level(proved.tube)
                     if reached > 0.9 * level:
                         break
         return best
 
-    def _closed(self, steps: list[Step], multiplier: float) -> Tube | None:
+    def _closed(self, steps: list[Step], multiplier: float) -> Proved | None:
         def planned(guess: float, advance: Callable[[], None]) -> Plan | None:
             cycle = planning.ClosedSets(self.estimates, multiplier)
             self.forms = cycle.forms
@@ -211,11 +236,11 @@ class Tubes:
 
         return self._best(planned, steps, self.estimates, None)
 
-    def leading_to(self, phase: int, models: Sequence[LocalModel], steps: list[Step]) -> Tube | None:
+    def leading_to(self, phase: int, savers: Sequence[Saver], steps: list[Step]) -> Proved | None:
         """From the first of the `steps` into the section `phase` of the orbit's tube, about the last."""
         if (tube := self.closed) is None:
             return None
-        estimates, last = self._estimates(models, steps), tube.sections[phase]
+        estimates, last = self._estimates(savers, steps), tube.sections[phase]
         room, most = shape_of(last).gram.mid, Errors(float(tube.logit_tolerance), float(tube.state_tolerance))
 
         def planned(guess: float, advance: Callable[[], None]) -> Plan | None:

@@ -1,6 +1,7 @@
 """Where independent pieces of work run, and the progress bars that follow them."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager, nullcontext
@@ -8,10 +9,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import loky
-import psutil
-from threadpoolctl import threadpool_limits
 
 from prover.runtime.errors import BadInput, NotProved
+from witnesses.system import cores
 from witnesses.system.progress import progress
 
 A = TypeVar("A")
@@ -20,15 +20,9 @@ T = TypeVar("T")
 _ONE_TASK = threading.RLock()
 
 
-def idle_cores() -> int:
-    """At least 1. Threads of BLAS wait for each other, so on a busy machine more of them are far slower."""
-    idle = (psutil.cpu_count() or 1) * (1 - psutil.cpu_percent(0.1) / 100)
-    return max(1, min(int(idle + 0.4), loky.cpu_count()))
-
-
 def _alone(threads: int, function: Callable[..., T], *args: Any) -> T:
     """Arb's precision is global to a process, so a worker with several threads runs one task at a time."""
-    with _ONE_TASK, threadpool_limits(min(threads, idle_cores())) if threads > 1 else nullcontext():
+    with _ONE_TASK, cores.spreading(threads):
         return function(*args)
 
 
@@ -129,19 +123,22 @@ class Workers:
                 advance()
         return [future.result() for future in futures]
 
-    def _threads(self, index: int, total: int) -> int:
-        """The tasks that run together share the cores, which matters in a last round that is not full."""
-        if not self.processes:
-            return 1
-        return loky.cpu_count() // min(self.processes, total - index // self.processes * self.processes)
+    def each(self, label: str, function: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
+        """The results in order. None is held once it has been passed on."""
+        if not self.executor:
+            yield from self.track(label, map(function, items), len(items))
+            return
+        shares = (
+            cores.share(i, len(items), self.processes) if self.processes else 1 for i in range(len(items))
+        )
+        futures = deque(self.submit(function, x, threads=n) for x, n in zip(items, shares, strict=True))
+        with self.cancelling(futures), self.bar(label, len(items)) as advance:
+            while futures:
+                with _delegating():
+                    result = futures[0].result()
+                futures.popleft()
+                advance()
+                yield result
 
     def map(self, label: str, function: Callable[[A], T], items: Sequence[A]) -> list[T]:
-        if self.executor:
-            return self.gather(
-                label,
-                [
-                    self.submit(function, item, threads=self._threads(i, len(items)))
-                    for i, item in enumerate(items)
-                ],
-            )
-        return list(self.track(label, map(function, items), len(items)))
+        return list(self.each(label, function, items))

@@ -85,5 +85,5 @@ def paced_rates(
     for t in [*reversed(range(period))] * (4 if period > 1 else 0):
         (radius, error, growth), allowed = bounds[t], room / (np.sqrt(np.linalg.norm(form)) + 1e-60)
         sizes[t] = max(min(radius, allowed / (error + 1e-60), np.sqrt(allowed / (growth + 1e-60))), 1e-60)
-        form = jacobians[t].T @ form @ jacobians[t] / pace**2 + np.eye(len(form)) / sizes[t] ** 2
+        form = (jacobian := jacobians[t]).T @ form @ jacobian / pace**2 + np.eye(len(form)) / sizes[t] ** 2
     return (pace * np.roll(sizes, -1) / sizes).tolist() if np.isfinite(form).all() else [pace] * period

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prover.premises.local import LocalModel, SetModel
+from prover.runtime.shelf import Shelf
 from prover.search.floats import FloatMap
 
 # The load of a set is the radius of a ball that bends like it, over that at which bends run away.
@@ -24,6 +25,7 @@ GUESSED = 3.0  # the further slack on the length of a bend that is only guessed
 LEAST_BEND = 0.05  # of the most that a step adds: room that every bend gets, since it costs little
 COLDEST = 64  # of a lead over the temperature, no more than this is used up
 LIKELY = 4096  # tokens whose noise keeps its direction
+FLAT = 2.0**-30  # below this a Jacobian and its growth are mostly rounding, and their ratio says nothing
 MOST_STEPS = 2048  # of an iteration round a cycle
 
 
@@ -73,7 +75,7 @@ class Estimate:
     @staticmethod
     def of(floats: FloatMap, model: LocalModel, gap: float) -> "Estimate":
         dimension, jacobian = len(model.jacobian), model.jacobian
-        response = jacobian @ jacobian.T + np.eye(dimension) * (model.jacobian_error**2 + 1e-100)
+        response = jacobian @ jacobian.T + np.eye(dimension) * max(model.jacobian_error, FLAT) ** 2
         ratio = max(model.growth / math.sqrt(np.linalg.norm(response)), 2.0**-10)
         burden = np.eye(dimension) * (THIN / dimension) + jacobian.T @ jacobian * (
             STRETCHED / response.trace()
@@ -142,23 +144,23 @@ def _noise(floats: FloatMap, x: np.ndarray) -> np.ndarray:
     return np.pad(noise * total / floats.forward.temperature**2, (len(x) - width, 0))
 
 
-def cost_forms(steps: Sequence[Estimate], last: np.ndarray, rate: float = 1.0) -> list[np.ndarray]:
+def cost_forms(steps: Sequence[Estimate], last: np.ndarray, rate: float = 1.0) -> Shelf[np.ndarray]:
     """For each set, a quadratic form that says how much its directions load this and the later steps."""
-    forms = [last]
+    forms = Shelf([last])
     for step in reversed(steps):
-        forms.append(step.burden * step.stress**2 + step.matrix.T @ forms[-1] @ step.matrix / rate**2)
+        forms.append(last := step.burden * step.stress**2 + step.matrix.T @ last @ step.matrix / rate**2)
     return forms[::-1]
 
 
 def along(
     steps: Sequence[Estimate], forms: Sequence[np.ndarray], first: Stop, errors: Errors, least: float
-) -> list[Stop] | None:
+) -> Sequence[Stop] | None:
     """The sets of a run from `first`, that one included."""
-    stops = [first]
+    stops, last = Shelf([first]), first
     for step, cost in zip(steps, forms[1:], strict=True):
-        if (stop := step.following(stops[-1], cost, errors, least)) is None:
+        if (stop := step.following(last, cost, errors, least)) is None:
             return None
-        stops.append(stop)
+        stops.append(last := stop)
     return stops
 
 
@@ -180,18 +182,20 @@ class ClosedSets:
     def __init__(self, steps: Sequence[Estimate], multiplier: float) -> None:
         self.steps, self.gap = steps, 1 - multiplier
         self.turns = max(4, min(math.ceil(24 / self.gap), MOST_STEPS // len(steps)))
-        self.errors, self.stops = Errors(0, 0), [Stop.ball(len(steps[0].matrix), 0.0)]
+        self.errors = Errors(0, 0)
+        self.stops: Sequence[Stop] = [Stop.ball(len(steps[0].matrix), 0.0)]
         # A rate between that of the multiplier and 1 keeps the iteration of the sets stable.
-        rate, forms = max(multiplier, 0.25) ** (0.25 / len(steps)), [np.zeros_like(steps[0].matrix)]
+        rate, forms = max(multiplier, 0.25) ** (0.25 / len(steps)), Shelf([np.zeros_like(steps[0].matrix)])
         for _ in range(self.turns):
             before, forms = forms[0].trace(), cost_forms(steps, forms[0], rate)
             if forms[0].trace() < before * (1 + self.gap / 16):
                 break
-        self.forms = [*forms[:-1], forms[0]]
+        forms[-1] = forms[0]
+        self.forms = forms
 
-    def closed(self, errors: Errors, tightly: bool = False) -> list[Stop] | None:
+    def closed(self, errors: Errors, tightly: bool = False) -> Sequence[Stop] | None:
         """Sets whose last is about the first, or if `tightly` inside it but for the slack."""
-        stops: list[Stop] | None = (
+        stops: Sequence[Stop] | None = (
             self.stops if errors >= self.errors else [Stop.ball(len(self.forms[0]), 0.0)]
         )
         for _ in range(self.turns):

@@ -1,6 +1,6 @@
 """Sets that hold every run with small errors (Lemma 13a)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from flint import arb
@@ -41,7 +41,7 @@ def shape_of(section: Section) -> Ellipsoid:
     return Ellipsoid.shaped(section.axes, float(section.floor))
 
 
-def holds(tube: Tube, passages: Sequence[TubeStep], steps: Sequence[Step], last: Section) -> None:
+def holds(tube: Tube, passages: Iterable[TubeStep], steps: Sequence[Step], last: Section) -> None:
     """Every run within the tolerances writes the steps' tokens, and goes from each section to the next."""
     epsilon, eta = ball(tube.logit_tolerance), ball(tube.state_tolerance)
     following = [*tube.sections[1:], last]

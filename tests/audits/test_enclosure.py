@@ -5,12 +5,14 @@ Its bends are tested beside the prover's, in tests/enclosure.
 
 import numpy as np
 import pytest
+from gmpy2 import mpq
 from msgspec.structs import replace
 
 from audits.arithmetic.ellipsoids import Ellipsoid
 from audits.arithmetic.matrices import FINE, NORMAL, Matrix
 from audits.arithmetic.rationals import power
 from audits.first_level.evidence import Local
+from audits.first_level.orbits import Passage, Shape
 from audits.network.tensors import as_rationals
 from audits.outcomes.failures import Rejected
 from audits.planning import precision
@@ -61,9 +63,14 @@ def attained(tmp_path_factory):
     return Auditor(setting).shared, model, Saver(model).step(0.0).record, 3 * p * (1 - p) * (1 - 2 * p)
 
 
-def confirmed(shared, record):
+def confirmed(shared, record, floor=None):
+    """With a `floor`, from the ball of that radius as a section, which leads into a vast one."""
+    passage = None
+    if floor:
+        here, there = (Shape(Set(np.zeros(4), np.eye(4, 0), x).section(), 4) for x in (floor, 1.0))
+        passage = Passage(here, there, mpq(0), [mpq(1, 4)] * 4, power(-60), power(-60))
     try:
-        confirm_model(*shared, Local(record, 4), [None], 0, 100)
+        confirm_model(*shared, Local(record, 4), passage, 0, 100)
     except Rejected:
         return False
     return True
@@ -89,6 +96,23 @@ def test_the_other_bounds_of_a_local_model_are_confirmed_just_where_they_are_tru
         {"token": token, "radius": Dyadic.of(miss)},
     ]:
         assert confirmed(shared, replace(record, **changes)) == holds
+
+
+@pytest.mark.parametrize(("share", "holds"), [(1.2, True), (0.999, False)])
+def test_a_section_confirms_its_ball_just_where_the_bounds_are_true(attained, share, holds, monkeypatch):
+    (shared, _, record, true), miss, floor = attained, 2.0**-20, 2.0**-16
+    monkeypatch.setattr(models.plan, "one_set", lambda *_: True)
+    monkeypatch.setattr(models.plan, "MATRIX_BITS", [NORMAL])
+    record, left = replace(record, growth=Dyadic.of(1.2 * true), radius=Dyadic.of(miss)), record.left.floats()
+    record = replace(record, token=Token(0, Dyadic.of(3)))
+    left[2, 3] = miss
+    for changes in [
+        {"growth": Dyadic.of(share * true)},
+        {"left": Array.of_floats(left), "jacobian_error": Dyadic.of(share * miss)},
+        {"token": Token(0, Dyadic.of(4 - share * miss))},
+        {"radius": Dyadic.of(floor / share)},
+    ]:
+        assert confirmed(shared, replace(record, **changes), floor) == holds
 
 
 @pytest.mark.parametrize("blurred", ["block", "head"])

@@ -79,7 +79,7 @@ def test_an_invented_jacobian(plain, verdicts):
     [
         ("value_error", -100, "‖y − F(c)‖"),
         ("jacobian_error", -40, "‖A − A′‖"),
-        ("growth", -4, "L′ ≤ L"),
+        ("growth", -8, "L′ ≤ L"),
         ("radius", 30, "Lemma"),
     ],
 )
@@ -203,15 +203,15 @@ def test_worker_processes_verify_and_reject(folder, plain, verdicts, monkeypatch
         Workers(local_executor(1)).run(os._exit, [(1,)])
 
 
-@pytest.mark.parametrize("cores", [1, 2, 3, 4])
-def test_every_ball_and_section_is_in_one_task(folder, plain, cores, monkeypatch):
+@pytest.mark.parametrize("together", [False, True])
+def test_every_ball_and_section_is_confirmed(folder, plain, together, monkeypatch):
     seen = []
-    monkeypatch.setattr("loky.cpu_count", lambda: cores)
+    monkeypatch.setattr(points, "one_set", lambda *_: together)
     monkeypatch.setattr(models, "_holds", lambda *x: seen.append((x[3].saved.center, "ball")))
     monkeypatch.setattr(models, "_passes", lambda *x: seen.append((x[3].saved.center, "section")))
     with ThreadPoolExecutor(1) as executor:
         audits.audit(folder / "plain.zip", executor=executor)
-    assert seen == [(model.center, claim) for model in plain.models for claim in ("ball", "section")]
+    assert seen == [(model.center, claim) for model in plain.models for claim in ("section", "ball")]
 
 
 def test_a_value_that_is_too_coarse_is_computed_again(folder, monkeypatch):

@@ -9,6 +9,7 @@ from flint import arb
 from gmpy2 import mpq
 from msgspec.structs import replace
 
+import audits
 from audits.first_level import orbits as their_tubes
 from audits.first_level.evidence import Local
 from audits.outcomes.failures import Rejected
@@ -19,6 +20,7 @@ from prover.certify.saving import Saver
 from prover.enclosure import chain
 from prover.model.setting import resolve
 from prover.premises.local import Shape
+from prover.runtime import shelf
 from prover.runtime.errors import NotProved
 from prover.search.floats import FloatMap
 from prover.theorems.tubes import TubeStep, holds
@@ -148,7 +150,7 @@ class Line:
                 rebuild.confirm_model,
                 *self.shared,
                 Local(self.step.record, self.size),
-                [None, theirs],
+                theirs,
                 0,
                 100,
             ),
@@ -211,8 +213,8 @@ def test_the_rounding_of_each_part_counts(planted, tmp_path, monkeypatch):
 
     def theirs(*arguments):
         own = expand(*arguments)
-        on, noise = own.sets[-1], dataclasses.replace(own.sets[-1].readout.noise(mpq(tiny)), spare=mpq(blur))
-        own.sets[-1] = {
+        on, noise = own.sets[0], dataclasses.replace(own.sets[0].readout.noise(mpq(tiny)), spare=mpq(blur))
+        own.sets[0] = {
             "rounding": on._replace(rounding=mpq(blur)),
             "bend": on._replace(bend=dataclasses.replace(on.bend, spare=mpq(blur))),
             "noise": on._replace(readout=SimpleNamespace(lead=on.readout.lead, noise=lambda _: noise)),
@@ -258,3 +260,14 @@ def test_the_prover_refuses_a_step_that_breaks_a_side_condition(tmp_path):
         {"token": 1},
     ]:
         assert not proved(**change), change
+
+
+@pytest.mark.parametrize("certify", [certify_orbit, certify_fate])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "window"])
+def test_the_auditor_encloses_one_set_for_each_model_with_a_section(certify, name, tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "HELD", 0)
+    result, counts, expand = certify(cases.cycling(tmp_path, name)), [], rebuild.expand
+    result.save(tmp_path / "proof.zip")
+    monkeypatch.setattr(rebuild, "expand", lambda *x: counts.append(len(x[2])) or expand(*x))
+    assert audits.audit(tmp_path / "proof.zip").verdict == "verified"
+    assert counts == [1] * len(result.archive.models)

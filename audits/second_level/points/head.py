@@ -75,7 +75,7 @@ class Readout:
         rises = p.rise((self.moves + 2 * logit_error) * coldness)  # p̄ (λ − 1), unless that exceeds 1
         return self.head.segments((p + rises * 2).capped(2) * coldness * logit_error)
 
-    def lead(self, token: int) -> mpq:
-        """At most the token's lead on the set."""
-        logits, moves = self.head.logits, self.moves.balls(BITS)
+    def lead(self, token: int, share: mpq | int = 1) -> mpq:
+        """At most the token's lead on that share of the set, for a share of at most 1."""
+        logits, moves = self.head.logits, (self.moves * share).balls(BITS)
         return lead(Balls(logits.mid, logits.rad + moves.mid, BITS), int(np.argmax(self.head.order == token)))

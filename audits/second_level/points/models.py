@@ -110,11 +110,7 @@ def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
     size, saved = network.dimension, evidence.archive.models
     require(evidence.dimension == size, f"the state does not have {size} coordinates")
     workers, accuracy = hire(plan.task_memory(network, BITS)), plan.accuracy(evidence.archive)
-    halved, tasks = plan.halved(len(saved), workers.executor is not None), []
-    for i, model in enumerate(saved):
-        claims: list[Passage | None] = [None, evidence.passages[i]] if i in evidence.passages else [None]
-        groups = [[claim] for claim in claims] if i in halved else [claims]
-        tasks += [(Local(model, size), group, i, accuracy) for group in groups]
+    tasks = [(Local(model, size), evidence.passages.get(i), i, accuracy) for i, model in enumerate(saved)]
 
     def attempt(extra: int) -> None:
         with within("the prefix"):
@@ -125,26 +121,22 @@ def confirm(evidence: Evidence, network: Network, hire: Hire) -> None:
 
 
 def confirm_model(
-    network: Network,
-    prefix: Caches,
-    model: Local,
-    claims: Sequence[Passage | None],
-    index: int,
-    accuracy: int,
+    network: Network, prefix: Caches, model: Local, passage: Passage | None, index: int, accuracy: int
 ) -> None:
-    """A claim is a passage from the model, or None for the model's own statements on its ball."""
-    ball, left = Matrix.identity(model.dimension) * model.radius**2, list(claims)
+    """The model's own statements on its ball, and any passage from its section."""
+    left: list[Passage | None] = [passage, None] if passage else [None]  # None stands for the ball
 
     def attempt(bits: int) -> None:
-        own = expand(
-            network, point, [Ellipsoid(claim.here.gram() if claim else ball) for claim in left], bits
-        )
-        for on in own.sets:  # a second try repeats none that has passed
-            if left[0]:
-                _passes(network, own, on, model, left[0], bits)
-            else:
-                _holds(network, own, on, model)
+        """A second try repeats no claim that has passed."""
+        ball = Matrix.identity(model.dimension) * model.radius**2
+        shapes, radius, pending = [x.here.gram() if x else ball for x in left], model.radius, left[0]
+        if pending and plan.one_set(radius, pending.here.floor, bits):
+            shapes, radius = shapes[:1], pending.here.floor
+        own = expand(network, point, list(map(Ellipsoid, shapes)), bits)
+        if pending:
+            _passes(network, own, own.sets[0], model, pending, bits)
             del left[0]
+        _holds(network, own, own.sets[-1], model, radius)
 
     with within(f"local model {index}"):
         point = evaluate(network, prefix, model.center(), accuracy)
@@ -154,14 +146,16 @@ def confirm_model(
         retried(attempt, plan.MATRIX_BITS, Rejected)
 
 
-def _holds(network: Network, own: Expansion, on: OnSet, model: Local) -> None:
-    """The triangle inequality, for the statements of Lemma 6 about the ball."""
+def _holds(network: Network, own: Expansion, on: OnSet, model: Local, radius: mpq) -> None:
+    """The triangle inequality, for the statements of Lemma 6. The set holds the ball of this `radius`."""
+    at_most(model.radius, radius, "R ≤ the radius of a ball in the set")
     (bend, rounding, readout), kept = on, 1 - exact(network.subject.memory)
     if token := model.token:
-        at_most(exact(token.margin), readout.lead(token.id), f"margin ≤ the lead of token {token.id}")
+        lead = readout.lead(token.id, model.radius / radius)
+        at_most(exact(token.margin), lead, f"margin ≤ the lead of token {token.id}")
     difference = (fed_back(network, own.jacobian) - model.jacobian()).sharp_norm(3)
-    at_most(difference + kept * rounding / model.radius, model.jacobian_error, "‖A − A′‖ + ρ′ ≤ ρ")
-    at_most(kept * (root(bend.gram.sharp_norm(1)) + bend.spare) / model.radius**2, model.growth, "L′ ≤ L")
+    at_most(difference + kept * rounding / radius, model.jacobian_error, "‖A − A′‖ + ρ′ ≤ ρ")
+    at_most(kept * (root(bend.gram.sharp_norm(1)) + bend.spare) / radius**2, model.growth, "L′ ≤ L")
 
 
 @within("the tube")
