@@ -1,6 +1,7 @@
 from .certify.bifurcation import certify_flip as certify_flip
 from .certify.bifurcation import certify_fold as certify_fold
 from .certify.chaos import certify_chaos as certify_chaos
+from .certify.decode import certify_decode as certify_decode
 from .certify.fate import certify_fate as certify_fate
 from .certify.orbit import certify_orbit as certify_orbit
 from .certify.reach import certify_reach as certify_reach

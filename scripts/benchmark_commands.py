@@ -32,6 +32,7 @@ COMMANDS = {
     "certify reach p.toml --goal-id 4 --steps 4 --width 0.1 -o reach.zip": (
         "prover.certify_reach(load(), goals=[4], steps=4, width=0.1).facts"
     ),
+    "certify decode p.toml --steps 32 -o decode.zip": "prover.certify_decode(load(), 32).facts",
     "sample reach.zip": "prover.sample_steered(prover.show('reach.zip'), 5)",
     "steer --model p --positive good.txt --negative bad.txt --layer 1 -o vector.npy": (
         "from prover.steer import steer; steer('p', ['be kind', 'all is well'], ['be rude', 'no way'], 1)"

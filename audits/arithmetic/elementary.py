@@ -100,36 +100,33 @@ def _decay(y: np.ndarray, bits: int) -> np.ndarray:
     """
     require(bits <= MAX_BITS, f"more than {MAX_BITS} bits would be needed")
     work = max((bits + 24) // 32 * 32 + 32, 64)
-    (tables, coefficients), low, finer = _decay_tables(work), work - DIGIT * PLACES, work - bits
-    last, mask = 2**DIGIT - 1, (mpz(1) << low) - 1
-    most = mpz(last) << work
+    (tables, (first, *coefficients)), low = _decay_tables(work), work - DIGIT * PLACES
+    y, last, mask, down = y << work - bits, 2**DIGIT - 1, (mpz(1) << low) - 1, 2 * work - bits
+    digits = np.minimum(y >> low, mpz(last) << DIGIT * PLACES).astype(np.int64)
 
-    def one(y: mpz) -> mpz:
-        y = min(y << finer, most)
-        value, digits, rest = 0, int(y >> low), y & mask
+    def one(y: mpz, a: mpz, b: mpz, c: mpz, d: mpz, e: mpz) -> mpz:
+        value, rest = first, y & mask
         for coefficient in coefficients:
             value = coefficient - (rest * value >> low)
-        for table in tables:
-            value, digits = value * table[digits & last] >> work, digits >> DIGIT
-        return value >> finer
+        return ((((value * a >> work) * b >> work) * c >> work) * d >> work) * e >> down
 
-    return np.frompyfunc(one, 1, 1)(y)
+    return np.frompyfunc(one, 6, 1)(y, *(table[digits >> DIGIT * i & last] for i, table in enumerate(tables)))
 
 
 @lru_cache(8)
-def _decay_tables(bits: int) -> tuple[list[list[mpz]], list[mpz]]:
+def _decay_tables(bits: int) -> tuple[list[np.ndarray], list[mpz]]:
     """exp(−j · 2^(−DIGIT·place)) within 3j units for each place and digit j, and each 1 / k!, last first.
 
     The series is in a number below 2^(−DIGIT·PLACES), so each next term needs that many bits fewer.
     """
     one = mpz(1) << bits
-    tables: list[list[mpz]] = []
+    tables: list[np.ndarray] = []
     for place in range(PLACES + 1):
         step = -power(-DIGIT * place)
         base = sum(step**k / math.factorial(k) for k in range(_terms(DIGIT * place, bits))) * one // 1
         table = [one]
         for _ in range(2**DIGIT - 1):
             table.append(table[-1] * base >> bits)
-        tables.insert(0, table)
+        tables.insert(0, np.fromiter(table, object))
     degrees = reversed(range(_terms(DIGIT * PLACES, bits)))
     return tables, [(one >> DIGIT * PLACES * k) // math.factorial(k) for k in degrees]

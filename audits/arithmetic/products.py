@@ -133,7 +133,7 @@ def split(integers: np.ndarray) -> np.ndarray:
 
 
 def joined(sums: np.ndarray, count: int) -> np.ndarray:
-    """Σ_l sums[i·count + l, j] · 2^(16 l) for each i and j, given sums of at most 2^53 in size.
+    """Σ_l sums[i·count + l, j] · 2^(16 l) for each i and j, given sums up to 2^60, the last up to 2^53.
 
     The carries go through all entries at once. The last is raised by 2^40, so that each field is positive.
     """

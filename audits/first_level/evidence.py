@@ -17,7 +17,15 @@ from witnesses.records.claims import LocalModel
 from witnesses.records.forecasts import Message
 from witnesses.records.intervals import CurveModel
 from witnesses.records.subjects import Chat, LanguageModel, PlainText, Source, Subject
-from witnesses.sources.layout import ADAPTER_FILES, CONFIG, INDEX, TOKENIZER_FILES, VOCABULARIES, WEIGHTS
+from witnesses.sources.layout import (
+    ADAPTER_FILES,
+    CONFIG,
+    GENERATION,
+    INDEX,
+    TOKENIZER_FILES,
+    VOCABULARIES,
+    WEIGHTS,
+)
 
 if TYPE_CHECKING:
     from audits.first_level.orbits import Passage
@@ -112,6 +120,7 @@ class Evidence:
         self.texts: list[tuple[list[int], str]] = []
         self.encodings: list[Encoding] = []
         self.length = 0  # of the longest sequence that the claim runs besides the subject's map
+        self.consulted: set[str] = set()  # further files, which must be pinned if the model has them
         self.passages: dict[int, Passage] = {}  # by the local model that each starts from
         self.checks: list[Callable[[Network], None]] = []
         for index, saved in enumerate(archive.models):
@@ -167,7 +176,7 @@ def positive(numbers: list[Dyadic], count: int, name: str) -> list[mpq]:
 
 
 def weight_files(names: Iterable[str]) -> set[str]:
-    return set(names) - TOKENIZER_FILES - {CONFIG, INDEX}
+    return set(names) - TOKENIZER_FILES - {CONFIG, INDEX, GENERATION}
 
 
 def has_tokenizer(subject: Subject) -> bool:

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import nth_root, power_of_ten, softmax
 from audits.arithmetic.rationals import entries, exact
 from audits.network.layers import Block, Linear, Norm
-from audits.network.tensors import Tensor, as_balls, as_rationals, transform
+from audits.network.tensors import ROWS, Tensor, as_balls, as_rationals, transform
 from audits.network.values import Paths, Traces, Values, consecutive
 from witnesses.records.subjects import LanguageModel
 
@@ -88,13 +90,13 @@ class Network:
         number, plain = exact(self.subject.temperature), self.subject.temperature_scale == "plain"
         return Balls.of(1 / number, bits) if plain else power_of_ten(-number, bits)
 
-    def logits(self, x: Balls) -> tuple[Balls, Balls]:
-        """For each row that the output matrix reads, the logits without and with the subject's bias."""
-        weight, bias = self.output.weight, self.output.bias
-        z = Balls.join([transform(weight.read(rows), x) for rows in self.embedding.slices()], 1)
-        z = z + as_balls(bias.read(), z.bits) if bias else z
+    def logits(self, x: Balls, tokens: Any = slice(None)) -> tuple[Balls, Balls]:
+        """For each row that the output matrix reads, some logits without and with the subject's bias."""
+        weight, bias, ids = self.output.weight, self.output.bias, np.arange(self.vocabulary)[tokens]
+        z = Balls.join([transform(weight.read(ids[i : i + ROWS]), x) for i in range(0, len(ids), ROWS)], 1)
+        z = z + as_balls(bias.read(ids), z.bits) if bias else z
         z = self.cap(z) if self.cap else z
-        return z, z + entries(self.subject.logit_bias) if self.subject.logit_bias else z
+        return z, z + entries(self.subject.logit_bias)[ids] if self.subject.logit_bias else z
 
     def head(self, h: Balls, coldness: Balls) -> Head:
         """For each row of the last residual, with its own 1 / T."""

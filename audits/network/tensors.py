@@ -97,7 +97,7 @@ def as_matrix(weights: np.ndarray) -> Matrix:
 def transform(weights: np.ndarray, x: Balls) -> Balls:
     """x @ weightsᵀ. The midpoints' product is exact before it is rounded (Lemma 3)."""
     room, limbs = 53 - LIMB - log2_above(weights.shape[1]), x.limbs
-    count = len(limbs) // x.shape[0]
+    count, outputs = len(limbs) // x.shape[0], len(weights)
 
     integers, exponent, inexact = _leading(weights, room)
     rad = np.zeros((1, 1), object)
@@ -106,14 +106,31 @@ def transform(weights: np.ndarray, x: Balls) -> Balls:
         radii = ((x.rad >> shift) + 1).astype(np.int64)
         rad = _shifted(product(radii, (np.abs(integers) + inexact).T).astype(object), exponent + shift)
 
-    mid = _shifted(joined(product(limbs, integers.T), count), exponent)
-    rows, slices = np.arange(len(weights)), 1
+    rows = np.arange(outputs)
+    terms: list[tuple[Any, np.ndarray, int]] = [(slice(None), product(limbs, integers.T), exponent)]
     while (unfinished := inexact.any(axis=1)).any():
-        weights = weights[unfinished] - integers[unfinished] * math.ldexp(1, exponent)
-        rows, slices = rows[unfinished], slices + 1
+        weights, rows = weights[unfinished] - integers[unfinished] * math.ldexp(1, exponent), rows[unfinished]
         integers, exponent, inexact = _leading(weights, room)
-        mid[:, rows] += _shifted(joined(product(limbs, integers.T), count), exponent)
-    return Balls(mid, np.broadcast_to(rad + (slices + 1), mid.shape).copy(), x.bits)
+        terms.append((slice(None) if len(rows) == outputs else rows, product(limbs, integers.T), exponent))
+    mid = _floor_of_sum(terms, count)
+    return Balls(mid, np.broadcast_to(rad + 2, mid.shape).copy(), x.bits)
+
+
+def _floor_of_sum(terms: list[tuple[Any, np.ndarray, int]], count: int) -> np.ndarray:
+    """Each term holds some columns, with `count` limbs for each row, and an exponent. The first holds all.
+
+    They add up limb by limb, so that only the result is made of unbounded integers.
+    """
+    places = [exponent // LIMB for *_, exponent in terms]
+    low, (rows, columns) = min(0, *places), terms[0][1].shape
+    sums = np.zeros((rows // count, max(0, max(places) + count) + 2 - low, columns), np.int64)
+    for (own, limbs, exponent), place in zip(terms, places, strict=True):
+        limbs, shift = limbs.reshape(len(sums), count, -1), exponent % LIMB
+        sums[:, place - low : place - low + count, own] += (limbs & (1 << LIMB - shift) - 1) << shift
+        sums[:, place - low + 1 : place - low + count + 1, own] += limbs >> LIMB - shift
+    for limb in range(-low):
+        sums[:, limb + 1] += sums[:, limb] >> LIMB
+    return joined(sums[:, -low:].reshape(-1, columns), sums.shape[1] + low)
 
 
 def _leading(weights: np.ndarray, bits: int) -> tuple[np.ndarray, int, np.ndarray]:

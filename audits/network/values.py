@@ -57,7 +57,7 @@ class Values(Bodies[Balls]):
         parts, share = x.reshape(x.shape[0], -1, norm.size), mpq(1, norm.size)
         if norm.centered:
             parts -= parts.sum() * share
-        sigma = ((parts * parts).sum() * share + norm.epsilon).sqrt()
+        sigma = ((parts[:, :, None] @ parts[..., None])[..., 0] * share + norm.epsilon).sqrt()
         unit = parts * sigma.reciprocal()
         self.traces[norm] = sigma, unit
         return (self.gain(norm.gain, unit) if norm.gain else unit).reshape(*x.shape)

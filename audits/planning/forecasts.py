@@ -58,7 +58,7 @@ def state_cuts(states: int, prefix: int) -> list[int]:
 
 def sequence_cuts(sequences: Sequence[list[int]]) -> Iterator[int]:
     """Where each task begins. A cut is made where little of a common beginning is lost."""
-    shared = [0, *(len(commonprefix(pair)) for pair in pairwise(sequences))]  # noqa: RUF071
+    shared = [0, *(len(commonprefix(pair)) for pair in pairwise(sequences))]
     added = [len(ids) - common for ids, common in zip(sequences, shared, strict=True)]
     enough, rows = min(TASK_ROWS, sum(added) / 2), 0
     for index, (common, new) in enumerate(zip(shared, added, strict=True)):

@@ -32,7 +32,7 @@ def first_level(archive: Archive) -> tuple[int, int]:
 def loss(blocks: Sequence[Block]) -> int:
     """A first guess of the bits that a pass loses. The layers of a Llama lose fewer than most others."""
     plain = all(block.before and not block.before.centered and not block.after for block in blocks)
-    return 16 + (20 if plain else 25) * (blocks[-1].layer + 1)
+    return 16 + (20 if plain else 23) * (blocks[-1].layer + 1)
 
 
 def growing(spent: int, kept: int = 0) -> Iterator[int]:

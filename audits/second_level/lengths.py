@@ -87,7 +87,9 @@ class Lengths(Bodies[Blurred]):
             return Blurred(y, lengths * _norm(linear))
         largest, norms = _row_norms(linear, x.gain)
         moves = x.blur.at(y.bits).rad * norms >> GRID
-        return Blurred(Balls(y.mid, y.rad + moves + ((lengths * largest).rad + 1), y.bits))
+        return Blurred(
+            Balls(y.mid, moves + ((lengths * largest).rad + y.rad.max(1, keepdims=True) + 1), y.bits)
+        )
 
     def gain(self, gain: Gain, x: Blurred) -> Blurred:
         return Blurred(self.values.gain(gain, x.balls), x.blur and x.moves(), gain)
@@ -105,7 +107,8 @@ class Lengths(Bodies[Blurred]):
     def add(self, x: Blurred, y: Blurred) -> Blurred:
         return Blurred(x.balls + y.balls, x.moves() + y.moves())
 
-    skip = add
+    def skip(self, h: Blurred, y: Blurred) -> Blurred:
+        return self.add(h, y)
 
     def shift(self, h: Blurred, rationals: np.ndarray) -> Blurred:
         return h._replace(balls=h.balls + rationals)

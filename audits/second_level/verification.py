@@ -8,7 +8,7 @@ from audits.checkpoint.sources import pin, pin_checkpoint
 from audits.families import read_network
 from audits.first_level.evidence import Evidence, check_vocabulary, has_tokenizer
 from audits.network.map import Network
-from audits.outcomes.failures import Rejected
+from audits.outcomes.failures import Rejected, require
 from audits.outcomes.handling import Departures, judging
 from audits.planning import memory
 from audits.second_level.receipts import Receipts
@@ -41,6 +41,10 @@ def verify(
     departures = Departures(subject.rules)
     folder = places.locate(subject.checkpoint, model, path, "model")
     files, source = pin_checkpoint(subject, folder, departures), subject.adapter
+    for name in sorted(evidence.consulted & folder.names):
+        require(
+            name in files.digests, f"transformers reads {name} of the model's folder, which is not pinned"
+        )
     adapter_files = pin(source, places.locate(source, adapter, path, "adapter")) if source else None
     network = read_network(subject, files, adapter_files, departures, evidence.length)
     check_vocabulary(evidence.archive, subject, network.vocabulary)

@@ -43,6 +43,8 @@ KINDS = {  # by the tag of the claim
     "fold": Kind("intervals:check_fold", "curves.cycles:confirm", "curves"),
     "tipping": Kind("forecasts:check_tipping", "forecasts:confirm_tipping", "forecasts"),
     "reach": Kind("forecasts:check_reach", "forecasts:confirm_reach", "forecasts"),
+    "decode": Kind("decoding:check_decode", "decoding:confirm_decode", "decoding"),
+    "growing": Kind("decoding:check_growing", "decoding:confirm_growing", "decoding"),
 }
 
 

@@ -170,7 +170,7 @@ class Digits(Rounded):
         """Of a vector. Unlike an index, this leaves each digit's numbers together in memory."""
         return self.arranged(lambda digits: digits.take(indices, axis=1))
 
-    def rows(self, rows: slice) -> "Digits":
+    def rows(self, rows: slice | np.ndarray) -> "Digits":
         """Some rows, along the last axis but one, with what is known of them."""
         return self.center[..., rows, :].within(self.errors[..., rows, :], self.places)
 

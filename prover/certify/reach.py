@@ -9,6 +9,8 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 
+from prover.certify.decode import DecodingJob
+from prover.certify.growing import prove_growing
 from prover.certify.job import MapJob, producer, refuse_soft_options
 from prover.enclosure.transitions import Row, transition_rows
 from prover.files.reading import check_text
@@ -22,8 +24,10 @@ from prover.statements.result import Result
 from prover.theorems.reach import BITS, field, lowered
 from witnesses.archive import VERSION, Archive
 from witnesses.numbers import Array
+from witnesses.records.decoding import MAX_NODES
 from witnesses.records.forecasts import MAX_GOALS, MAX_HORIZON, MAX_STATES, MAX_WORK, Path, Reach
 from witnesses.records.subjects import Custom
+from witnesses.sources.generation import SAMPLING
 from witnesses.statements.display import quoted
 from witnesses.statements.reach import ReachFacts, probability
 
@@ -121,6 +125,7 @@ def certify_reach(
     *,
     width: float = WIDTH,
     budget: int = BUDGET,
+    growing: bool = False,
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Result[ReachFacts]:
@@ -128,14 +133,19 @@ def certify_reach(
 
     A goal is the text of one token, a token id, or a state of the chain. States are expanded until
     the interval is no wider than `width`. If `budget` states do not suffice, the result holds the
-    wider interval, which is still true, and a `reason`. Raises BadInput.
+    wider interval, which is still true, and a `reason`. If `growing`, the sampling is the ordinary one, in
+    which every token stays in the context, and a state is a text. Raises BadInput.
     """
     if isinstance(goals, str | int) or not 0 < len(goals) <= MAX_GOALS:
         raise BadInput(f"give a list of 1 to {MAX_GOALS} goals")
     check_count("the number of steps", steps, 1, MAX_HORIZON)
-    check_count("the budget", budget, 1, MAX_STATES)
+    check_count("the budget", budget, 1, MAX_NODES if growing else MAX_STATES)
     if not 0 < width <= 1:
         raise BadInput(f"the width must be above 0 and at most 1, not {width}")
+    if growing:
+        decoding = DecodingJob(problem, steps - 1, SAMPLING, executor, progress)
+        ids = _goal_ids(goals, decoding.setting.network.vocabulary, decoding.setting)
+        return decoding.run(lambda: prove_growing(decoding, ids, int(steps), width, budget, PATHS))
     budget = min(budget, most := min(MAX_STATES, math.isqrt(MAX_WORK // steps)))
 
     if isinstance(problem, MarkovChain):

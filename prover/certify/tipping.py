@@ -17,7 +17,7 @@ from prover.files.reading import check_text, read_sentences, read_text, reading
 from prover.model.problem import Problem
 from prover.model.setting import Setting, check_sequence
 from prover.runtime.errors import BadInput, check_count
-from prover.search.floats import greedy_tokens
+from prover.search.continuations import greedy_tokens
 from prover.statements.result import Result, Written
 from prover.theorems.tipping import classify, delay, product
 from witnesses.numbers import Array, Dyadic

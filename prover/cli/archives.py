@@ -47,7 +47,9 @@ def show(archive: Path, export_centers: Path | None, as_json: bool) -> None:
 @click.argument("archive", type=FILE)
 @click.option("--dtype", type=DTYPE, default="float32", show_default=True)
 @click.option("--device", default="cpu", show_default=True, help="A device of torch, such as cuda.")
-@click.option("--steps", type=int, help="How many tokens to write.  [default: 64 beyond any transient]")
+@click.option(
+    "--steps", type=int, help="How many tokens to write.  [default: 64 beyond any transient, or a text's own]"
+)
 @click.option("--orbit", default=1, show_default=True, help="Which orbit of the archive.")
 @click.option("--model", help="The checkpoint's folder or hub name, if not the archive's own.")
 @click.option("--adapter", help="The adapter's folder or hub name, if not the archive's own.")

@@ -168,5 +168,13 @@ theorem(
     click.option("--steps", type=int, required=True, help="How many tokens may be sampled."),
     click.option("--width", default=0.01, show_default=True, help="The widest interval to accept."),
     click.option("--budget", default=1024, show_default=True, help="The most states to expand."),
+    click.option("--growing", is_flag=True, help="Ordinary sampling: every token stays in the context."),
     renamed=_goals,
+)
+theorem(
+    "decode",
+    "Prove what greedy decoding writes. The temperature plays no part.",
+    click.option("--steps", type=int, required=True, help="How many tokens to prove."),
+    click.option("--context", type=int, help="Read only the prefix and so many of the last tokens."),
+    greedy=True,
 )

@@ -58,9 +58,11 @@ def build(as_json: bool, **options: Any) -> None:
 @_loop_options
 @click.option("--edits", "folder", type=FOLDER, required=True, help="The folder that `edit build` wrote.")
 @start_option
+@click.option("--steps", type=int, help="How many tokens of greedy decoding to prove.  [default: 32]")
+@click.option("--context", type=int, help="In it, read only the prefix and so many of the last tokens.")
 @scheduler_option
 def compare(as_json: bool, folder: Path, **options: Any) -> None:
-    """Prove the loop and a start's fate for the base model, the edit and the control."""
+    """Prove the loop, a start's fate and the greedy text for the base model, the edit and the control."""
     comparison = prover.compare_edit(folder=folder, progress=True, **options)
     note = f"The theorems are about the exact real-number maps.\nArchives: {printable(str(folder))}"
     finish(comparison.json() if as_json else f"{comparison.words()}\n{note}", comparison.proved)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
+from prover.certify.decode import certify_decode, check_steps
 from prover.certify.fate import certify_fate
 from prover.certify.orbit import certify_orbit
 from prover.edits.comparison import Comparison, Variant
@@ -33,6 +34,7 @@ from witnesses.statements.orbits import OrbitsFacts
 Loop = Result[Facts] | str | os.PathLike[str]
 
 STRENGTH = 0.1
+STEPS = 32  # of greedy decoding
 ADAPTERS = "edit", "control"
 
 
@@ -175,16 +177,22 @@ def compare_edit(
     *,
     start: Points | None = None,
     orbit: int = 1,
+    steps: int | None = None,
+    context: int | None = None,
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Prove the loop and the fate of one start for the base model and the two adapters in `folder`.
+    """Prove the loop, the fate of one start and the greedy text, for the base model and the two adapters.
 
     Each orbit is refined from the loop's centers. Each proof is saved in `folder` as, for example,
     `edit-orbit.zip` or `base-fate.zip`, as `Result.save` does. Where a proof fails, no file is touched.
-    The other arguments are those of `build_edit` and `certify_fate`. Raises BadInput.
+    The greedy text has `steps` tokens, by default 32 or as many as the model has positions for. The other
+    arguments are those of `build_edit`, `certify_fate` and `certify_decode`. Raises BadInput.
     """
-    _, centers, token_ids = _loop(problem, loop, orbit)
+    setting, centers, token_ids = _loop(problem, loop, orbit)
+    room = setting.network.max_positions - len(setting.subject.token_ids)
+    steps = min(STEPS, room + 1) if steps is None else steps
+    check_steps(steps, context)
     folder, problems = Path(folder).absolute(), {"base": problem}
     for name in ADAPTERS:
         if not (folder / name).is_dir():
@@ -193,7 +201,7 @@ def compare_edit(
         resolve(problems[name])  # a damaged adapter should fail now, not after the other proofs
     declared = outputs.Outputs([loop, start, *problem.files()])
     for name in problems:
-        for kind in "orbit", "fate":
+        for kind in "orbit", "fate", "decode":
             declared.file(folder / f"{name}-{kind}.zip", outputs.ARCHIVE)
 
     def saved(result: Result[F], name: str) -> Result[F]:
@@ -203,7 +211,10 @@ def compare_edit(
 
     variants = []
     for name, variant in problems.items():
+        plain = variant.replace(memory=0.0, window=1)  # which act on a soft state only
+        greedy = certify_decode(plain, steps, context=context, executor=executor, progress=progress)
+        saved(greedy, f"{name}-decode")
         fate = saved(certify_fate(variant, start=start, executor=executor, progress=progress), f"{name}-fate")
         refined = certify_orbit(variant, centers=[centers], executor=executor, progress=progress)
-        variants.append(Variant(name, saved(refined, f"{name}-orbit"), fate))
+        variants.append(Variant(name, saved(refined, f"{name}-orbit"), fate, greedy))
     return Comparison(token_ids, variants)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prover.statements.result import Result
+from witnesses.statements.decode import DecodeFacts
 from witnesses.statements.display import printable
 from witnesses.statements.fate import FateFacts
 from witnesses.statements.orbits import OrbitsFacts
@@ -16,11 +17,22 @@ COLUMNS = "", "orbit from the loop's centers", "loop's tokens", "multiplier", "f
 
 @dataclass(frozen=True)
 class Variant:
-    """The proofs for one model: of the orbit refined from the loop's centers, and of the start's fate."""
+    """The proofs for one model: the orbit from the loop's centers, the start's fate and the greedy text."""
 
     name: str
     orbit: Result[OrbitsFacts]
     fate: Result[FateFacts]
+    decode: Result[DecodeFacts]
+
+    def results(self) -> dict[str, Result[Any]]:
+        return {"orbit": self.orbit, "fate": self.fate, "decode": self.decode}
+
+
+def _greedy(result: Result[DecodeFacts]) -> str:
+    if result.archive is None:
+        return NOT_PROVED
+    rest = "" if result.proved else f"; the rest is {NOT_PROVED}"
+    return f"{result.facts.outcome()}, with a margin of {result.facts.min_margin}{rest}"
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,7 @@ class Comparison:
         return [
             f"{variant.name}, {kind}: {result.reason}"
             for variant in self.variants
-            for kind, result in (("orbit", variant.orbit), ("fate", variant.fate))
+            for kind, result in variant.results().items()
             if not result.proved
         ]
 
@@ -72,6 +84,9 @@ class Comparison:
         lines += [
             "",
             "A multiplier is the spectral radius of the monodromy. Bounds alone do not order two of them.",
+            "",
+            "Ordinary greedy decoding after the prompt writes:",
+            *(f"  {variant.name:{widths[0]}}  {_greedy(variant.decode)}" for variant in self.variants),
         ]
         if failures := self.failures():
             lines.append('"Not proved" does not mean that an orbit is gone. The reasons:')
@@ -84,7 +99,8 @@ class Comparison:
             "reason": "; ".join(self.failures()) or None,
             "loop_token_ids": self.loop_token_ids,
             "variants": {
-                v.name: {"keeps_tokens": self.keeps_tokens(v), "orbit": v.orbit.json(), "fate": v.fate.json()}
+                v.name: {"keeps_tokens": self.keeps_tokens(v)}
+                | {kind: x.json() for kind, x in v.results().items()}
                 for v in self.variants
             },
         }

@@ -10,13 +10,15 @@ from prover.arithmetic.digits import BITS, Digits, places_for
 from prover.arithmetic.series import FAR_BITS
 from prover.enclosure.long import Long
 from prover.enclosure.values import Balls
-from prover.model.forward import Forward, KeysValues
+from prover.model.forward import Forward, KeysValues, Tree
+from prover.model.network import Network
 from prover.model.setting import Setting
 from prover.runtime.errors import Widened
 
 T = TypeVar("T")
 
 LOSS_PER_BLOCK = 7.5  # bits; a first guess, which decides the time and nothing else
+LOSS_IF_CENTERED = 9  # the same for networks such as GPT-2
 GUARD = 24  # bits kept below the largest error
 SCALARS = 64  # further bits of Arb's numbers, for their integer parts
 
@@ -36,9 +38,9 @@ class Descent:
     accuracy: int
     bits: int
 
-    def begin(self, setting: Setting, past: Sequence[KeysValues] = ()) -> Forward:
+    def begin(self, setting: Setting, past: Sequence[KeysValues] = (), tree: Tree | None = None) -> Forward:
         """A pass over the positions after `past`. Arb must work at the precision of `scalars`."""
-        return Forward(Long(places_for(self.bits), past), setting.network, setting.subject)
+        return Forward(Long(places_for(self.bits), past, tree), setting.network, setting.subject)
 
     @property
     def scalars(self) -> int:
@@ -66,6 +68,12 @@ class Descent:
 def at_head(setting: Setting) -> Forward:
     """The head works in Arb, which keeps the relative accuracy of small probabilities."""
     return Forward(Balls(), setting.network, setting.subject)
+
+
+def first_bits(network: Network, accuracy: int) -> int:
+    """For `descend` through about all blocks, where its own guess would be too low. Otherwise 0."""
+    centered = any(block.norm and block.norm.centered for block in network.blocks)
+    return centered * (accuracy + GUARD + LOSS_IF_CENTERED * (len(network.blocks) + 1))
 
 
 def descend(work: Callable[[Descent], T], blocks: int, accuracy: int, least: int = 0) -> T:

@@ -18,7 +18,7 @@ from prover.arithmetic.matrices import distances, row_norms
 from prover.enclosure.values import Balls, sliced
 from prover.enclosure.weights import dense_norm, gains
 from prover.model.activations import OfSigmoid, Pointwise
-from prover.model.forward import Attended, KeysValues
+from prover.model.forward import Attended, KeysValues, Tree
 from prover.model.network import Affine, Dense, Heads, Mixture, Mlp, records
 from prover.model.norms import Norm
 from prover.model.rotary import Rotary
@@ -41,7 +41,7 @@ def _suits_series(x: Digits) -> bool:
 
 
 @functools.lru_cache(8)
-def _turns(places: int, offset: int) -> dict[Any, Any]:
+def _turns(places: int, positions: int | bytes) -> dict[Any, Any]:
     """The tables of rotations, which the layers of a chunk share although each is a task."""
     return {}
 
@@ -51,9 +51,10 @@ class Long(Balls):
 
     xp = SimpleNamespace(sqrt=lambda x: x.by_arb(np.sqrt), concatenate=Digits.concatenate)
 
-    def __init__(self, places: int, past: Sequence[KeysValues] = ()) -> None:
+    def __init__(self, places: int, past: Sequence[KeysValues] = (), tree: Tree | None = None) -> None:
         super().__init__(past)
-        self.places, self._turns = places, _turns(places, self.offset)
+        self.places, self.tree = places, tree
+        self._turns = _turns(places, tree.positions[self.offset :].tobytes() if tree else self.offset)
 
     def constant(self, array: np.ndarray | Array) -> Any:
         return Digits.of(array, self.places)
@@ -103,7 +104,8 @@ class Long(Balls):
         earlier = list(self.past[layer]) if self.past else []
         places = min(x.places for x in (queries, keys, values, *earlier)) + 1  # for its many roundings
         queries, keys, values, *earlier = (x.at(places) for x in (queries, keys, values, *earlier))
-        middle = Long(self.places, [(earlier[0].center, earlier[1].center)] * (layer + 1) if earlier else ())
+        centers = [(earlier[0].center, earlier[1].center)] * (layer + 1) if earlier else ()
+        middle = Long(self.places, centers, self.tree)
         found = Balls.attention(middle, layer, heads, queries.center, keys.center, values.center)
 
         stretch, (k, v) = bound(self.stretch(heads.rotary)), middle.seen[layer]

@@ -1,6 +1,6 @@
 """The prefix's keys and values as narrow balls. Chunks of tokens run side by side, and each is cached."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
@@ -8,13 +8,14 @@ from operator import eq
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 
 from prover.arithmetic.balls import precision
 from prover.arithmetic.digits import Digits
 from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import entry
-from prover.enclosure.descent import Descent, descend
-from prover.model.forward import Forward, KeysValues
+from prover.enclosure.descent import Descent, descend, first_bits
+from prover.model.forward import Forward, KeysValues, Tree
 from prover.model.setting import Setting
 from prover.runtime.cache import Entry
 from prover.runtime.errors import Widened
@@ -40,61 +41,102 @@ class _Saved(msgspec.Struct):
 
 @dataclass
 class Chunk:
-    """Some positions, their residual after the layers that they have passed, and those layers' keys."""
+    """Some rows, their residual after the layers that they have passed, and keys of those layers.
+
+    The rows of the prefix come first, and then `tokens`. They are in depth-first order: a row continues the
+    latest one that has the position before its own. Only the keys of the last row's text are kept.
+    """
 
     rows: slice
+    positions: list[int]
+    tokens: list[int]
     residual: Digits | None = None
     past: Past = field(default_factory=list)
 
+    def tree(self) -> Tree:
+        """For a past that holds the text before the first row."""
+        offset, count = self.positions[0], len(self.positions)
+        path, sees = list(range(offset)), np.zeros((count, offset + count), bool)
+        for row, position in enumerate(self.positions):
+            path[position:] = [offset + row]
+            sees[row, path] = True
+        return Tree(np.array([*range(offset), *self.positions]), sees)
 
-def _joined(first: KeysValues | None, second: KeysValues) -> KeysValues:
-    if first is None:
-        return second
-    return Digits.concatenate([first[0], second[0]], -2), Digits.concatenate([first[1], second[1]], -2)
+
+def cut(length: int, start: int, later: Sequence[tuple[int, int]] = ()) -> list[Chunk]:
+    """The rows of a prefix of this length from `start` on, and `later` ones, each a token and a position."""
+    positions, total = [*range(length), *(position for _, position in later)], length + len(later) - start
+    count, chunks = max(-(-total // CHUNK), min(total // 8, 2)), []
+    for first, stop in pairwise(start + total * i // count for i in range(count + 1)):
+        tokens = [token for token, _ in later[max(first - length, 0) : max(stop - length, 0)]]
+        chunks.append(Chunk(slice(first, stop), positions[first:stop], tokens))
+    return chunks
+
+
+def _before(position: int, earlier: KeysValues | None) -> KeysValues | None:
+    if earlier is None or earlier[0].shape[-2] == position:
+        return earlier
+    return earlier[0].rows(slice(position)), earlier[1].rows(slice(position))
+
+
+def carried(chunk: Chunk, earlier: KeysValues | None, own: KeysValues) -> KeysValues:
+    """One layer's keys and values of the text of a chunk's last row."""
+    if (first := _before(min(chunk.positions), earlier)) is None:
+        return own
+    return Digits.concatenate([first[0], own[0]], -2), Digits.concatenate([first[1], own[1]], -2)
 
 
 def _layer(
     setting: Setting, descent: Descent, layer: int, chunk: Chunk, earlier: KeysValues | None
 ) -> tuple[Digits, KeysValues]:
     check_platform()
-    network = setting.network
+    network, tree, h = setting.network, chunk.tree(), chunk.residual
     with precision(descent.scalars):
-        forward = descent.begin(setting, [earlier] * (layer + 1) if earlier else ())
-        h = forward.enter(forward.prefix()[chunk.rows]) if chunk.residual is None else chunk.residual
+        forward = descent.begin(setting, [earlier] * (layer + 1) if earlier else (), tree)
+        if h is None:
+            parts = [forward.prefix()[chunk.rows]] if len(chunk.tokens) < len(chunk.positions) else []
+            parts += [forward.embed(chunk.tokens)] if chunk.tokens else []
+            h = forward.enter(Digits.concatenate(parts))
         stop = min(network.blocks_before(layer + 1), descent.blocks)
-        return descent.run(forward, h, network.blocks_before(layer), stop), forward.ops.seen[layer]
+        h, (keys, values) = (
+            descent.run(forward, h, network.blocks_before(layer), stop),
+            forward.ops.seen[layer],
+        )
+        if not (kept := tree.sees[-1, chunk.positions[0] :]).all():
+            keys, values = keys.rows(np.flatnonzero(kept)), values.rows(np.flatnonzero(kept))
+        return h, (keys, values)
 
 
-def passed(setting: Setting, descent: Descent, past: Past, workers: Workers) -> Iterator[Chunk]:
-    """The chunks of the prefix after `past`, in order, each through the descent's blocks.
+def passed(
+    setting: Setting, descent: Descent, past: Past, workers: Workers, chunks: Sequence[Chunk] = ()
+) -> Iterator[Chunk]:
+    """The chunks after `past`, by default those of the prefix, in order, each through the descent's blocks.
 
     A chunk can enter a layer once the chunk before it has left that, so several run at once.
     """
-    network, start = setting.network, past[0][0].shape[-2] if past else 0
+    network, label = setting.network, "Enclosing the texts" if chunks else "Enclosing the prefix"
     layers = sum(network.blocks_before(layer) < descent.blocks for layer in range(len(network.layers)))
-    length = len(setting.subject.token_ids) - start
-    count = max(-(-length // CHUNK), min(length // 8, 2))
-    chunks = [Chunk(slice(*ends)) for ends in pairwise(start + length * i // count for i in range(count + 1))]
+    left = list(chunks) or cut(len(setting.subject.token_ids), past[0][0].shape[-2] if past else 0)
     earlier: list[KeysValues | None] = [*past] or [None] * layers
     running: dict[Future[tuple[Digits, KeysValues]], Chunk] = {}
-    with workers.bar("Enclosing the prefix", count * layers) as advance, workers.cancelling(running):
-        while chunks:
-            front = chunks[: 2 * workers.count - 1]
+    with workers.bar(label, len(left) * layers) as advance, workers.cancelling(running):
+        while left:
+            front = left[: 2 * workers.count - 1]
             for chunk, ahead in zip(front, [layers, *(len(chunk.past) for chunk in front)], strict=False):
                 if (layer := len(chunk.past)) < ahead and all(chunk is not busy for busy in running.values()):
-                    task = setting, descent, layer, replace(chunk, past=[]), earlier[layer]
-                    running[workers.submit(_layer, *task)] = chunk
+                    task = replace(chunk, past=[]), _before(chunk.positions[0], earlier[layer])
+                    running[workers.submit(_layer, setting, descent, layer, *task)] = chunk
             future = workers.first(running)
             chunk = running.pop(future)
             chunk.residual, own = future.result()
-            earlier[len(chunk.past)] = _joined(earlier[len(chunk.past)], own)
+            earlier[len(chunk.past)] = carried(chunk, earlier[len(chunk.past)], own)
             chunk.past.append(own)
             advance()
-            if len(chunks[0].past) == layers:
-                yield chunks.pop(0)
+            if len(left[0].past) == layers:
+                yield left.pop(0)
 
 
-def _read(setting: Setting, descent: Descent, workers: Workers) -> Past:
+def read_prefix(setting: Setting, descent: Descent, workers: Workers) -> Past:
     """A chunk is saved under the text up to its first token, where any text that begins alike finds it."""
     ids, done = setting.subject.token_ids, 0
 
@@ -133,9 +175,11 @@ def stored_prefix(
     needed = entry(setting, ("bits", accuracy), int, ("steering", "blend"))
 
     def work(descent: Descent) -> tuple[int, Past]:
-        return descent.bits, _read(setting, descent, workers or Workers())
+        return descent.bits, read_prefix(setting, descent, workers or Workers())
 
-    found = descend(work, setting.network.prefix_blocks, accuracy, needed.read() or 0)
+    found = descend(
+        work, setting.network.prefix_blocks, accuracy, needed.read() or first_bits(setting.network, accuracy)
+    )
     needed.write(found[0])
     return found if workers and workers.executor else _latest.setdefault(name, found)
 

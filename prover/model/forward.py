@@ -30,14 +30,22 @@ class Attended(NamedTuple):
     tanh: Tensor | None  # of the scores over their cap
 
 
+class Tree(NamedTuple):
+    """Rows that continue several texts. Both members go by the places of the past, and then by the rows."""
+
+    positions: np.ndarray
+    sees: np.ndarray  # for each row, whether a place is in its text
+
+
 class Values(ABC):
     """The operations of a network on arrays. A subclass says what a number is.
 
     `past` holds each layer's keys and values at the earlier positions, and `seen` receives those
-    at the positions of the latest call.
+    at the positions of the latest call. The rows continue the past as one text, unless there is a `tree`.
     """
 
     xp: Any = np
+    tree: Tree | None = None
 
     def __init__(self, past: Sequence[KeysValues] = ()) -> None:
         self.past = past
@@ -78,6 +86,16 @@ class Values(ABC):
     def chosen(self, mixture: Mixture, logits: Tensor) -> np.ndarray:
         """For each row of a router's logits, a numpy mask of the largest."""
         return np.argsort(np.argsort(-logits, axis=-1), axis=-1) < mixture.chosen
+
+    def positions(self, count: int) -> np.ndarray:
+        """Of the rows."""
+        return self.tree.positions[-count:] if self.tree else np.arange(self.offset, self.offset + count)
+
+    def visible(self, count: int, lookback: int | None) -> np.ndarray:
+        """For each row, the places that it attends to."""
+        total = self.offset + count
+        positions, sees = self.tree or (np.arange(total), np.tri(count, total, self.offset, dtype=bool))
+        return sees & (positions > positions[-count:, None] - lookback) if lookback else sees
 
     def lengthened(self) -> list[KeysValues]:
         """The past, followed by the positions of the latest pass through all layers."""
@@ -146,7 +164,7 @@ class Values(ABC):
             frequencies = np.array(
                 [rotary.frequency(self, j, size) for j in range(rotary.rotated(size) // 2)]
             )
-            angles = np.array([frequencies * (self.offset + position) for position in range(count)])
+            angles = np.array([frequencies * position for position in self.positions(count).tolist()])
             gain = rotary.gain(self)
             self._turns[key] = self.table(np.cos(angles) * gain), self.table(np.sin(angles) * gain)
         return self._turns[key]
@@ -178,9 +196,7 @@ class Values(ABC):
             earlier = self.matmul(q, self.past[layer][0].swapaxes(-1, -2))
             scores = self.xp.concatenate([earlier, scores], axis=-1)
         scores, tanh = self.capped(heads.cap, scores)
-        visible = np.tri(count, self.offset + count, self.offset, dtype=bool)
-        if heads.lookback:
-            visible &= ~np.tri(*visible.shape, self.offset - heads.lookback, dtype=bool)
+        visible = self.visible(count, heads.lookback)
         mask = None if visible.all() else np.tile(visible, (heads.count // heads.groups, 1))
         weights = self.softmax(scores, mask)
         mixed = self.matmul(weights[..., self.offset :], v)
@@ -235,7 +251,7 @@ class Forward:
         if network.squared_scale:
             x = x * ops.number(network.squared_scale) ** 0.5
         if network.positions is not None:
-            x = x + ops.constant(network.positions[ops.offset : ops.offset + x.shape[-2]])
+            x = x + ops.constant(network.positions[ops.positions(x.shape[-2])])
         return x
 
     def leave(self, index: int, h: Tensor, change: Tensor) -> Tensor:

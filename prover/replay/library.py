@@ -1,6 +1,6 @@
 """The map of docs/map.md as transformers and PEFT compute it, in one dtype and on one device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
@@ -54,14 +54,33 @@ class LibraryMap:
     def fetch(self, tensor: Any) -> np.ndarray:
         return tensor.cpu().double().numpy()
 
+    def decoding(self, context: int | None) -> Generator[np.ndarray, int, None]:
+        """The logits of each step as float64, given the token of the step before.
+
+        The library keeps the keys and values, as in `generate`, until the context begins to move.
+        """
+        written: list[int] = []
+        x, cache = self.prefix, dict[str, Any]()
+        while True:
+            cache = dict(
+                self.model(inputs_embeds=x[None] * self.scale, use_cache=True, logits_to_keep=1, **cache)
+            )
+            written.append((yield self.fetch(self._biased(cache.pop("logits")[0, -1]))))
+            x = self.embedding[written[-1:]]
+            if context and len(written) > context:
+                x, cache = self.torch.cat([self.prefix, self.embedding[written[-context:]]]), {}
+
+    def _biased(self, logits: Any) -> Any:
+        return logits + self.put(bias.floats()) if (bias := self.subject.logit_bias) else logits
+
     def step(self, state: np.ndarray, temperature: float) -> tuple[np.ndarray, ...]:
         """As float64: the logits, the next state, and that state by one matrix-vector product."""
         torch, subject, memory = self.torch, self.subject, float(self.subject.memory)
         x = self.put(state).reshape(subject.window, -1)
         inputs = torch.cat([self.prefix, x])[None] * self.scale
-        logits = self.model(inputs_embeds=inputs, use_cache=False, logits_to_keep=1).logits[0, -1]
-        if subject.logit_bias:
-            logits = logits + self.put(subject.logit_bias.floats())
+        logits = self._biased(
+            self.model(inputs_embeds=inputs, use_cache=False, logits_to_keep=1).logits[0, -1]
+        )
         # One running sum over the whole vocabulary would drop the unlikely tokens' terms.
         weights = torch.exp((logits - logits.max()) / temperature)
         parts = [w @ rows for w, rows in zip(weights.split(BLOCK), self.embedding.split(BLOCK), strict=True)]

@@ -100,15 +100,3 @@ class FloatMap:
 def float_map(problem: Problem) -> FloatMap:
     """The problem's map in float64: `start`, and `step(x)` and `logits(x)` for a state or rows of them."""
     return FloatMap(resolve(problem))
-
-
-@np.errstate(over="ignore")
-def greedy_tokens(setting: Setting, ids: list[int], count: int) -> list[int]:
-    """The next `count` tokens after `ids`, or as many as the model has positions for."""
-    past: list[KeysValues] = []
-    written: list[int] = []
-    for _ in range(min(count, setting.network.max_positions - len(ids))):
-        forward = Forward(Floats(past), setting.network, setting.subject)
-        written.append(int(forward.last_logits(forward.embed(written[-1:] or ids)).argmax()))
-        past = forward.ops.lengthened()
-    return written

@@ -14,10 +14,11 @@ import numpy as np
 from prover.files import outputs
 from prover.files.reading import reading
 from prover.runtime.errors import BadInput, NotProved
-from prover.statements.reach import Field
+from prover.statements.reach import field_of
 from witnesses import archive as archives
 from witnesses.archive import Archive, places
 from witnesses.numbers import Array
+from witnesses.records.decoding import Growing
 from witnesses.records.forecasts import Reach
 from witnesses.statements import facts_of
 from witnesses.statements.facts import Facts
@@ -67,8 +68,8 @@ class Result(Generic[F]):
     def facts(self) -> F:
         """The theorem's figures. Raises NotProved if there is no theorem."""
         facts, claim = facts_of(self._held()), self._held().claim
-        if isinstance(facts, ReachFacts) and isinstance(claim, Reach):
-            facts = facts.completed(claim, Field(claim).derived())
+        if isinstance(facts, ReachFacts) and isinstance(claim, Reach | Growing):
+            facts = facts.completed(claim, field_of(claim).derived())
         return cast(F, facts)
 
     def words(self) -> str:

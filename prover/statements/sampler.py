@@ -7,8 +7,9 @@ import random
 
 from prover.files.reading import reading
 from prover.runtime.errors import BadInput, NotProved, check_count
-from prover.statements.reach import Field
+from prover.statements.reach import field_of
 from prover.statements.result import Result, Written
+from witnesses.records.decoding import Growing
 from witnesses.records.forecasts import Reach
 from witnesses.statements.facts import Facts
 
@@ -24,12 +25,12 @@ def sample_steered(result: Result[Facts], count: int = 1, seed: int | None = Non
     lower bound on the probability is 0.
     """
     claim = result.archive.claim if result.archive else None
-    if not isinstance(claim, Reach):
+    if not isinstance(claim, Reach | Growing):
         raise BadInput("sampling needs an archive of `certify reach`")
     check_count("the number of samples", count, 1, MAX_SAMPLES)
     if max(map(len, claim.labels or [""])) > MAX_LABEL:
         raise BadInput(f"the archive has a token of more than {MAX_LABEL} characters")
-    field, stream, goals = Field(claim), random.Random(seed), len(claim.goals)
+    field, stream, goals = field_of(claim), random.Random(seed), len(claim.goals)
 
     @functools.cache
     def choices(steps: int, state: int) -> tuple[list[int], list[int]]:

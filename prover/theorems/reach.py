@@ -31,3 +31,14 @@ def field(floors: np.ndarray, misses: np.ndarray, steps: int) -> tuple[np.ndarra
         arrived.append(hits + (moves @ arrived[-1] >> BITS))
         avoided.append(moves @ avoided[-1] >> BITS)
     return np.array(arrived), ONE - np.array(avoided)
+
+
+def tree_field(
+    parents: list[int], entries: np.ndarray, hits: np.ndarray, misses: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same bounds at each node of a tree, for the steps that remain there (Lemma D2)."""
+    arrived, avoided = hits.copy(), misses.copy()
+    for node in range(len(parents) - 1, 0, -1):
+        arrived[parents[node]] += entries[node] * arrived[node] >> BITS
+        avoided[parents[node]] += entries[node] * avoided[node] >> BITS
+    return arrived, ONE - avoided

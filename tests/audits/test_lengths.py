@@ -7,8 +7,10 @@ import pytest
 from gmpy2 import mpq, mpz
 
 from audits.arithmetic.balls import Balls
+from audits.arithmetic.elementary import logistic
 from audits.arithmetic.products import long_product
 from audits.arithmetic.rationals import power
+from audits.network.activations import GELU_FAST, GELU_TANH, SILU, _coefficients
 from audits.network.tensors import as_balls
 from audits.network.values import Values, consecutive
 from audits.second_level.lengths import Blurred, Lengths
@@ -103,3 +105,16 @@ def test_fewer_bits_are_lost_than_with_radii(tmp_path):
     for block in net.blocks:
         plain, h = Values(paths).block(block, plain), Lengths(Values(paths)).block(block, h)
     assert h.errors().accuracy() > plain.accuracy() + 4
+
+
+@pytest.mark.parametrize("bits", [8, 30, BITS])
+@pytest.mark.parametrize("activation", [GELU_TANH, GELU_FAST, SILU])
+def test_a_switch_holds_the_ends_of_its_ball(activation, bits):
+    mid = as_balls(np.linspace(-9, 9, 181), bits).mid
+    for radius in 0, 3, 2 ** (bits - 5), 2 ** (bits + 1):
+        found = activation.switch(Balls(mid, mid * 0 + radius, bits)).at(2 * BITS)
+        for end in mid - radius, mid + radius:
+            g = Balls.points(end, bits).at(2 * BITS)
+            c1, c3 = _coefficients(activation, g.bits)
+            true = logistic(g * (g * g * c3 + c1))
+            assert (abs(true.mid - found.mid) <= found.rad).all()

@@ -48,8 +48,8 @@ def test_the_manual_accounts_for_every_file_that_is_loaded(loaded):
     assert sorted(files) == sorted(loaded)
 
 
-def test_a_referee_reads_at_most_3200_lines():
-    assert 2000 < sum(map(lines, listed("The order of reading"))) <= 3200
+def test_a_referee_reads_at_most_3300_lines():
+    assert 2000 < sum(map(lines, listed("The order of reading"))) <= 3300
 
 
 def test_no_code_for_other_kinds_or_families_is_loaded(loaded):

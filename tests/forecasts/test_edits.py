@@ -10,6 +10,7 @@ from prover.model.setting import resolve
 from prover.statements.result import Result
 from tests import cases
 from tests.commands import run
+from tests.decoding.plain import greedy
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def test_the_commands_build_compare_and_leave_archives_that_pass_the_audit(loopi
         json.loads(run("edit", "build", *given, "-o", out, "--strength", 0.01, "--json").stdout)["modules"]
         == 14
     )
-    compared = run("edit", "compare", *given, "--edits", out, "--json")
+    compared = run("edit", "compare", *given, "--edits", out, "--steps", 6, "--json")
     variants = json.loads(compared.stdout)["variants"]
     assert compared.exit_code == 0 and list(variants) == ["base", "edit", "control"]
     assert all(variant["keeps_tokens"] for variant in variants.values())
@@ -62,6 +63,10 @@ def test_the_commands_build_compare_and_leave_archives_that_pass_the_audit(loopi
         saved = show(out / f"{name}-fate.zip")
         assert saved.facts.transient_token_ids == variant["fate"]["transient_token_ids"]
         assert (saved.archive.subject.adapter is None) == (name == "base")
+        adapter = None if name == "base" else str(out / name)
+        assert variant["decode"]["token_ids"] == greedy(problem.replace(adapter=adapter), 6)
+        assert show(out / f"{name}-decode.zip").facts.min_margin == variant["decode"]["min_margin"]
+    assert len({variant["decode"]["min_margin"] for variant in variants.values()}) == 3
     assert json.loads(run("audit", out / "edit-orbit.zip", "--json").stdout)["verdict"] == "verified"
 
 
@@ -74,12 +79,13 @@ def test_a_failed_proof_never_says_that_the_loop_is_gone(looping, tmp_path, monk
     monkeypatch.setattr(edits, "certify_fate", lambda *_, **__: failed)
     build_edit(problem, loop, tmp_path)
     other.save(tmp_path / "edit-orbit.zip")
-    comparison = compare_edit(problem, loop, tmp_path)
+    comparison = compare_edit(problem, loop, tmp_path, steps=2)
     assert [comparison.keeps_tokens(variant) for variant in comparison.variants] == [True, None, False]
     assert (
         comparison.json()["verdict"] == "not proved"
         and show(tmp_path / "edit-orbit.zip").facts == other.facts
     )
+    assert f"base     {comparison.variants[0].decode.facts.outcome()}, with a margin" in comparison.words()
     assert "does not mean that an orbit is gone" in comparison.words() and "\x1b" not in comparison.words()
     assert comparison.words().splitlines()[2].split() == ["edit", "not", "proved", "-", "-", "not", "proved"]
 

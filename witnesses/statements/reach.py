@@ -8,6 +8,7 @@ import msgspec
 
 from witnesses.archive import Archive, ArchiveError
 from witnesses.numbers import Array
+from witnesses.records.decoding import Growing
 from witnesses.records.forecasts import MAX_WORK, Reach
 from witnesses.records.subjects import LanguageModel
 from witnesses.statements.display import Bounds, above, below, outward, quoted
@@ -43,7 +44,7 @@ def exact_row(array: Array, index: int) -> list[Fraction]:
     return [known[entry] for entry in entries]
 
 
-def probability(claim: Reach) -> Bounds:
+def probability(claim: Reach | Growing) -> Bounds:
     return outward(exact_row(claim.lower, -1)[0], exact_row(claim.upper, -1)[0], DIGITS)
 
 
@@ -97,7 +98,7 @@ class ReachFacts(Facts, frozen=True):
         claim = archive.claim
         assert isinstance(claim, Reach)
         check_shapes(claim)
-        goals, labels, bounds = len(claim.goals), _labels(claim), functools.cache(outward)
+        goals, labels, bounds = len(claim.goals), labels_of(claim), functools.cache(outward)
         rows = [
             list(map(bounds, exact_row(claim.lower, n), exact_row(claim.upper, n)))
             for n in range(claim.steps)
@@ -112,8 +113,8 @@ class ReachFacts(Facts, frozen=True):
             states=[State(token, text, field) for token, text, field in states],
         )
 
-    def completed(self, claim: Reach, derived: Derived) -> Self:
-        ids, labels, (first, distance, floors) = claim.goals + claim.states, _labels(claim), derived
+    def completed(self, claim: Reach | Growing, derived: Derived) -> Self:
+        ids, labels, (first, distance, floors) = claim.goals + claim.states, labels_of(claim), derived
         return msgspec.structs.replace(
             self,
             steered_step=[
@@ -130,16 +131,21 @@ class ReachFacts(Facts, frozen=True):
     def title(self, quote: Quote = quoted) -> str:
         return f"bounds on the probability that the one-token chain reaches a goal within {self.steps} steps"
 
-    def words(self, quote: Quote = quoted) -> list[str]:
-        name = functools.partial(named, quote=quote)
-        goals = " or ".join(map(name, self.goal_texts, self.goal_ids))
-        lines = [
+    def opening(self, goals: str, quote: Quote) -> list[str]:
+        return [
             f"The chain reaches {goals} within {self.steps} steps with a probability in "
             f"{list(self.probability)}.",
             *([CHAIN] if self.sampled else []),
             f"States expanded: {len(self.states)}. The field with {self.steps} steps left, at the first few:",
+            *(
+                f"  {_short(s.field[-1])}  from {named(s.text, s.token_id, quote)}"
+                for s in self.states[:SHOWN]
+            ),
         ]
-        lines += [f"  {_short(s.field[-1])}  from {name(s.text, s.token_id)}" for s in self.states[:SHOWN]]
+
+    def words(self, quote: Quote = quoted) -> list[str]:
+        name = functools.partial(named, quote=quote)
+        lines = self.opening(" or ".join(map(name, self.goal_texts, self.goal_ids)), quote)
         if self.sampler_distance is not None:
             distance = above(Fraction(self.sampler_distance), 3)
             lines.append("Given that it reaches a goal, its first step has these probabilities:")
@@ -157,7 +163,7 @@ class ReachFacts(Facts, frozen=True):
         return lines
 
 
-def _labels(claim: Reach) -> list[str | None]:
+def labels_of(claim: Reach | Growing) -> list[str | None]:
     return list(claim.labels) if claim.labels else [None] * (len(claim.goals) + len(claim.states))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.base import MAX_DIMENSION
+from witnesses.records.decoding import Decode
 from witnesses.records.forecasts import Tipping
 from witnesses.records.intervals import Varied
 from witnesses.records.subjects import Chat, Custom, LanguageModel, Source, Subject
@@ -86,7 +87,7 @@ class Hypotheses(msgspec.Struct, frozen=True):
         subject, claim = archive.subject, archive.claim
         varied = getattr(claim, "varied", ())
         names = (parameter_name(subject, x) for x in (varied if isinstance(varied, tuple) else (varied,)))
-        return Hypotheses(subject, tuple(names), isinstance(claim, Tipping))
+        return Hypotheses(subject, tuple(names), isinstance(claim, Tipping | Decode))
 
     def _constant(self, name: str, number: Dyadic) -> float | str | None:
         return None if name in self.varied else exactly(number)

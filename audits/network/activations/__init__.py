@@ -8,7 +8,8 @@ from functools import lru_cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
-from gmpy2 import mpq
+import numpy as np
+from gmpy2 import mpq, mpz
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import logistic, pi
@@ -59,8 +60,22 @@ class Logistic(Activation):
     cubic: mpq
 
     def switch(self, g: Balls) -> Balls:
-        c1, c3 = _coefficients(self, g.bits)
-        return logistic(g if self == SILU else g * (g * g * c3 + c1))
+        return logistic(g if self == SILU else self._argument(g))
+
+    def _argument(self, g: Balls) -> Balls:
+        """c₁g + c₃g³. Up to a size s ≥ 1 its slope is c₁ + 3c₃s², and rounding costs `units` · s³ + 1."""
+        (c1, c3), n = _coefficients(self, g.bits), g.bits
+        a, b, units = c1.mid[0], c3.mid[0], c1.rad[0] + c3.rad[0] + c3.upper() // 1 + 2
+        linear, cubic = (256 * x.upper() // 1 + 1 for x in (c1, c3 * 3))
+
+        def one(x: mpz, r: mpz) -> tuple[mpz, mpz]:
+            square = (s := (abs(x) + r >> n) + 1) * s
+            return x * (((x * x >> n) * b >> n) + a) >> n, (
+                (linear + cubic * square) * r >> 8
+            ) + units * square * s + 2
+
+        mid, rad = np.frompyfunc(one, 2, 2)(g.mid, g.rad)
+        return Balls(mid, rad, n)
 
     def first(self, g: Balls, s: Balls) -> Balls:
         return s + g * s * (-s + 1) * self._steepness(g)
