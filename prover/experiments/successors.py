@@ -12,9 +12,10 @@ from prover.enclosure.cached import remembered
 from prover.model.forward import Forward, KeysValues
 from prover.model.setting import Setting
 from prover.runtime.errors import NotProved
-from prover.runtime.workers import Workers, idle_cores
+from prover.runtime.workers import Workers
 from prover.search.devices import Device, OnDevice
 from prover.search.floats import Floats, Frugal, prefix_past
+from witnesses.system.cores import idle_cores
 
 BATCH = 256  # tokens in one pass
 PROBES = 32  # tokens on which float32 is compared with float64
