@@ -74,7 +74,7 @@ def read_norms(saved: claims.Norms, period: int) -> tuple[list[mpq], mpq]:
 
 
 def around(
-    saved: claims.Norms, cycle: Sequence[Step], frames: "Sequence[Frame] | None" = None
+    saved: claims.Norms, cycle: Sequence[Step], frames: "Sequence[Frame | None] | None" = None
 ) -> tuple[list[mpq], list[Adapted]]:
     """The rates, and bounds on the periodic Q_0, …, Q_p = Q_0 of Lemma 5."""
     period = len(cycle)

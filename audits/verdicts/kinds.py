@@ -41,6 +41,7 @@ KINDS = {  # by the tag of the claim
     "window": Kind("intervals:check_window", "curves.cycles:confirm", "curves"),
     "flip": Kind("intervals:check_flip", "curves.cycles:confirm", "curves"),
     "fold": Kind("intervals:check_fold", "curves.cycles:confirm", "curves"),
+    "generic": Kind("generic:check", "generic.premises:confirm", "generic"),
     "tipping": Kind("forecasts:check_tipping", "forecasts:confirm_tipping", "forecasts"),
     "reach": Kind("forecasts:check_reach", "forecasts:confirm_reach", "forecasts"),
     "decode": Kind("decoding:check_decode", "decoding:confirm_decode", "decoding"),

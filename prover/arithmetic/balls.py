@@ -181,3 +181,10 @@ def largest(bounds: Iterable[arb]) -> arb:
 def shown(x: arb) -> str:
     """A rough value, for messages."""
     return f"{float(x):.3g}"
+
+
+def exponent_above(x: arb) -> int:
+    """An n with |x| < 2^n on the whole ball, however far beyond the range of floats."""
+    require(x.is_finite(), "a bound is not finite")
+    mantissa, exponent = (x.abs_upper() + power(-4096)).upper().man_exp()
+    return int(exponent + mantissa.bit_length())

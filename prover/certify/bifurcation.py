@@ -1,7 +1,7 @@
-"""`certify flip` and `certify fold`."""
+"""`certify flip`, `certify fold` and `certify cusp`."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -9,14 +9,20 @@ import numpy as np
 
 from prover.arithmetic.balls import require
 from prover.certify.branches import MOST_JACOBIAN_BITS, Effort, FamilyJob, Request
+from prover.certify.generic import prove
 from prover.certify.saving import quantized
+from prover.maps.formula import FormulaFamily
+from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
+from prover.maps.unfoldings import FormulaUnfolding, LanguageUnfolding, Unfolding
 from prover.model.problem import Problem
-from prover.runtime.errors import Imprecise, NotProved
+from prover.runtime.errors import BadInput, Imprecise, NotProved
 from prover.search import marching
 from prover.search.collocation import FloatCurve, over, through
 from prover.search.continuation import CRITICAL, Event, Point
+from prover.search.family import SCALES
 from prover.search.given import Points
+from prover.search.locus import nearest_cusp
 from prover.search.shooting import scale
 from prover.search.spectra import Splitting
 from prover.statements.result import Result
@@ -27,6 +33,7 @@ from prover.theorems.norms import CycleNorms
 from witnesses.numbers import Array, Dyadic
 from witnesses.records import claims
 from witnesses.records.intervals import End, Flip, Fold
+from witnesses.statements.generic import CuspFacts
 from witnesses.statements.intervals import FlipFacts, FoldFacts
 
 EFFORTS = {"flip": Effort(120, MOST_JACOBIAN_BITS), "fold": Effort(104, MOST_JACOBIAN_BITS)}
@@ -157,13 +164,31 @@ def _fold(job: FamilyJob, point: Point) -> Fold:
     return _fold_with(job, point, FOLD_SWINGS[1])
 
 
-def _nearest(job: FamilyJob, event: Event, prove: Callable[[FamilyJob, Point], Flip | Fold]) -> Result[Any]:
+def _generic(job: FamilyJob, problem: Problem | Family, event: Event, point: Point) -> Result[Any]:
+    family: Unfolding
+    if job.language and isinstance(problem, Problem):
+        family = LanguageUnfolding(problem, job.language)
+    elif isinstance(job.map, FormulaFamily):
+        family = FormulaUnfolding(job.map)
+    else:
+        raise NotProved("only a language model or a formula has the derivatives that a normal form needs")
+    return prove(job, family, event, point.states, [point.value])
+
+
+def _nearest(job: FamilyJob, problem: Problem | Family, event: Event, generic: bool | None) -> Result[Any]:
     """The nearest event, or why that one is not proved. A further one never takes its place."""
-    point = _found(job, event)
-    try:
-        return job.result([], prove(job, point))
-    except NotProved as failure:
-        raise NotProved(f"at the {event} near {point.value:.9g}, {failure}") from failure
+    point, reasons = _found(job, event), []
+    if generic is not False:
+        try:
+            return _generic(job, problem, event, point)
+        except NotProved as failure:
+            reasons.append(f"it is not proved generic: {failure}")
+    if not generic:
+        try:
+            return job.result([], (_flip if event == "flip" else _fold)(job, point))
+        except NotProved as failure:
+            reasons.insert(0, str(failure))
+    raise NotProved(f"at the {event} near {point.value:.9g}, {'; and '.join(reasons)}")
 
 
 def certify_flip(
@@ -172,16 +197,18 @@ def certify_flip(
     *,
     period: int | None = None,
     centers: Points | None = None,
+    generic: bool | None = None,
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Result[FlipFacts]:
     """Enclose the value of `vary`, next to the problem's, at which a multiplier of the orbit passes −1.
 
-    The orbit exists over the whole interval, attracts at one end and is unstable at the other. The
-    arguments are those of `certify_window`.
+    If `generic`, enclose the normal form, so that an orbit of twice the period is born. If it is False,
+    prove a branch that attracts at one end and is unstable at the other. By default try both in turn.
+    The other arguments are those of `certify_window`.
     """
     job = FamilyJob(problem, vary, (), period, centers, executor, progress)
-    return job.run(lambda: _nearest(job, "flip", _flip))
+    return job.run(lambda: _nearest(job, problem, "flip", generic))
 
 
 def certify_fold(
@@ -190,12 +217,54 @@ def certify_fold(
     *,
     period: int | None = None,
     centers: Points | None = None,
+    generic: bool | None = None,
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Result[FoldFacts]:
     """Enclose the value of `vary`, next to the problem's, at which the orbit meets an unstable one.
 
-    The arguments are those of `certify_window`.
+    The arguments are those of `certify_flip`.
     """
     job = FamilyJob(problem, vary, (), period, centers, executor, progress)
-    return job.run(lambda: _nearest(job, "fold", _fold))
+    return job.run(lambda: _nearest(job, problem, "fold", generic))
+
+
+def _cusp(job: FamilyJob, family: Unfolding, values: list[float]) -> Result[CuspFacts]:
+    cycle = job.cycle(values[0], EFFORTS["fold"], True)
+    with job.workers.bar("Looking for the cusp", 1):
+        site = nearest_cusp(family.floats, cycle, tuple(values), marching.SEARCHED).site
+    try:
+        return prove(job, family, "cusp", site.states, site.values)
+    except NotProved as failure:
+        raise NotProved(
+            f"at the cusp near {site.values[0]:.9g}, {site.values[1]:.9g}, {failure}"
+        ) from failure
+
+
+def certify_cusp(
+    problem: Problem | FormulaFamily,
+    vary: Sequence[str] | None = None,
+    *,
+    period: int | None = None,
+    centers: Points | None = None,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> Result[CuspFacts]:
+    """Enclose the values of the two parameters `vary`, next to the problem's, at which two folds meet.
+
+    A family of two parameters needs no `vary`. The other arguments are those of `certify_window`.
+    """
+    if not isinstance(problem, Problem | FormulaFamily):
+        raise BadInput(f"a cusp needs a problem or a FormulaFamily, not a {type(problem).__name__}")
+    names = [vary] if isinstance(vary, str) else list(vary or getattr(problem, "values", ()))
+    if len(names) != 2 or names[0] == names[1] or set(names) == set(SCALES):
+        raise BadInput("a cusp needs two different parameters to vary")
+    job = FamilyJob(problem, names[0], (), period, centers, executor, progress)
+    family: Unfolding
+    if isinstance(problem, FormulaFamily):
+        family, second = FormulaUnfolding(problem.along(*names)), problem.values[names[1]]
+    else:
+        assert job.language
+        other = LanguageFamily(problem, names[1])
+        family, second = LanguageUnfolding(problem, job.language, other), other.value
+    return job.run(lambda: _cusp(job, family, [job.map.value, second]))

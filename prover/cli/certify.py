@@ -145,8 +145,22 @@ theorem(
         help="If the orbit ends early, prove the part before. By default only for a tiny model.",
     ),
 )
-theorem("flip", "Enclose the nearest value at which a multiplier passes -1.", _branch_options)
-theorem("fold", "Enclose the nearest value at which two orbits meet.", _branch_options)
+_generic_option = click.option(
+    "--generic/--no-generic",
+    default=None,
+    help="Prove only the normal form, or only a branch through the event. By default the first that works.",
+)
+theorem(
+    "flip", "Enclose the nearest value at which a multiplier passes -1.", _branch_options, _generic_option
+)
+theorem("fold", "Enclose the nearest value at which two orbits meet.", _branch_options, _generic_option)
+theorem(
+    "cusp",
+    "Enclose the point next to the problem's at which two curves of folds meet.",
+    click.option("--vary", metavar="NAME", multiple=True, required=True, help="A parameter. Give two."),
+    click.option("--period", type=int, help="The primitive period of the orbit."),
+    click.option("--centers", type=FILE, help="Rough states of the orbit, one row a phase."),
+)
 theorem(
     "tipping",
     "Enclose the forecast of when the output tips. The temperature plays no part.",

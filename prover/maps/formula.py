@@ -23,7 +23,7 @@ def coefficient(
     formula: Callable[..., Sequence[Any]], base: np.ndarray, direction: np.ndarray, order: int
 ) -> np.ndarray:
     """The coefficient of t^order in formula(base + t · direction)."""
-    inputs = [Series.line(x, v) for x, v in zip(base, direction, strict=True)]
+    inputs = [Series.polynomial([x, v], order + 1) for x, v in zip(base, direction, strict=True)]
     try:
         terms = [Series.of(y).coefficient(order) for y in formula(*inputs)]
     except TypeError as error:
@@ -118,6 +118,11 @@ class FormulaFamily:
         if len(self.values) != 1:
             raise BadInput(f"say which parameter to vary: {' or '.join(self.values)}")
         return next(iter(self.values.values()))
+
+    @value.setter
+    def value(self, number: float) -> None:
+        (key,) = self.values
+        self.values[key] = check_number("`value`", number)
 
     def along(self, *names: str) -> "FormulaFamily":
         """The family of these parameters, in this order. The others keep their values."""

@@ -1,6 +1,7 @@
 """The numbers on which a user's formula is run for a proof."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from numbers import Integral, Rational
 from typing import Any, NoReturn
@@ -10,34 +11,35 @@ from flint import acb, acb_series, arb, arb_series
 
 from prover.arithmetic.balls import require
 
-TERMS = 3
+MOST_TERMS = 5
 _SINGULAR = "the formula is not smooth within the radius of a center; try a smaller radius"
 
 
 @Rational.register
 class Series:
-    """A power series to second order, with finite real or complex balls as coefficients.
+    """A truncated power series, with finite real or complex balls as coefficients.
 
     It is immutable and no sequence, so a formula does with it what it does with a float. It cannot be
     compared, so a formula cannot branch on it.
     """
 
     def __init__(self, terms: arb_series | acb_series) -> None:
-        require(terms.prec == TERMS and all(term.is_finite() for term in terms.coeffs()), _SINGULAR)
+        require(all(term.is_finite() for term in terms.coeffs()), _SINGULAR)
         self._terms = terms
 
     @staticmethod
-    def line(base: arb | acb, direction: arb | acb) -> "Series":
-        return Series((acb_series if isinstance(base, acb) else arb_series)([base, direction], prec=TERMS))
+    def polynomial(terms: Sequence[Any], count: int = MOST_TERMS) -> "Series":
+        """Of which `count` terms are kept. A result has as many as the shorter operand."""
+        return Series((acb_series if isinstance(terms[0], acb) else arb_series)(list(terms), prec=count))
 
     @staticmethod
     def of(x: Any) -> "Series":
         if isinstance(x, Series):
             return x
         if isinstance(x, Integral | float):
-            return Series.line(arb(float(x) if isinstance(x, float) else int(x)), arb(0))
+            return Series.polynomial([arb(float(x) if isinstance(x, float) else int(x))])
         if isinstance(x, Fraction):
-            return Series.line(arb(x.numerator) / x.denominator, arb(0))
+            return Series.polynomial([arb(x.numerator) / x.denominator])
         raise TypeError(f"a {type(x).__name__} is no integer, Fraction or float64")
 
     @property
@@ -46,6 +48,7 @@ class Series:
         raise TypeError("it raises a Fraction to a power that depends on the state")
 
     def coefficient(self, order: int) -> arb | acb:
+        require(order < self._terms.prec, _SINGULAR)
         return self._terms[order]
 
     def __add__(self, other: Any) -> Any:

@@ -52,9 +52,9 @@ def problem_at(problem: Problem, values: Mapping[str, float]) -> Problem:
     return problem.replace(steering=steering, blend=blend, **plain).checked()
 
 
-def subject_at(subject: LanguageModel, values: Mapping[str, float]) -> LanguageModel:
+def subject_at(subject: LanguageModel, values: Mapping[str, float | Dyadic]) -> LanguageModel:
     """The same change as `problem_at`, to a problem that is already resolved."""
-    exact = {name: Dyadic.of(value) for name, value in values.items()}
+    exact = {name: x if isinstance(x, Dyadic) else Dyadic.of(x) for name, x in values.items()}
     for name in SCALES.keys() & exact:
         subject = replace(subject, temperature_scale=SCALES[name], temperature=exact[name])
     steering = [

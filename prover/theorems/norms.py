@@ -34,7 +34,7 @@ def backward(
 ) -> Iterator[Form]:
     """The forms of Lemma 4 at positions n − 1 down to 0, from the one at n. Each is dense."""
     for t in reversed(range(len(steps))):
-        yield (form := pull_back(steps[t], form, rates[t], frames[t] if frames else None))
+        yield (form := pull_back(steps[t], form, rates[t], frames[t] if t < len(frames) else None))
 
 
 def sweep(

@@ -17,6 +17,7 @@ from audits.verdicts.audit import derive
 from tests.audits.conftest import proved
 from tests.audits.mutants import get, mutations, put, rewritten
 from tests.audits.test_claims import passes, refuse
+from tests.intervals import cases
 from tests.intervals.cases import logistic
 from witnesses.archive import write
 from witnesses.numbers import Array, Dyadic
@@ -43,9 +44,9 @@ def archives():
     return {
         "window": replace(first, claim=replace(claim, pieces=first.claim.pieces + second.claim.pieces)),
         "plane": proved(prover.certify_window(henon(0.6), low=0.59, high=0.61)).archive,
-        "flip": proved(prover.certify_flip(logistic(3.4), period=2)).archive,
-        "fold": proved(prover.certify_fold(logistic(3.835), period=3)).archive,
-        "plane flip": proved(prover.certify_flip(henon(0.9), period=2)).archive,
+        "flip": proved(cases.flip(logistic(3.4), period=2)).archive,
+        "fold": proved(cases.fold(logistic(3.835), period=3)).archive,
+        "plane flip": proved(cases.flip(henon(0.9), period=2)).archive,
     }
 
 

@@ -1,5 +1,7 @@
 """Tiny problems with a window, a flip or a fold, and the logistic family."""
 
+from functools import partial
+
 import prover
 from prover.search.family import problem_at
 from tests import cases
@@ -24,6 +26,9 @@ INTERVALS = {
     "blend": (0.299, 0.301),
 }
 
+# The theorems about a branch through the event.
+flip, fold = partial(prover.certify_flip, generic=False), partial(prover.certify_fold, generic=False)
+
 
 def logistic(value):
     return prover.FormulaFamily(lambda r, x: [r * x * (1 - x)], [0.3], "logistic", value)
@@ -42,6 +47,6 @@ def near_event(folder, name):
     return problem_at(problem, {vary: value}), vary
 
 
-def event(folder, name):
+def event(folder, name, generic=False):
     certify = prover.certify_flip if name.endswith("flip") else prover.certify_fold
-    return certify(*near_event(folder, name))
+    return certify(*near_event(folder, name), generic=generic)

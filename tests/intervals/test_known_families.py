@@ -13,6 +13,7 @@ import prover
 from prover import BadInput, FormulaFamily
 from prover.certify.branches import Effort
 from prover.runtime import workers
+from tests.intervals import cases
 from tests.intervals.cases import logistic
 
 
@@ -22,7 +23,7 @@ def holds(interval, number):
 
 @pytest.mark.parametrize(("value", "period", "true"), [(2.9, 1, arb(3)), (3.4, 2, 1 + arb(6).sqrt())])
 def test_the_logistic_flips(value, period, true):
-    facts = prover.certify_flip(logistic(value), period=period).facts
+    facts = cases.flip(logistic(value), period=period).facts
     assert holds(facts.parameter_interval, true)
     assert [(orbit.period, orbit.stability) for orbit in facts.orbits] == [
         (period, "attracting"),
@@ -35,14 +36,14 @@ def test_the_logistic_flips(value, period, true):
 def test_every_bar_has_a_total_and_keeps_within_it(monkeypatch):
     seen = []
     monkeypatch.setattr(workers, "progress", lambda: nullcontext(lambda *event: seen.append(event)))
-    prover.certify_flip(logistic(2.9), period=1, progress=True)
+    cases.flip(logistic(2.9), period=1, progress=True)
     prover.certify_window(logistic(2.5), low=2.4, high=2.6, period=1, progress=True)
     assert all(total and 0 <= done <= total + 1e-9 for _, done, total in seen)
     assert {"Following the branch", "Fitting the branch"} <= {name for name, done, _ in seen if done}
 
 
 def test_the_logistic_fold():
-    facts = prover.certify_fold(logistic(3.835), period=3).facts
+    facts = cases.fold(logistic(3.835), period=3).facts
     assert holds(facts.parameter_interval, 1 + arb(8).sqrt()) and facts.turn == "least"
     assert 1 + arb(8).sqrt() < facts.two_orbits_interval[0] < facts.two_orbits_interval[1]
     assert {orbit.stability for orbit in facts.orbits} == {"attracting", "unstable"}
@@ -51,9 +52,9 @@ def test_the_logistic_fold():
 def test_the_henon_flip_and_fold():
     henon = FormulaFamily(lambda a, x, y: [1 - a * x**2 + y, 0.3 * x], [0.1, 0.1], "Hénon", 0.3)
     square = (1 - arb(0.3)) ** 2
-    assert holds(prover.certify_flip(henon).facts.parameter_interval, 3 * square / 4)
+    assert holds(cases.flip(henon).facts.parameter_interval, 3 * square / 4)
     henon.value = -0.05
-    assert holds(prover.certify_fold(henon).facts.parameter_interval, -square / 4)
+    assert holds(cases.fold(henon).facts.parameter_interval, -square / 4)
 
 
 def test_a_window_holds_the_true_orbit_and_multiplier():
@@ -141,12 +142,12 @@ def test_one_of_two_parameters_is_varied_by_its_name():
     henon = FormulaFamily(
         lambda a, b, x, y: [1 - a * x**2 + y, b * x], [0.1, 0.1], "Hénon", {"a": 0.15, "b": 0.5}
     )
-    low, high = prover.certify_flip(henon, "a").facts.parameter_interval
+    low, high = cases.flip(henon, "a").facts.parameter_interval
     assert low <= 3 * 0.5**2 / 4 <= high
     assert henon.along("b", "a").step(np.ones((1, 2)), np.array([[3.0, 5.0]])).tolist() == [[-3, 3]]
     for vary in None, "c":
         with pytest.raises(BadInput, match="vary"):
-            prover.certify_flip(henon, vary)
+            cases.flip(henon, vary)
 
 
 @pytest.mark.parametrize("formula", [lambda r, x: [x / 2], lambda r, x: [x / 2 + r]])
@@ -170,7 +171,7 @@ def test_a_search_that_stops_short_in_silence_proves_only_a_part(monkeypatch):
 def test_a_steep_fold_prints_a_true_interval():
     turn = 1 + 1e-12
     steep = FormulaFamily(lambda r, x: [x + 1e7 * (r - turn) - x * x], [0.3], "steep", turn + 2e-9)
-    low, high = prover.certify_fold(steep).facts.two_orbits_interval
+    low, high = cases.fold(steep).facts.two_orbits_interval
     assert turn < low <= high
 
 
@@ -195,7 +196,7 @@ def test_the_nearest_of_close_flips_is_taken(flips, gain):
     def formula(r, x):
         return [r + (-1 + gain * math.prod(flip - r for flip in flips)) * (x - r) + (x - r) ** 2]
 
-    low, high = prover.certify_flip(FormulaFamily(formula, [0.95], "close", 0.95)).facts.parameter_interval
+    low, high = cases.flip(FormulaFamily(formula, [0.95], "close", 0.95)).facts.parameter_interval
     assert [flip for flip in flips if low <= flip <= high] == [flips[0]]
 
 
@@ -207,7 +208,7 @@ def test_the_nearest_of_close_folds_is_taken():
         return [x + r - sum(float(term) * x**power for power, term in enumerate(curve.coef) if power)]
 
     family = FormulaFamily(formula, [0.3], "close", curve(0.3))
-    assert prover.certify_fold(family).facts.parameter_interval == pytest.approx([curve(0.2)] * 2, abs=1e-10)
+    assert cases.fold(family).facts.parameter_interval == pytest.approx([curve(0.2)] * 2, abs=1e-10)
 
 
 def test_a_fold_next_to_a_cusp():
@@ -215,4 +216,4 @@ def test_a_fold_next_to_a_cusp():
     cubic = FormulaFamily(lambda r, x: [x + r + x / 256 - x**3], [0.3], "cubic", 0.01)
     with ctx.workprec(100):
         true = -2 * (1 / arb(768)) ** 1.5
-    assert holds(prover.certify_fold(cubic).facts.parameter_interval, true)
+    assert holds(cases.fold(cubic).facts.parameter_interval, true)

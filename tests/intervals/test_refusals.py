@@ -12,6 +12,7 @@ from prover.certify.bifurcation import _end
 from prover.runtime.errors import NotProved
 from prover.theorems import bifurcations, window
 from prover.theorems.branches import Phase
+from tests.intervals import cases
 from tests.intervals.cases import logistic
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.claims import Token
@@ -32,12 +33,12 @@ def piece():
 
 @pytest.fixture(scope="module")
 def flip():
-    return prover.certify_flip(logistic(2.9)).archive.claim
+    return cases.flip(logistic(2.9)).archive.claim
 
 
 @pytest.fixture(scope="module")
 def fold():
-    return prover.certify_fold(logistic(3.835)).archive.claim
+    return cases.fold(logistic(3.835)).archive.claim
 
 
 @pytest.mark.parametrize(
@@ -135,6 +136,6 @@ def test_a_fold_that_is_not_one(fold):
 
 @pytest.mark.parametrize("high", [Dyadic(3 * 2**60 + 1, -60), Dyadic(1, 1200)])
 def test_show_does_not_round_the_end_of_a_flip(tmp_path, high):
-    archive = prover.certify_flip(logistic(2.9)).archive
+    archive = cases.flip(logistic(2.9)).archive
     prover.Result(replace(archive, claim=replace(archive.claim, high=high))).save(tmp_path / "a.zip")
     assert Fraction(prover.show(tmp_path / "a.zip").facts.branch_interval[1]) == high.fraction

@@ -17,6 +17,7 @@ from witnesses.records.base import Digest, Record, Text
 from witnesses.records.claims import Chaos, Fate, LocalModel, Orbits
 from witnesses.records.decoding import Decode, Growing
 from witnesses.records.forecasts import Reach, Tipping
+from witnesses.records.generic import Generic
 from witnesses.records.intervals import Flip, Fold, Window
 from witnesses.records.subjects import Subject
 from witnesses.system.atomic import replacing
@@ -29,7 +30,7 @@ MAX_MEMBERS = 2**16
 # What zipping an unpacked archive again adds: entries for folders, and the notes of file managers.
 LITTER = re.compile(r".*/|(.*/)?(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)")
 
-Claim = Orbits | Fate | Chaos | Window | Flip | Fold | Tipping | Reach | Decode | Growing
+Claim = Orbits | Fate | Chaos | Window | Flip | Fold | Generic | Tipping | Reach | Decode | Growing
 
 
 class ArchiveError(ValueError):

@@ -95,16 +95,20 @@ class WindowFacts(Facts, frozen=True):
 
 
 class BifurcationFacts(Facts, frozen=True):
-    """`orbits` and `critical_multipliers` have an entry for each end of the branch."""
+    """`orbits` and `critical_multipliers` have an entry for each end of the branch.
+
+    Only an event that is proved generic has `coefficients`.
+    """
 
     parameter: str
     parameter_interval: Bounds
     orbits: list[OrbitFacts]
     critical_multipliers: list[Bounds]
     other_multipliers_bound: float
+    coefficients: dict[str, Bounds] | None
 
     @staticmethod
-    def _fields(archive: Archive) -> tuple[str, Bounds, list[OrbitFacts], list[Bounds], float]:
+    def _fields(archive: Archive) -> tuple[str, Bounds, list[OrbitFacts], list[Bounds], float, None]:
         claim = archive.claim
         assert isinstance(claim, intervals.Bifurcation)
 
@@ -130,6 +134,7 @@ class BifurcationFacts(Facts, frozen=True):
             list(map(orbit, claim.ends)),
             [outward(end.low.fraction, end.high.fraction) for end in claim.ends],
             above(max(end.rest.fraction for end in claim.ends), 3),
+            None,
         )
 
     @staticmethod
@@ -169,6 +174,7 @@ class FlipFacts(BifurcationFacts, frozen=True):
             f"  It exists and moves continuously {_span(self.branch_interval, True)}.",
             *orbit.token_words(quote),
             *self._ends([f"At {low}", f"At {high}"]),
+            "  The flip is not proved generic.",
             "  This does not say that −1 is passed only once, nor that an orbit of twice the period is born.",
         ]
 
@@ -204,5 +210,6 @@ class FoldFacts(BifurcationFacts, frozen=True):
             *two,
             *orbit.token_words(quote),
             *self._ends(["At one end", "At the other"]),
+            "  The fold is not proved generic.",
             "  This says nothing about orbits that are not on the branch.",
         ]

@@ -1,0 +1,1 @@
+"""The second level of generic flips, folds and cusps."""

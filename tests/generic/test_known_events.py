@@ -1,0 +1,128 @@
+"""Generic flips, folds and cusps whose answers are known, and events that are not generic."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from flint import arb
+
+from prover import BadInput, FormulaFamily, certify_cusp, certify_flip, certify_fold
+from tests.intervals.cases import logistic
+
+
+def holds(interval, number):
+    return arb(interval[0]) < number < arb(interval[1]) and interval[1] - interval[0] < 1e-9 * abs(number)
+
+
+def encloses(facts, **true):
+    return facts.coefficients.keys() == true.keys() and all(
+        holds(facts.coefficients[k], true[k]) for k in true
+    )
+
+
+def line(formula, x, value):
+    return FormulaFamily(lambda r, x: [formula(r, x)], [x], "line", value)
+
+
+def henon(a):
+    return FormulaFamily(lambda a, x, y: [1 - a * x**2 + y, Fraction(3, 10) * x], [0.1, 0.1], "Hénon", a)
+
+
+def gallas(a=0.7, b=0.72):
+    return FormulaFamily(lambda a, b, x: [(a - x * x) ** 2 - b], [-0.4], "Gallas", {"a": a, "b": b})
+
+
+def test_the_logistic_flips():
+    first, second = (certify_flip(logistic(value)) for value in (2.9, 3.4))
+    assert holds(first.facts.parameter_interval, 3) and encloses(first.facts, speed=1, c=9)
+    assert "Just above it, an attracting orbit of primitive period 2" in first.words()
+    low, high = map(Fraction, second.facts.branch_interval)
+    assert (low - 1) ** 2 < 6 < (high - 1) ** 2 and holds(
+        second.facts.coefficients["speed"], 2 * arb(6).sqrt()
+    )
+    assert [orbit.stability for orbit in second.facts.orbits] == ["attracting", "unstable"]
+
+
+def test_a_flip_that_gives_birth_to_an_unstable_orbit():
+    result = certify_flip(line(lambda r, x: (2 * r - 1) * x + x**2 - 3 * x**3, 0.01, 0.02))
+    assert encloses(result.facts, speed=-2, c=-2)
+    assert "unstable just below that value" in result.words() and "above it, an unstable" in result.words()
+
+
+def test_the_logistic_fold():
+    facts = certify_fold(logistic(3.835), period=3).facts
+    low, high = map(Fraction, facts.parameter_interval)
+    assert (low - 1) ** 2 < 8 < (high - 1) ** 2 and high - low < 1e-13 and facts.turn == "least"
+    assert facts.coefficients and facts.orbits[0].period == 3
+
+
+def test_the_henon_flip_and_fold():
+    """At the fold x = 2 / (1 − b), with the vectors (1, b) and (1, 1) / (1 + b)."""
+    b = arb(3) / 10
+    a, x, length = -((1 - b) ** 2) / 4, 2 / (1 - b), (1 + b * b).sqrt()
+    fold, flip = certify_fold(henon(-0.05)).facts, certify_flip(henon(0.3)).facts
+    assert holds(fold.parameter_interval, a) and holds(flip.parameter_interval, -3 * a)
+    assert encloses(fold, a=-x * x * length / (1 + b), b=-a / (1 + b) / length)
+    assert holds(flip.coefficients["speed"], 1 / (1 - b * b)) and 0.3 <= fold.other_multipliers_bound < 1
+
+
+def test_the_toy_of_the_paper():
+    def toy(coldness, u):
+        return (1 + np.tanh(coldness * (10 * u * (1 - u) - 1) / 2)) / 2
+
+    flip, fold = certify_flip(line(toy, 0.7, 1.05)).facts, certify_fold(line(toy, 0.01, 4.9)).facts
+    assert flip.parameter_interval == pytest.approx([1.0898925] * 2, abs=1e-7) and flip.coefficients
+    assert fold.parameter_interval == pytest.approx([4.8346801] * 2, abs=1e-7) and fold.coefficients
+
+
+def test_the_cusp_of_gallas():
+    result = certify_cusp(gallas())
+    assert all(holds(ends, 0.75) for ends in result.facts.parameter_box)
+    assert encloses(result.facts, c=-2, determinant=2) and result.centers()[0].item() == -0.5
+    assert "two attracting and one unstable" in result.words()
+    assert encloses(certify_cusp(gallas(), ["b", "a"]).facts, c=-2, determinant=-2)
+
+
+def test_a_fold_of_one_of_two_parameters():
+    assert certify_fold(gallas(0.8, 0.8), "b", generic=True).proved
+
+
+@pytest.mark.parametrize(
+    ("certify", "formula", "value"),
+    [
+        (certify_flip, lambda r, x: -r * x, 0.95),
+        (certify_flip, lambda r, x: -r * x + x**2 - x**3, 0.95),  # whose two cubic terms cancel
+        (certify_flip, lambda r, x: -(1 + (r - 1) ** 3) * x + x**3, 0.95),  # at no speed
+        (certify_fold, lambda r, x: r * x - x**3, 0.95),  # a pitchfork, from both sides
+        (certify_fold, lambda r, x: r * x - x**3, 1.05),
+        (certify_fold, lambda r, x: r * x - x**2, 1.05),  # transcritical
+        (certify_fold, lambda r, x: x + r - x**4, 0.01),
+    ],
+)
+def test_a_degenerate_event_is_not_generic(certify, formula, value):
+    family = line(formula, 0.1, value)
+    assert not certify(family, generic=True).proved
+    weaker = certify(family)
+    assert not weaker.proved or (weaker.facts.coefficients is None and "not proved generic" in weaker.words())
+
+
+def test_the_weaker_flip_stands_in():
+    assert certify_flip(line(lambda r, x: -r * x, 0.1, 0.95)).proved
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda a, b, x: [x + a + b - x * x],  # a straight fold
+        lambda a, b, x: [x + a + b * x - x**5],
+        lambda a, b, x: [x + a + b**3 * x - x**3],
+    ],
+)
+def test_what_is_no_generic_cusp_is_not_proved(formula):
+    assert not certify_cusp(FormulaFamily(formula, [0.1], "flat", {"a": 0.001, "b": 0.02})).proved
+
+
+@pytest.mark.parametrize("vary", [["a"], "a", ["a", "a"], ["a", "c"]])
+def test_a_cusp_needs_two_parameters(vary):
+    with pytest.raises(BadInput, match="vary"):
+        certify_cusp(gallas(), vary)
