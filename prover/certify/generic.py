@@ -202,7 +202,8 @@ def prove(job: Job, family: Unfolding, event: Event, cycle: np.ndarray, values: 
     first = family.radius_bits + ANCHOR_BITS
     require(2 * first <= MOST_BITS + STEP, "a parameter moves the prefix of too deep a model")
     with precision(2 * MAX_EXPONENT):
-        proof = _Proof(job, family, germ := Germ(family, Layout(event), cycle, values))
+        with job.workers.bar("Jacobians in floats", 2 * len(cycle)) as advance:
+            proof = _Proof(job, family, germ := Germ(family, Layout(event), cycle, values, advance))
         proof.refine(first, narrow=True)
         require(germ.others < 1, "another multiplier is not inside the unit circle")
         proof.bound()

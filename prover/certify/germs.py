@@ -4,6 +4,7 @@ Only residuals are precise. They are solved with float Jacobians, so each pass g
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -23,6 +24,7 @@ from prover.arithmetic.balls import (
 from prover.maps.unfoldings import Unfolding
 from prover.premises.smooth import Images, Lines
 from prover.runtime.errors import NotProved
+from prover.runtime.workers import counted
 from prover.search.marching import SEARCHED
 from prover.search.spectra import monodromy
 from prover.theorems.generic import Layout
@@ -44,17 +46,24 @@ def _level(x: np.ndarray) -> int:
 class Germ:
     """`states` by (phase, line, power, coordinate), and `reduced` by (line, power), as in Lemma G4.
 
-    They start as accurate as floats can make them.
+    They start as accurate as floats can make them. `advance` is told of each Jacobian, two for a phase.
     """
 
-    def __init__(self, family: Unfolding, layout: Layout, cycle: np.ndarray, values: Sequence[float]) -> None:
+    def __init__(
+        self,
+        family: Unfolding,
+        layout: Layout,
+        cycle: np.ndarray,
+        values: Sequence[float],
+        advance: Callable[[], None],
+    ) -> None:
         self.family, self.layout, self.parameters = family, layout, balls(np.array(values))
         self.reduced = balls(0 * layout.readings)
         self.states = balls(np.zeros((len(cycle), *self.reduced.shape, cycle.shape[1])))
         self.states[:, :, 0] = balls(cycle)[:, None]
         self.bits, self.level, self.loss = FLOAT_BITS, 0, 0
         self.levels = {True: -SURE, False: -SURE}  # of the latest residuals of a narrow pass, and a whole one
-        self._linearize()
+        self._linearize(advance)
         multipliers, left, right = scipy.linalg.eig(self._monodromy, left=True)
         index = np.abs(multipliers - (-1 if layout.event == "flip" else 1)).argmin()
         require(not multipliers[index].imag, "the critical multiplier is not real")
@@ -65,14 +74,15 @@ class Germ:
             left[:, index].real / (left[:, index].real @ vector),
         )
         self._sketch()
+        self._linearize(advance)
 
     @property
     def _place(self) -> np.ndarray:
         return np.append(midpoints(self.parameters), midpoints(self.states[:, 0, 0]))
 
-    def _linearize(self) -> None:
-        values = midpoints(self.parameters).tolist()
-        self.jacobians = [self.family.jacobian(values, x) for x in midpoints(self.states[:, 0, 0])]
+    def _linearize(self, advance: Callable[[], None]) -> None:
+        jacobian = counted(partial(self.family.jacobian, midpoints(self.parameters).tolist()), advance)
+        self.jacobians = [jacobian(x) for x in midpoints(self.states[:, 0, 0])]
         self._monodromy = monodromy(self.jacobians)
         require(bool(np.isfinite(self._monodromy).all()), "a Jacobian is not finite")
 
@@ -82,7 +92,7 @@ class Germ:
             if self._correct(balls(self.family.sketch(self.lines(FLOAT_BITS)))):
                 moves.append(self._move())
                 if moves[-1] < 2.0**-40 or 2.0**-24 > moves[-1] > moves[-2] / 8:
-                    return self._linearize()
+                    return
         raise NotProved("Newton's method does not converge on the defining equations")
 
     def lines(self, bits: int, narrow: bool = False) -> Lines:

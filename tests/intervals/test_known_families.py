@@ -37,6 +37,7 @@ def test_every_bar_has_a_total_and_keeps_within_it(monkeypatch):
     seen = []
     monkeypatch.setattr(workers, "progress", lambda: nullcontext(lambda *event: seen.append(event)))
     cases.flip(logistic(2.9), period=1, progress=True)
+    prover.certify_flip(logistic(3.4), progress=True)
     prover.certify_window(logistic(2.5), low=2.4, high=2.6, period=1, progress=True)
     assert all(total and 0 <= done <= total + 1e-9 for _, done, total in seen)
     assert {"Following the branch", "Fitting the branch"} <= {name for name, done, _ in seen if done}
