@@ -34,14 +34,10 @@ from witnesses.records.generic import Event, Generic
 from witnesses.records.subjects import Custom
 
 MOST_BITS = MAX_EXPONENT - GUARD - 24  # of a residual
-USUAL_BITS = {
-    "fold": 704,
-    "flip": 832,
-    "cusp": 1024,
-}  # of the last pass: a guess, so that one prefix may serve
+USUAL_BITS = {"fold": 704, "flip": 832, "cusp": 1024}  # of the last pass, so that one prefix may serve all
 STEP = 64  # bits that are added where a guess falls short
 ANCHOR_BITS = 24  # by which the center of a bound is finer than its radius
-BOUND_SLACK = 3  # bits for each order, by which a saved K leaves room for an auditor's
+BOUND_SLACK = 5  # bits for each order, by which a saved K leaves room for an auditor's
 ERROR_SLACK = 4  # the same for ε
 ESTIMATE_SLACK = 16  # bits of accuracy, for a γ that is above the one of float Jacobians
 DRIFT_BITS = 48  # K₂R is at most 2^-DRIFT_BITS

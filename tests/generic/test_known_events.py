@@ -7,6 +7,13 @@ import pytest
 from flint import arb
 
 from prover import BadInput, FormulaFamily, certify_cusp, certify_flip, certify_fold
+from prover.arithmetic.balls import power, precision
+from prover.certify import generic
+from prover.certify.germs import Germ
+from prover.certify.job import Job
+from prover.certify.saving import Saver
+from prover.maps.unfoldings import FormulaUnfolding
+from prover.theorems.generic import Layout
 from tests.intervals.cases import logistic
 
 
@@ -85,6 +92,27 @@ def test_the_cusp_of_gallas():
 
 def test_a_fold_of_one_of_two_parameters():
     assert certify_fold(gallas(0.8, 0.8), "b", generic=True).proved
+
+
+@pytest.mark.parametrize(("index", "order"), [(0, 1), (0, 2), (0, 3), (1, 1), (4, 2)])
+def test_rough_jets_still_enclose_the_truth(index, order, bits=72):
+    """Lemma G5, with one term of the Hénon flip's jets displaced and its errors measured anew."""
+    family, layout = FormulaUnfolding(henon(0.3)), Layout("flip")
+    with precision(600):
+        site = certify_flip(henon(0.3), generic=True)
+        germ = Germ(family, layout, site.centers()[0], [0.3675], lambda: None)
+        proof = generic._Proof(Job(family, None, False), family, germ)
+        proof.refine(300)
+        proof.bound()
+        true = germ.reduced.copy()
+        germ.states[0, index, order, 1] += power(-bits)
+        germ.reduced[index, order] += power(-bits)
+        proof.lines = germ.lines(germ.bits)
+        errors = np.array([list(map(power, own)) for own in proof._measured(280)])
+        step = Saver(family.local_model(proof.lines.parameters, proof.centers[0])).step(0.0)
+        found = proof.reduction([step])[2].enclosure(errors, max(errors[:, 0]))
+        assert all(ball.contains(x) for ball, x in zip(found.flat, true.flat, strict=True))
+        assert found[index, order].rad() < power(28 - bits)
 
 
 @pytest.mark.parametrize(
