@@ -5,11 +5,12 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.logarithms import power_below
-from audits.arithmetic.matrices import FINE, NORMAL
+from audits.arithmetic.matrices import FINE, NORMAL, SHORT, Matrix
 from audits.arithmetic.rationals import exact, magnitude, power, root_below
 from audits.network.map import Network
 from audits.network.tensors import ROWS
@@ -20,7 +21,8 @@ from witnesses.records.claims import Norms
 from witnesses.records.intervals import CurveModel, Hints, Window
 
 ARCS = 48, 96, 192  # of each try at a stage
-HEAD_ARCS = 16, *ARCS  # the head has many entries, and is seldom the narrowest stage
+LONG_CENTER = 40  # terms beyond which a stage is first tried on 96 arcs
+HEAD_ARCS = 16  # the head has many entries, and is seldom the narrowest stage
 REAL_ARCS = 8, 48, 192  # and at the slopes of a moving prefix
 BATCH = 108  # rows of a block's input at a time, or the positions of three nodes
 LOGITS = 2**21  # at a time, or those of three nodes
@@ -45,6 +47,7 @@ class Plan(NamedTuple):
     nodes: list[int]  # of each stage's Jacobians
     bits: int  # after the point, of values
     matrix_bits: int
+    arcs: tuple[int, ...]
 
 
 def prefix_accuracy(hints: Hints, probed: bool) -> int:
@@ -78,11 +81,31 @@ def plan(saved: CurveModel, dimension: int, *, thorough: bool) -> Plan:
     rise = math.ceil(NESTING * max(map(operator.mul, widths, [counts[0], *counts])))
     bits = max(prefix_accuracy(hints, probed) + 16, rise + 40 + PROBE_BITS * probed)
     fine = thorough or dimension <= SMALL or exact(saved.jacobian_error) < exact(saved.growth) * FINE_SHARE
-    return Plan(list(map(ellipse_of, widths)), counts, bits, FINE if fine else NORMAL)
+    arcs = ARCS[saved.center.shape[0] > LONG_CENTER :]
+    return Plan(list(map(ellipse_of, widths)), counts, bits, FINE if fine else NORMAL, arcs)
 
 
 def _nested(width: float, values: float, jacobians: float) -> int:
     return max(nodes_for(width, jacobians), -(-nodes_for(width, values) // NESTING))
+
+
+def head_weight(saved: CurveModel, bend: mpq) -> mpq:
+    """A μ for the head that uses little of the saved L, given C. Its errors may then be that much larger."""
+    return exact(saved.growth) / (64 * bend) if bend else mpq(0)
+
+
+def principal(weights: np.ndarray) -> Matrix:
+    """Nearly orthonormal columns, of which the first few nearly span the columns of these integers."""
+    floats = weights.astype(float)
+    floats /= np.abs(floats).max(0) + 1
+    return Matrix(
+        np.ldexp(np.linalg.eigh(floats @ floats.T)[1][:, ::-1], FINE - 1).astype(np.int64), 1 - FINE
+    )
+
+
+def product_bits(size: mpq, allowed: mpq) -> int:
+    """The fewest with which a product of that size errs by about what is allowed."""
+    return SHORT if size < allowed * 2**15 else NORMAL if size < allowed * 2**32 else FINE
 
 
 def legs(network: Network) -> list[range]:

@@ -29,6 +29,7 @@ def weights(linear: Linear, bits: int) -> Matrix:
     return matrix.at(bits)
 
 
+@lru_cache(8)
 def factors(gain: Gain | None) -> Matrix:
     """A gain as a row, or 1 without one."""
     return Matrix.of(gain.factors()) if gain else Matrix.identity(1)

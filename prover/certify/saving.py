@@ -34,6 +34,7 @@ FINEST = 2.0**-44  # spacing of a saved curve's term, relative to the largest en
 # Room for an auditor, whose bounds on ellipses differ more from ours than those at a point do.
 RADIUS_SLACK, BOUND_SLACK, PROBE_SLACK = 16, 8, 16
 CURVE_MARGIN_SLACK, PROBE_FLOOR = 2.0**-12, 2.0**-40
+HARMLESS = 2.0**-14  # a ρ that no window minds
 
 
 def quantized(x: np.ndarray, spacing: float) -> Array:
@@ -195,7 +196,7 @@ class CurveSaver:
 
     def phase(self, tolerance: float) -> Phase:
         path, model, factors = self.path, self.model, self._factors(tolerance)
-        slack = 4 if tolerance > model.jacobian_error else 2
+        slack = 4 if max(tolerance, 0 if path.probed else HARMLESS) > model.jacobian_error else 2
         error = saved_bound(model.probe_error, PROBE_SLACK, PROBE_FLOOR)
         hints = intervals.Hints(path.value_bits, path.jacobian_bits, list(map(Dyadic.of, model.ellipses)))
         return Phase(

@@ -22,7 +22,7 @@ from witnesses.records.intervals import MAX_PIECES, Piece, Window
 from witnesses.statements.display import above, below
 from witnesses.statements.intervals import WindowFacts
 
-EFFORT = Effort(value_bits=100, jacobian_bits=36)
+EFFORT = Effort(value_bits=96, jacobian_bits=32)
 DIGITS = 15  # of the interval's ends, which are rounded outward
 FIRST_REACH = 0.125  # of a window that is not given, on each side and relative to max(1, the parameter)
 SINGLE_DEGREE = 48  # the most for such a window's centers

@@ -24,7 +24,7 @@ from audits.second_level import receipts
 from audits.second_level.curves import cycles, head, rebuild
 from audits.second_level.curves.slopes import Sloped, Slopes
 from audits.second_level.curves.varying import Moving, Nodes, Rim
-from audits.second_level.matrices import weights
+from audits.second_level.matrices import LinearHead, weights
 from audits.second_level.points.jets import Jets
 from audits.second_level.sequences import compute_prefix
 from audits.second_level.workers import Workers
@@ -32,7 +32,7 @@ from tests import cases
 from tests.audits.conftest import proved
 from tests.audits.mutants import get, put
 from tests.audits.networks import step
-from tests.audits.test_curve_arithmetic import encloses, exactly, real
+from tests.audits.test_curve_arithmetic import encloses, exactly, norm, real
 from tests.audits.test_interval_claims import PHASE, PIECE, changed, plus, times, with_term
 from tests.intervals.cases import EVENTS, event, window
 from witnesses.archive import read, write
@@ -366,3 +366,17 @@ def test_a_sweep_that_stops_short_is_refused(audited):
     swept = rebuild.advanced(family, parameter, model, plan, None, 1)
     with pytest.raises(Rejected, match="left out"):
         rebuild.closed(family, parameter, model, plan, swept)
+
+
+@pytest.mark.parametrize("name", ["llama", "olmo2"])
+def test_a_coarse_head_holds_the_sharp_one(audited, name, monkeypatch):
+    monkeypatch.setattr(head, "FEW", 4)
+    family, parameter, model, *_ = audited(name)[1][0]
+    h, nodes = at_nodes(Balls.of(model.center(), 160), 6), Nodes(family, parameter, mpq(0), 6, 160)
+    rule = LinearHead(family.network, family.network.head(h, nodes.coldness(slice(None))), slice(None), FINE)
+    sharp = rule.jacobians(rule.out[0], rule.mean[0])
+    for allowed in power(-8), power(-16), power(-40):
+        for own, true in zip(head.jacobians(rule, allowed), sharp, strict=True):
+            miss = norm(exactly(own) - exactly(true))
+            assert miss <= own.radius + true.radius and own.radius < 4 * allowed
+    assert max(x.radius for x in head.jacobians(rule, power(-8))) > power(-20)

@@ -11,8 +11,9 @@ from prover import Path
 from prover.arithmetic.arcs import around
 from prover.arithmetic.balls import balls, midpoints, point, precise, precision
 from prover.enclosure import prefix
+from prover.enclosure.curves import head
 from prover.enclosure.curves.along import Along
-from prover.enclosure.curves.model import legs
+from prover.enclosure.curves.model import _stages, _start, legs
 from prover.enclosure.curves.prefix import past_over
 from prover.maps.language_family import LanguageFamily
 from prover.runtime.errors import NotProved
@@ -153,3 +154,14 @@ def test_an_ellipse_may_not_hold_the_temperature_0():
     assert (1 / around(temperature, 32.0, 48)).size.max() < 1
     with pytest.raises(NotProved, match="analytic"):
         around(temperature, 32.0, 48).off_the_cut()
+
+
+@precise
+def test_a_coarse_head_holds_the_sharp_one(family, monkeypatch):
+    monkeypatch.setattr(head, "FEW", 4)
+    path = path_of(family)
+    stages, index = _stages(family.setting, family.varied, path), len(family.setting.network.blocks)
+    nodes = stages.at_nodes(_start(family.setting, path)[0], 5, 5)
+    sharp, coarse = (stages._jacobians(index, *nodes, allowed) for allowed in (0.0, 2.0**-8))
+    assert all(np.linalg.norm(a.mid - b.mid, 2) < a.rad + b.rad for a, b in zip(sharp, coarse, strict=True))
+    assert sharp[0].rad < 2.0**-30 < coarse[0].rad < 2.0**-4

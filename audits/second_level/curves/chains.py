@@ -95,7 +95,7 @@ class Sized(NamedTuple):
         count = next(
             n for n in range(1, len(errors)) if errors[n] <= allowed or n >= max(own, len(step.sizes))
         )
-        count = next((n for n in (len(step.sizes), own) if count <= n <= count * 5 // 4), count)
+        count = next((n for n in (len(step.sizes), own) if count <= n <= count * 8 // 7), count)
         return count, errors[count]
 
 
@@ -142,11 +142,23 @@ class Links(NamedTuple):
     product: Sized | None = None  # while P_k = I
     gramian: Sized | None = None  # while X_k = 0
 
-    def extended(self, stage: Stage, bits: int) -> "Links":
-        """The aliasing of the products is kept small against the errors of the stage itself."""
-        size = up(max(sum(self.product.sizes) if self.product else 1, 1) + sum(stage.probe, mpq(0)))
+    def size(self, probe: Sequence[mpq]) -> mpq:
+        """N_k."""
+        return up(max(sum(self.product.sizes) if self.product else 1, 1) + sum(probe, mpq(0)))
+
+    @property
+    def share(self) -> mpq:
+        """The root mean square of the terms of S so far."""
+        return hypot(link.jacobian_error for link in self.links) / root(mpq(max(len(self.links), 1)))
+
+    def extended(self, stage: Stage, bits: int, least: mpq) -> "Links":
+        """μ_k is `least` at least. The aliasing of the products is kept small against the other errors."""
+        size = self.size(stage.probe)
         count = len(stage.jacobians)
-        mu, fine = up((1 + stage.slope) * size), tau(stage.ellipse, NESTING * count)
+        mu, fine = (
+            max(up(root(root((1 + stage.slope) ** 3)) * size), least),
+            tau(stage.ellipse, NESTING * count),
+        )
         bend = 8 * stage.slope * size**2 / stage.radius
         bend += self.omega * 8 * (stage.slope * size + stage.size / REACH) / REACH
         curve, rounding = Samples.near(stage.jacobians, bits)
@@ -154,7 +166,7 @@ class Links(NamedTuple):
         a, error = Sized.of(curve, 0), (stage.slope * tau(stage.ellipse, count) + rounding) * size
 
         if self.product:
-            count, aliased = self.product.nodes_for(error / 3, a, 1)
+            count, aliased = self.product.nodes_for(max(error, self.share * mu) / 2, a, 1)
             pairs = zip(a.curve.at_nodes(count), self.product.curve.at_nodes(count), strict=True)
             curve, rounding = Samples.near([x @ p for x, p in pairs], bits)
             error += rounding + aliased
@@ -165,7 +177,7 @@ class Links(NamedTuple):
             NORMAL if bits > NORMAL else SHORT,
         )
         if self.gramian:
-            count, aliased = self.gramian.nodes_for(floor / 2, a, 2)
+            count, aliased = self.gramian.nodes_for(floor, a, 2)
             steps = (x.at(coarse) for x in a.curve.at_nodes(count))
             spread = [x @ g @ x.T for x, g in zip(steps, self.gramian.curve.at_nodes(count), strict=True)]
             floor += aliased
@@ -187,9 +199,10 @@ class Links(NamedTuple):
         """The bounds on the ball of `radius`, if the lemma's conditions hold."""
         e, s = hypot(x.value_error for x in self.links), hypot(x.jacobian_error for x in self.links)
         s_probe, c = hypot(x.probe_error for x in self.links), hypot(x.bend for x in self.links)
-        gamma, last = up(max(link.gain / link.size for link in self.links)), _gain(self.gramian)
+        gamma = up(max(link.gain / link.size for link in self.links))
         epsilon = up(gamma * e)
         at_most(gamma * (s + s_probe + c * (radius + epsilon)), 1, "Γ (S + S′ + C (R + ε)) ≤ 1 (Lemma 23)")
+        last = up(_gain(self.gramian) * (1 + gamma * s) / 2)
         at_most(2 * radius, REACH, "2R ≤ r′ (Lemma 23)")
         for k, link in enumerate(self.links):
             at_most(4 * link.size * (radius + epsilon), link.radius, f"stage {k}: 4N (R + ε) ≤ r (Lemma 23)")

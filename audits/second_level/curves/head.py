@@ -1,4 +1,4 @@
-"""The head along a curve: its bounds on an ellipse, and the token's lead."""
+"""The head along a curve: its bounds on an ellipse, its Jacobians, and the token's lead."""
 
 from collections.abc import Callable
 
@@ -14,10 +14,12 @@ from audits.arithmetic.rationals import entries, power, up
 from audits.arithmetic.sizes import Sizes
 from audits.network.layers import Gain
 from audits.network.map import Network
-from audits.network.tensors import Tensor, as_balls, as_rationals
+from audits.network.tensors import ROWS, Tensor, as_balls, as_rationals
+from audits.planning.curves import principal, product_bits
 from audits.second_level.curves.slopes import Sloped
-from audits.second_level.matrices import BITS, about, factors
+from audits.second_level.matrices import BITS, LinearHead, about, factors
 
+FEW = 64  # of the likeliest tokens, whose rounding counts most
 GRID = 2048  # nodes on which a close lead is bounded
 DIP = mpq(987, 100) / (8 * GRID**2)  # is above π² / (8G²), the factor of item 4 of Lemma 19
 
@@ -65,6 +67,40 @@ def bounds(network: Network, part: Scores, scale: Arcs, top: int) -> tuple[mpq, 
     total, *moments = (Arcs.join(parts, 1).sum() for parts in zip(*sums, strict=True))
     size, by_row, by_both = (moment * normalizer(total) for moment in moments)
     return size.upper(), ((by_both + size * by_row) * scale).upper()
+
+
+def jacobians(rule: LinearHead, allowed: mpq) -> list[Matrix]:
+    """Those of `rule.jacobians`, within about `allowed`, by fewer products than there are nodes.
+
+    The weights at the nodes are combinations of a few rows, and what is left of them joins the radius.
+    """
+    network, order, count = rule.network, rule.order, rule.p.shape[0]
+    e, z = row(network.embedding, order[0]), row(network.output.weight, order[0])
+    z, parts = z * 0 if network.cap else z, np.split(order, [FEW, *range(ROWS, len(order), ROWS)])
+    weights = [(rows, rule.pulls[:, rows].matrix()) for rows in parts if len(rows)]
+    basis, share = (
+        principal(np.hstack([x.mid for _, x in weights])),
+        allowed / (rule.coldness.upper() * len(parts)),
+    )
+    sums, lost = [Matrix.zeros(network.width, network.hidden)] * count, mpq(0)
+    for rows, rest in weights:
+        outputs = about(network.output.weight, rows, z, FINE)
+        values = outputs if rule.tied else about(network.embedding, rows, e, FINE)
+        reach = (Sizes.row_norms(values) * Sizes.row_norms(outputs)).matrix().norm
+        for k in range(count):
+            if (size := rest.norm * reach) <= share:
+                break
+            column, bits = basis[:, k : k + 1], product_bits(size, share)
+            own = (column.T @ rest).center
+            rest -= column @ own
+            sums[k] += ((values.at(bits) * own.T).T @ outputs.at(bits)).at(FINE)
+        lost += rest.norm * reach
+    found = []
+    for i in range(count):
+        first = -(rule.out[i] - e).matrix().T @ (rule.mean[i] - z).matrix()
+        total = sum((term * basis[i : i + 1, k : k + 1] for k, term in enumerate(sums)), first)
+        found.append((total.widened(lost) * rule.coldness[i].matrix()).at(rule.bits))
+    return found
 
 
 def lead(network: Network, curve: Balls, token: int, wanted: mpq) -> mpq:

@@ -28,7 +28,7 @@ from audits.arithmetic.chebyshev import (
 from audits.arithmetic.elementary import nth_root
 from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, Matrix
-from audits.arithmetic.rationals import at_most, entries, exact, power, up
+from audits.arithmetic.rationals import at_most, entries, exact, hypot, power, up
 from audits.first_level.curves import Curved
 from audits.network.layers import Linear
 from audits.outcomes.failures import Imprecise, Refuted, Rejected, require, within
@@ -178,6 +178,7 @@ class _Sweep:
 
     def __init__(self, maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan) -> None:
         self.maps, self.plan, self.omega = maps, plan, int(bool(model.probe and not model.probe.direction))
+        self.model = model
         self.nodes = cache(partial(Nodes, maps, parameter, bits=plan.bits))
         self.rim = cache(partial(Rim, maps, parameter, self.omega * REACH))
 
@@ -218,7 +219,7 @@ class _Sweep:
                         jacobians.append(jacobian)
             return nodes.steer(k, Balls.join(outputs).reshape(*inputs.shape))
 
-        return self._after(swept, run, radius, *retried(on_arcs, planning.ARCS, Imprecise))
+        return self._after(swept, run, radius, *retried(on_arcs, self.plan.arcs, Imprecise), mpq(0))
 
     def head(self, swept: Swept) -> tuple[Swept, Callable[[int, mpq, mpq], mpq]]:
         """Also returns what bounds a token's lead, from the token, the lead that is wanted and the drift."""
@@ -227,13 +228,20 @@ class _Sweep:
         radius = planning.ball_radius(h[0]) * power_below(4 / max(cold.upper(), mpq(4)))
         typical, fine = network.head(at_nodes(h, 1)[:, -1], cold).weights.center, partial(weights, bits=FINE)
         bits, reads = self.plan.matrix_bits, list[Balls]()
+        links, size = swept.links, swept.links.size(())
+        weight = max(planning.head_weight(self.model.saved, hypot(x.bend for x in links.links)), size)
+        # An error of the Jacobian that costs little.
+        small = hypot(x.jacobian_error for x in links.links) * weight / (8 * size)
 
         def on_arcs(arcs: int) -> tuple[Sloped, tuple[mpq, mpq]]:
             rim = self.rim(ellipse, arcs)
             (read,) = Slopes(fine).final(network, _inputs(rim, h, radius)[-1:])
             assert not read.linear
             scores = rules.scores(network, read, rim.coldness(), typical)
-            return read, head.bounds(network, scores, read.slope * rim.coldness(), int(typical.mid.argmax()))
+            limits = head.bounds(network, scores, read.slope * rim.coldness(), int(typical.mid.argmax()))
+            sharp = limits[1] * tau(ellipse, self.plan.nodes[-1]) <= 2 * small
+            require(sharp or arcs > planning.HEAD_ARCS, "more arcs are worth their cost", Imprecise)
+            return read, limits
 
         def run(nodes: Nodes, inputs: Balls, jacobians: list[Matrix] | None) -> Balls:
             outputs = []
@@ -243,14 +251,14 @@ class _Sweep:
                 if jacobians is not None:
                     reads.append(values.read)
                     rule = LinearHead(network, values, OF_JACOBIANS, bits)
-                    e, z = (head.row(x, rule.order[0]) for x in (network.embedding, network.output.weight))
                     rows = range(values.out.shape[0])[OF_JACOBIANS]
-                    for i, jacobian in zip(rows, rule.jacobians(e, z), strict=True):
+                    for i, jacobian in zip(rows, head.jacobians(rule, allowed), strict=True):
                         jets = Jets(values.traces, slice(i, i + 1), fine, bits, [])
                         jacobians.append(by_residual(network, jets.final(network, jets.input), jacobian))
             return Balls.join(outputs)
 
-        read, limits = retried(on_arcs, planning.HEAD_ARCS, Imprecise)
+        read, limits = retried(on_arcs, (planning.HEAD_ARCS, *self.plan.arcs), Imprecise)
+        allowed = small / read.whole.upper()
 
         def lead(token: int, wanted: mpq, drift: mpq) -> mpq:
             """The error of interpolation goes into the radii of the curve's first term."""
@@ -260,7 +268,7 @@ class _Sweep:
             loss = up(read.slope.upper() * drift * head.steepest(network, token, read.gain))
             return rules.lead(network, curve, token, wanted + loss) - loss
 
-        return self._after(swept, run, radius, *limits), lead
+        return self._after(swept, run, radius, *limits, weight), lead
 
     def _ellipse(self, swept: Swept) -> mpq:
         return self.plan.ellipses[len(swept.links.links)]
@@ -272,6 +280,7 @@ class _Sweep:
         radius: mpq,
         size: mpq,
         slope: mpq,
+        weight: mpq,
     ) -> Swept:
         """`run` gives the stage's values at some nodes, and adds the Jacobians at theirs to any list."""
         (h, v, links), jacobians = swept, list[Matrix]()
@@ -283,7 +292,9 @@ class _Sweep:
         probe = sizes(v) if v else [], noise(quotients) if quotients else mpq(0)
         stage = Stage(self._ellipse(swept), radius, size, slope, noise(values), jacobians, *probe)
         following = interpolant(quotients.center) if quotients else None
-        return Swept(interpolant(values.center), following, links.extended(stage, self.plan.matrix_bits))
+        return Swept(
+            interpolant(values.center), following, links.extended(stage, self.plan.matrix_bits, weight)
+        )
 
 
 def _parts(inputs: Balls, most: int) -> Iterator[slice]:

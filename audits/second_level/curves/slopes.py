@@ -6,6 +6,7 @@ position at a time, as it is needed.
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -124,18 +125,19 @@ class Slopes(Bodies[Positions]):
             rotated = Sloped(turned(key.value.reshape(arcs, -1, size)), key.slopes(size) * stretch)
             self.cache.append([rotated, Sloped(value.value.reshape(arcs, -1, size), value.slopes(size))])
         (keys, key_slopes), (values, value_slopes) = map(self._gathered, (0, 1))
-        spreads = (keys if cap else keys - keys[:, :, :1]).norm().swap(2, 3)
-        lengths, scale = values.norm().swap(2, 3), attention.scale(BITS)
+        spreads = Arcs.join([(x if cap else x - keys[0][:, :, :1]).norm() for x in keys], 2).swap(2, 3)
+        lengths, scale = Arcs.join([x.norm() for x in values], 2).swap(2, 3), attention.scale(BITS)
 
         for i, query in enumerate(queries):
             first = attention.first_seen(start + i)
             seen, moving = slice(first, start + i + 1), slice(max(first - start, 0), i + 1)
             own = slice(max(start - first, 0), None)  # the positions that move, among those that are seen
+            runs = [(0, slice(first, start), slice(own.start))] * (first < start) + [(-1, moving, own)]
             scaled = turns[i](query.value.reshape(arcs, groups, -1, size)) * scale
-            scores = scaled @ keys[:, :, seen].swap(2, 3)
+            scores = Arcs.join([scaled @ keys[run][:, :, part].swap(2, 3) for run, part, _ in runs], -1)
             scores, steep = cap.on_arcs(scores) if cap else (scores, disc(mpq(1)))
             p = softmax(scores)
-            o = p @ values[:, :, seen]
+            o = reduce(Arcs.__add__, (p[..., among] @ values[run][:, :, part] for run, part, among in runs))
             s = abs(p) * (lengths[..., seen] + o.norm()) * steep
             pulls = (s * spreads[..., seen]).sum().reshape(arcs, -1) * stretch * scale
             by_query = (pulls.largest() * query.whole).least((pulls * query.slopes(size)).norm())
@@ -143,11 +145,14 @@ class Slopes(Bodies[Positions]):
             moved += p[..., own] * value_slopes[..., moving]
             yield Sloped(o.reshape(arcs, -1), by_query + moved.sum().reshape(arcs, -1).norm())
 
-    def _gathered(self, side: int) -> tuple[Arcs, Arcs]:
-        """All keys or values, of shape (arcs, groups, positions, size), and the slopes of those that move."""
+    def _gathered(self, side: int) -> tuple[list[Arcs], Arcs]:
+        """The keys or values of any past, and those that move with their slopes.
+
+        The first have the shape (arcs, groups, positions, size). A constant past has one arc for all.
+        """
         own = [pair[side] for pair in self.cache]
-        whole = Arcs.join([*self.past[side : side + 1], *(x.value[:, None] for x in own)], 1)
-        return whole.swap(1, 2), Arcs.join([x.slope[..., None, None] for x in own], -1)
+        runs = [*self.past[side : side + 1], Arcs.join([x.value[:, None] for x in own], 1)]
+        return [x.swap(1, 2) for x in runs], Arcs.join([x.slope[..., None, None] for x in own], -1)
 
     def route(self, experts: Any, x: Positions) -> NoReturn:
         raise Rejected("a router's choice is not analytic, so a mixture of experts has no curve models")

@@ -19,8 +19,6 @@ from prover.model.network import Mixture, Mlp, Network, records
 from prover.model.setting import Setting
 from witnesses.records.intervals import Varied
 
-ARCS = 48
-
 
 def obstacle(network: Network) -> str | None:
     """Why Lemma 22 does not apply to a network, if it does not."""

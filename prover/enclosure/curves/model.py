@@ -51,8 +51,9 @@ def chain_bounds(chain: Sweep) -> ModelBounds:
     radius = min(MAX_RADIUS, WIGGLE / 2, *(floor(room - drift) for room in (budget / curvature, chain.room)))
     if not radius > 0:
         raise Imprecise(f"the nodes' defects, {shown(drift)}, leave no validity ball")
-    error, probe_error = (chain.gain * (own + curvature * drift) for own in (residual, probe_defect))
-    return ModelBounds(drift, 2 * defect * chain.gain, error, probe_error, chain.gain * curvature, radius)
+    gain = chain.gain * (1 + chain.worst * residual) / 2
+    error, probe_error = (gain * (own + curvature * drift) for own in (residual, probe_defect))
+    return ModelBounds(drift, 2 * defect * gain, error, probe_error, gain * curvature, radius)
 
 
 def _token_within(token: int, lead: arb, slope: arb, bounds: ModelBounds) -> tuple[float, int | None, float]:

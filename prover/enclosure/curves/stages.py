@@ -17,7 +17,7 @@ from prover.arithmetic.digits import Digits
 from prover.arithmetic.ellipses import SHRINK, Ellipses
 from prover.arithmetic.matrices import Matrix, row_norms
 from prover.arithmetic.matrix_curves import MatrixCurve
-from prover.enclosure.curves.along import ARCS, Along, reach_of
+from prover.enclosure.curves.along import Along, reach_of
 from prover.enclosure.curves.head import head_jacobians
 from prover.enclosure.curves.nodes import block_jacobians
 from prover.enclosure.curves.slopes import OnArcs
@@ -32,6 +32,8 @@ WIGGLE = 2.0**-18  # r′ of Lemma 22
 NUDGE = -96  # the exponent of a probe's step η
 JACOBIAN_PLACES = 4
 BATCH = 2**19  # logits evaluated at once, or 16 times the coordinates of a block
+ARCS = 48
+LONG_CENTER = 40  # terms beyond which twice the arcs save more nodes than they cost
 HEAD_ARCS = 12  # of a first try, since the head has many entries and is seldom the narrowest stage
 
 
@@ -67,7 +69,7 @@ class Stages:
     def __init__(self, along: Along, path: Path, places: int) -> None:
         self.along, self.path, self.network, self.places = along, path, along.network, places
         self.wiggle = WIGGLE if path.free else 0.0
-        self.token = 0
+        self.token, self.arcs = 0, 2 * ARCS if path.center.shape[0] > LONG_CENTER else ARCS
 
     def at_nodes(self, node: Digits, degree: int, places: int) -> tuple[Digits, np.ndarray]:
         return long_curves.at_nodes(node, degree, places), chebyshev.at_nodes(self.along.parameter, degree)
@@ -90,10 +92,10 @@ class Stages:
                 logits.append(Matrix.of(z[:, 0]))
         return Digits.concatenate(outputs).at(h.places), logits
 
-    def _jacobians(self, index: int, h: Digits, parameters: np.ndarray) -> list[Matrix]:
+    def _jacobians(self, index: int, h: Digits, parameters: np.ndarray, allowed: float) -> list[Matrix]:
         batches = self._batches(index, h, parameters)
         if index == len(self.network.blocks):
-            return head_jacobians(batches, self.token)
+            return head_jacobians(batches, self.token, allowed)
         return [x for forward, own in batches for x in block_jacobians(forward, index, own)]
 
     def _reach(self, index: int, node: np.ndarray) -> float:
@@ -104,10 +106,10 @@ class Stages:
         return reach_of(node) * 2.0 ** min(0, math.frexp(float(temperature))[1] + 1)
 
     def _block_bounds(self, index: int, node: np.ndarray, ellipse: float) -> StageBounds:
-        forward = self.along.on_arcs(index, ellipse, ARCS, self.wiggle)
-        h = around(node, ellipse, ARCS).widened(self._reach(index, node))
+        forward = self.along.on_arcs(index, ellipse, self.arcs, self.wiggle)
+        h = around(node, ellipse, self.arcs).widened(self._reach(index, node))
         block = self.along.block(forward, index, h if index else forward.enter(h), np.ones(1))
-        size = (block.output - node[0]).reshape(ARCS, -1).lengths
+        size = (block.output - node[0]).reshape(self.arcs, -1).lengths
         slope = peak(row_norms(block.slope))
         if index == 0 and self.network.squared_scale:  # s (I + J) − I, for the entry's factor s ≥ 1
             slope = (arb(self.network.squared_scale).sqrt() * (1 + slope) - 1).upper()
@@ -155,7 +157,7 @@ class Stages:
         attempt = partial(self._head_bounds, floats, self._distances())
         with contextlib.suppress(NotProved):
             return earlier[-1], attempt(HEAD_ARCS, earlier[-1])
-        return Ellipses(earlier[-1] ** SHRINK).widest(floats, partial(attempt, ARCS))
+        return Ellipses(earlier[-1] ** SHRINK).widest(floats, partial(attempt, self.arcs))
 
     def _lead(self, logits: list[Matrix], error: arb) -> arb:
         """A lower bound on the token's lead along the curve, from the logits at the nodes."""
@@ -166,8 +168,10 @@ class Stages:
             chebyshev.least(chebyshev.float_matrix(chebyshev.analysis(len(values.mid) - 1)) @ leads) - error
         )
 
-    def stage(self, node: Digits, probe: Digits | None, size: arb, ellipses: list[float]) -> CurveStage:
-        """The stage after those that had these ellipses. `size` is N_k."""
+    def stage(
+        self, node: Digits, probe: Digits | None, size: arb, ellipses: list[float], allowed: float
+    ) -> CurveStage:
+        """The stage after those with these ellipses. `size` is N_k, and the head may add `allowed`."""
         index, (ellipse, bounds) = len(ellipses), self._bounds(node, ellipses)
         reach = self._reach(index, long_curves.rounded(node))
         curvature = 8 * bounds.slope * size * size / reach
@@ -185,7 +189,7 @@ class Stages:
         probe_defect = arb(0)
         if probe is not None:
             nudge = power(NUDGE)
-            tangent = around(long_curves.rounded(probe), ellipse, ARCS).reshape(ARCS, -1)
+            tangent = around(long_curves.rounded(probe), ellipse, self.arcs).reshape(self.arcs, -1)
             quotient = (1 + bounds.slope) * peak(tangent.lengths) + 2 * bounds.size / WIGGLE * self.path.free
             require(
                 nudge * peak(tangent.lengths) < reach and 2 * nudge * size < reach,
@@ -197,7 +201,7 @@ class Stages:
             probe_defect += truncation * quotient + nudge * curvature / 2
 
         degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits)
-        jacobians = self._jacobians(index, *self.at_nodes(node, degree, JACOBIAN_PLACES + more))
+        jacobians = self._jacobians(index, *self.at_nodes(node, degree, JACOBIAN_PLACES + more), allowed)
         jacobian = MatrixCurve.through(jacobians, chebyshev.truncation(ellipse, degree) * bounds.slope)
         defect = rounding + truncation * bounds.size
         return CurveStage(

@@ -34,15 +34,27 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
         identity, size = np.eye(center[0].size)[None], ceiling(1 + _length(probe))
         return Sweep(node=center, probe=probe, product=identity, form=0 * identity, size=size)
 
+    @property
+    def share(self) -> float:
+        """About the root mean square of the terms of S so far. It only guides choices."""
+        return math.sqrt(self.squares[1] / max(len(self.ellipses), 1))
+
     def stage(self, stages: Stages) -> CurveStage:
-        return stages.stage(self.node, self.probe, arb(self.size), self.ellipses)
+        return stages.stage(
+            self.node, self.probe, arb(self.size), self.ellipses, math.sqrt(self.squares[1]) / 8
+        )
 
     def after(self, stage: CurveStage) -> "Sweep":
         """P ← A·P and X ← A·X·Aᵀ + μ²I, each of the least degree whose error is small against the others."""
         step, product, form = stage.jacobian.exact, MatrixCurve(self.product), MatrixCurve(self.form)
-        weight, most = ((1 + stage.bounds.slope) * self.size).upper(), max(step.degree, product.degree)
+        weight, most = (
+            ((1 + stage.bounds.slope) ** 0.75 * self.size).upper(),
+            max(step.degree, product.degree),
+        )
 
-        degree, error = aliasing([step, product], stage.jacobian.rad * self.size, most)
+        degree, error = aliasing(
+            [step, product], (stage.jacobian.rad * self.size).max(self.share * weight) / 2, most
+        )
         pairs = zip(step.at_nodes(degree), product.at_nodes(degree), strict=True)
         product = MatrixCurve.through([a @ p for a, p in pairs], error)
 
