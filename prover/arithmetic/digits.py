@@ -102,8 +102,11 @@ class Digits(Rounded):
 
     @cached_property
     def floats(self) -> np.ndarray:
-        """Added from the least digit up, so that only two roundings count."""
-        leading = reversed(range(min(LEADING, len(self.digits))))
+        return self.summed(LEADING)
+
+    def summed(self, count: int) -> np.ndarray:
+        """The first digits, added from the least up, so that only two roundings count."""
+        leading = reversed(range(min(count, len(self.digits))))
         return np.asarray(sum(self.digits[k] * moved(1.0, self.top - k) for k in leading))
 
     @cached_property

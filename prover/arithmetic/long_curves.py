@@ -5,7 +5,7 @@ from flint import arb, arb_mat
 
 from prover.arithmetic import chebyshev, exact
 from prover.arithmetic.balls import as_array, peak, power, sizes
-from prover.arithmetic.digits import BITS, Digits, moved, places_for
+from prover.arithmetic.digits import BITS, Digits, places_for
 from prover.arithmetic.matrices import row_norms
 from witnesses.numbers import Array
 
@@ -38,15 +38,9 @@ def interpolant(values: Digits) -> tuple[Digits, arb]:
 
 
 def rounded(terms: Digits) -> np.ndarray:
-    """Each entry of exact terms within 2^-48 in relative terms, however small it is, short of underflow.
-
-    The digits are added from the last, and what follows a digit is at most 0.51 of its unit.
-    """
+    """Each entry of exact terms within 2^-48 in relative terms, however small it is, short of underflow."""
     assert not terms.radius
-    total = np.zeros(terms.shape)
-    for k in reversed(range(len(terms.digits))):
-        total += moved(terms.digits[k], terms.top - k)
-    return total
+    return terms.summed(len(terms.digits))
 
 
 def greatest_length(terms: Digits) -> arb:
