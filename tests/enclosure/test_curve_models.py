@@ -115,7 +115,8 @@ def test_slopes_bound_the_derivative_on_the_ellipse(family):
 
 
 @precision(256)
-def test_the_prefix_follows_the_parameter(family):
+def test_the_prefix_follows_the_parameter(family, monkeypatch):
+    monkeypatch.setattr(prefix, "CHUNK", 2)
     path = path_of(family)
     past = past_over(family.setting, family.varied, path)
     for value in (*path.span, MIDDLE + HALF / 3):

@@ -29,7 +29,7 @@ from prover.arithmetic.platform import check_platform
 from prover.enclosure.cached import entry, remembered
 from prover.enclosure.curves.along import Along, Continued, Past, moves_prefix, reach_of
 from prover.enclosure.descent import GUARD, SCALARS, accuracy_of, descend
-from prover.enclosure.prefix import ACCURACY, passed, stored_prefix
+from prover.enclosure.prefix import ACCURACY, carried, passed, stored_prefix
 from prover.model.forward import KeysValues
 from prover.model.setting import Setting
 from prover.premises.curves import Path
@@ -141,10 +141,10 @@ def _steered(
     unsteered = dataclasses.replace(setting, subject=replace(setting.subject, steering=steering))
     chunks = descend(lambda descent: list(passed(unsteered, descent, [], workers)), blocks, bits)
     h = Digits.concatenate([chunk.residual for chunk in chunks if chunk.residual is not None])
-    by_layer = (zip(*parts, strict=True) for parts in zip(*(chunk.past for chunk in chunks), strict=True))
-    layers = [
-        _constant((Digits.concatenate(k, -2), Digits.concatenate(v, -2)), accuracy) for k, v in by_layer
-    ]
+    past = chunks[0].past
+    for chunk in chunks[1:]:
+        past = [carried(chunk, *pair) for pair in zip(past, chunk.past, strict=True)]
+    layers = [_constant(pair, accuracy) for pair in past]
     with precision(BITS * h.places + SCALARS):
         pushes = chebyshev.at_nodes(chebyshev.line(*span), 1)[:, None, None] * balls(steering[varied].vector)
         return _line(h + pushes, bits, layers)
