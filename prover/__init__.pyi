@@ -32,6 +32,7 @@ from .scan.follow import follow_orbit as follow_orbit
 from .scan.grid import Axis as Axis
 from .scan.spectrum import lyapunov_spectrum as lyapunov_spectrum
 from .scan.survey import scan_parameters as scan_parameters
+from .scan.trace import trace_curve as trace_curve
 from .search.floats import float_map as float_map
 from .statements.result import Result as Result
 from .statements.result import show as show

@@ -54,8 +54,8 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def run(*arguments: object, status: int = 0, cache: Path | None = None) -> Cost:
-    """Run a program, by default from an empty cache. It must end with `status`."""
+def run(*arguments: object, status: int = 0, cache: Path | None = None, says: str = "") -> Cost:
+    """Run a program, by default from an empty cache. It must end with `status`, and print `says`."""
     line = list(map(str, arguments))
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as log:
         before, start, peak = os.times(), time.monotonic(), 0
@@ -67,9 +67,9 @@ def run(*arguments: object, status: int = 0, cache: Path | None = None) -> Cost:
                 peak = max(peak, sum(member.memory_info().rss for member in family))
             time.sleep(0.1 if time.monotonic() - start > 3 else 0.02)  # sampling must not take a core
         _, _, user, system, clock = np.subtract(os.times(), before)
-        if process.returncode != status:
-            log.seek(0)
-            raise click.ClickException(f"{' '.join(line)}: status {process.returncode}\n{log.read()}")
+        log.seek(0)
+        if says not in (said := log.read()) or process.returncode != status:
+            raise click.ClickException(f"{' '.join(line)}: status {process.returncode}\n{said}")
     return Cost(clock, user + system, peak)
 
 

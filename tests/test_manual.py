@@ -26,7 +26,7 @@ EXAMPLE = re.compile(
     re.MULTILINE,
 )
 SKIPPED = ("pip ", "python scripts/paper.py -o paper-results")  # .ci/run installs; the paper needs Qwen
-SEARCHES = ("certify", "follow")  # these may find nothing on the stand-in
+SEARCHES = ("certify", "follow", "trace")  # these may find nothing on the stand-in
 
 
 def examples(page):

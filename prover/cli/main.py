@@ -11,7 +11,7 @@ from prover.cli.archives import replay, sample, show
 from prover.cli.certify import certify
 from prover.cli.edits import edit, steer
 from prover.cli.experiments import loops, twins
-from prover.cli.numerics import follow, lyapunov, scan
+from prover.cli.numerics import follow, lyapunov, scan, trace
 from prover.runtime.errors import OUT_OF_MEMORY, BadInput
 from witnesses.sources.torchless import forgo_torch
 from witnesses.statements.display import printable
@@ -47,6 +47,7 @@ class _Refusing(click.Group):
                 "loops",
                 "lyapunov",
                 "scan",
+                "trace",
                 "twins",
             )
             advice = "; run the same command again to take up the finished work" if resumes else ""
@@ -57,7 +58,22 @@ class _Refusing(click.Group):
 
 @click.group(
     cls=_Refusing,
-    commands=[certify, audit, basin, show, replay, sample, edit, scan, follow, lyapunov, twins, loops, steer],
+    commands=[
+        certify,
+        audit,
+        basin,
+        show,
+        replay,
+        sample,
+        edit,
+        scan,
+        follow,
+        trace,
+        lyapunov,
+        twins,
+        loops,
+        steer,
+    ],
 )
 @click.version_option(package_name="orbitproof")
 def main() -> None:

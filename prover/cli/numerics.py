@@ -1,4 +1,4 @@
-"""`scan`, `follow` and `lyapunov`: the commands whose results are numerical."""
+"""`scan`, `follow`, `trace` and `lyapunov`: the commands whose results are numerical."""
 
 from typing import Any
 
@@ -20,6 +20,13 @@ from prover.runtime.errors import NotProved
 from witnesses.statements.display import printable
 
 device_option = click.option("--device", help="Compute with torch on this device, such as cuda.")
+orbit_options = together(
+    click.option("--period", type=int, help="The period of the orbit to begin with."),
+    click.option("--centers", type=FILE, help="Rough states of that orbit, one row a phase."),
+)
+folder_option = click.option(
+    "-o", "--output", "folder", type=FOLDER, help="A folder for the table, the centers and the pictures."
+)
 trajectory_options = together(
     click.option("--transient", default=300, show_default=True, help="Steps before the measured ones."),
     click.option("--measured", default=300, show_default=True, help="Steps that are measured."),
@@ -64,6 +71,13 @@ def _report(compute: Command, as_json: bool, **options: Any) -> None:
 @click.option("--starts", default=1, help="Starts in each cell: the fixed one, then random tokens.")
 @click.option("--more-starts", type=FILE, help="Further starts for each cell, one a row.")
 @click.option("--towards", multiple=True, metavar="TOKEN|FILE", help="Where start1, then start2, is 1.")
+@click.option("--follow", is_flag=True, help="Follow one attractor from the problem's values, cell by cell.")
+@orbit_options
+@click.option(
+    "--curves",
+    type=int,
+    help="Trace this many curves of folds and flips at most.  [default: 6 with --follow]",
+)
 @trajectory_options
 @click.option("--batch", default=128, show_default=True, help="States in one forward pass.")
 @json_option
@@ -77,19 +91,44 @@ def scan(vary: list[tuple[str, float, float, int]], **options: Any) -> None:
 @problem_options
 @click.option("--vary", required=True, metavar="NAME", help="The parameter, named as for `scan`.")
 @click.option("--to", type=float, required=True, help="The value to go to, from the problem's.")
-@click.option("--period", type=int, help="The period of the orbit to begin with.")
-@click.option("--centers", type=FILE, help="Rough states of that orbit, one row a phase.")
+@orbit_options
 @click.option("--doublings", default=0, help="Turn onto the doubled orbit at this many flips.")
 @click.option("--first-event", is_flag=True, help="Stop at the first flip or fold.")
 @click.option("--strides", default=8, show_default=True, help="The fewest steps across the interval.")
-@device_option
 @click.option(
-    "-o", "--output", "folder", type=FOLDER, help="A folder for the table, the centers and the pictures."
+    "--passage",
+    type=float,
+    multiple=True,
+    metavar="DISTANCE",
+    help="Count the laps of a passage this far past each fold, in place of the four default ones.",
 )
+@device_option
+@folder_option
 @json_option
-def follow(**options: Any) -> None:
+def follow(passage: tuple[float, ...], **options: Any) -> None:
     """Follow an orbit numerically in a parameter, and locate its flips and folds."""
-    _report(prover.follow_orbit, **options)
+    _report(prover.follow_orbit, passages=passage or None, **options)
+
+
+@click.command()
+@problem_options
+@click.option("--event", type=click.Choice(["flip", "fold"]), required=True)
+@click.option(
+    "--vary",
+    type=(str, float, float),
+    multiple=True,
+    required=True,
+    metavar="NAME LOW HIGH",
+    help="A side of the box, twice, named as for `scan`. The event is sought along the first.",
+)
+@orbit_options
+@click.option("--strides", default=16, show_default=True, help="The fewest steps across the box.")
+@device_option
+@folder_option
+@json_option
+def trace(**options: Any) -> None:
+    """Follow a flip or a fold numerically in two parameters, and locate its cusps."""
+    _report(prover.trace_curve, **options)
 
 
 @click.command()

@@ -15,7 +15,8 @@ from prover.model.problem import MAX_LOG10_TEMPERATURE, Problem
 from prover.model.setting import resolve
 from prover.runtime.errors import BadInput, check_count
 from prover.runtime.workers import Workers
-from prover.scan.atlas import NUMERICAL, canonical, shown
+from prover.scan.atlas import canonical
+from prover.scan.wording import NUMERICAL, shown
 from prover.search.devices import Device
 from prover.search.given import MAX_ROWS
 from prover.statements.result import Result

@@ -20,7 +20,7 @@ from prover.replay.library import LibraryMap
 from prover.replay.run import DTYPES
 from prover.runtime.errors import BadInput, NotProved, check_count, check_number
 from prover.runtime.workers import Workers
-from prover.scan.atlas import NUMERICAL, shown
+from prover.scan.wording import NUMERICAL, shown
 from prover.search.given import Points, given_states
 
 APART = 1e-2  # the relative distance past which two runs have separated

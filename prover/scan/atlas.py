@@ -1,7 +1,7 @@
 """The result of a scan: its labels, grouped into loops."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,28 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from prover.scan.curve import Curve
 from prover.scan.grid import Grid
+from prover.scan.wording import NUMERICAL, shown
 from prover.search.devices import Device
 from prover.search.labels import Label, size
-from witnesses.statements.display import quoted
-
-NUMERICAL = "Numerical results, not proofs"
 
 
 def canonical(token_ids: Iterable[int]) -> tuple[int, ...]:
     """The same for every rotation of a cycle."""
     ids = tuple(token_ids)
     return min(ids[shift:] + ids[:shift] for shift in range(len(ids)))
-
-
-def shown(text: str | None, token_ids: Sequence[int], most: int = 400) -> str:
-    """Text in quotes on one line, or the ids if there is none, cut to `most` characters."""
-    whole = str(list(token_ids)) if text is None else quoted(text)
-    return whole if len(whole) <= most else whole[: most - 1] + "…"
-
-
-def resolution(unresolved: str | None) -> str:
-    return f"not resolved: {unresolved}" if unresolved else "resolved"
 
 
 @dataclass(frozen=True)
@@ -55,6 +44,8 @@ class Scan:
     device: Device
     folder: Path
     labels: list[Label]
+    followed: bool = False  # whether the periodic cells are the domain of one attractor
+    curves: list[Curve] = field(default_factory=list)
     certified: dict[int, Path] = field(default_factory=dict)  # each run's archive
     failures: dict[int, str] = field(default_factory=dict)  # why a loop, by its number, was not proved
 
@@ -127,6 +118,7 @@ class Scan:
             "cells_with_coexistence": sum(self.attractors(run) > 1 for run in self.grid.cells),
             "unresolved": dict(Counter(label.unresolved for label in self.labels if label.unresolved)),
             "loops": loops,
+            "curves": [curve.json() for curve in self.curves],
         }
 
     def words(self) -> str:
@@ -142,4 +134,4 @@ class Scan:
             note = "  proved" if self.archives(loop) else f"  not proved: {failure}" if failure else ""
             text = shown(loop.text, loop.token_ids, 60)
             lines.append(f"{loop.number:5} {loop.period:6} {len(loop.runs):6}  {text}{note}")
-        return "\n".join(lines)
+        return "\n".join(lines + [line for curve in self.curves for line in curve.lines()])

@@ -1,24 +1,28 @@
-"""The result of a continuation, and its files in a folder that may hold others and an earlier branch."""
+"""The result of a continuation, and its files."""
 
 import itertools
-import logging
 import os
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from prover.files import outputs
-from prover.files.reading import reading
-from prover.scan.atlas import NUMERICAL, resolution, shown
+from prover.scan.bundle import Bundle
 from prover.scan.drawing import BESIDE, COORDINATE, Write, draw_multipliers, picture
+from prover.scan.wording import NUMERICAL, resolution, shown, writing
 from prover.search.continuation import Event
+from prover.search.landmarks import Landmark
+from prover.search.normal_forms import Coefficients
+from prover.search.passages import MAX_LAPS, Passage
 
-TABLE, CENTERS, DIAGRAM, MULTIPLIERS = "branch.csv", "branch", "branch.png", "branch-multipliers.png"
+DIAGRAM, MULTIPLIERS = "branch.png", "branch-multipliers.png"
+FILES = Bundle("branch", b",period,numerical_event,", (DIAGRAM, MULTIPLIERS))
+FORMS = {"fold": "u′ = u + aε + bu²", "flip": "η′ = −(1 + β)η + cη³"}
+NAMES = {"neimark-sacker": "Neimark–Sacker point", "superstable": "superstable point"}
+MARKERS = {"flip": "o", "fold": "s", "Neimark–Sacker point": "D", "superstable point": "x"}
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,60 @@ class Orbit:
     unresolved: str | None  # why there are none
     centers: np.ndarray
     samples: tuple[float, ...]  # the centers' coordinates along the fixed start
+    landmark: Landmark | None = None
+    angle: float | None = None  # of a Neimark–Sacker point's multiplier, in radians
+    form: Coefficients | None = None  # of an event
+    passages: list[Passage] = field(default_factory=list)
 
     @property
     def period(self) -> int:
         return len(self.centers)
+
+    @property
+    def name(self) -> str | None:
+        """Of its event or its landmark."""
+        return NAMES[self.landmark] if self.landmark else self.event
+
+    def json(self) -> dict[str, Any]:
+        facts = {"value": self.value, "period": self.period, "token_ids": self.token_ids, "text": self.text}
+        if self.landmark:
+            return {"kind": self.landmark, **facts, "angle": self.angle}
+        return {
+            "kind": self.event,
+            **facts,
+            "coefficients": self.form and self.form.values,
+            "generic": bool(self.form and not self.form.vanishing),
+            "passages": [*map(asdict, self.passages)],
+        }
+
+    def _normal_form(self) -> str:
+        if not (self.event and self.form):
+            return "Its normal form is not resolved, so it may be degenerate."
+        first, second = (values := self.form.values).values()
+        numbers = " and ".join(f"{name} = {value:.4g}" for name, value in values.items())
+        side = "above" if (first * second > 0) == (self.event == "flip") else "below"
+        if self.form.vanishing:
+            meaning = f"not generic, as {' and '.join(self.form.vanishing)} cannot be told from 0"
+        elif self.event == "fold":
+            meaning = f"two orbits lie {side} this value"
+        else:
+            meaning = f"{'super' if second > 0 else 'sub'}critical, with the doubled orbit {side} this value"
+        return f"{FORMS[self.event]} with {numbers}: {meaning}."
+
+    def lines(self) -> list[str]:
+        """Of an event or a landmark."""
+        rough = self.landmark == "superstable" and self.token_ids
+        at = f"near {self.value:.4g}" if rough else f"at {self.value:.10g}"
+        more = [self._normal_form()] if self.event else []
+        if self.angle is not None:
+            more.append(f"Its multipliers are exp(±iθ) with θ = {self.angle:.7g}.")
+        for own in self.passages:
+            laps = f"{own.forecast} laps forecast, {own.measured or 'no passage'} measured"
+            more.append(
+                f"{own.distance:.3g} past it: {laps if own.forecast else f'over {MAX_LAPS} laps forecast'}."
+            )
+        first = f"{self.name} of period {self.period} {at}{writing(self.text, self.token_ids)}"
+        return [first, *(f"  {line}" for line in more)]
 
 
 def _line(ends: tuple[Orbit, Orbit]) -> tuple[int, str]:
@@ -59,6 +113,10 @@ class Branch:
         return [orbit for orbit in self.orbits if orbit.event]
 
     @property
+    def landmarks(self) -> list[Orbit]:
+        return [orbit for orbit in self.orbits if orbit.landmark]
+
+    @property
     def ratios(self) -> list[float]:
         """Of each gap between the flips of a cascade to the next gap. Feigenbaum's limit is 4.669."""
         flips = {orbit.period: orbit.value for orbit in reversed(self.events) if orbit.event == "flip"}
@@ -77,16 +135,8 @@ class Branch:
             "parameter": self.parameter,
             "points": len(self.orbits),
             "last_value": self.orbits[-1].value,
-            "events": [
-                {
-                    "kind": o.event,
-                    "value": o.value,
-                    "period": o.period,
-                    "token_ids": o.token_ids,
-                    "text": o.text,
-                }
-                for o in self.events
-            ],
+            "events": [orbit.json() for orbit in self.events],
+            "landmarks": [orbit.json() for orbit in self.landmarks],
             "ratios": self.ratios,
             "unresolved": self.unresolved,
             "reason": self.ending,
@@ -97,10 +147,8 @@ class Branch:
         lines = [
             f"{NUMERICAL}: {len(self.orbits)} orbits, from {self.parameter} = {first:.10g} to {last:.10g}."
         ]
-        lines += [
-            f"{o.event} of period {o.period} at {o.value:.10g}: {shown(o.text, o.token_ids, 60)}"
-            for o in self.events
-        ] or ["No flip or fold."]
+        lines += [line for orbit in self.orbits if orbit.name for line in orbit.lines()]
+        lines += ["No flip or fold."] * (not self.events)
         lines += [f"Not resolved at {count} orbits: {why}." for why, count in self.unresolved.items()]
         if self.ratios:
             lines.append(f"Ratios of the gaps between flips: {', '.join(f'{r:.4f}' for r in self.ratios)}")
@@ -111,12 +159,12 @@ class Branch:
 
         The files of another branch move together into a folder of their own.
         """
-        fill(Path(folder), self.files())
+        FILES.fill(Path(folder), self.files())
 
     def files(self) -> dict[str, bytes]:
         files, rows = {}, []
         for index, orbit in enumerate(self.orbits):
-            files[centers := f"{CENTERS}/{index}.npy"] = outputs.array_bytes(orbit.centers)
+            files[centers := FILES.centers(index)] = outputs.array_bytes(orbit.centers)
             leading = orbit.multipliers[0] if orbit.multipliers else None
             rows.append(
                 {
@@ -130,9 +178,10 @@ class Branch:
                     "multiplier_imag": leading and abs(leading.imag),
                     "centers": centers,
                     "resolution": resolution(orbit.unresolved),
+                    "numerical_landmark": orbit.landmark,
                 }
             )
-        files[TABLE] = outputs.table_bytes(rows)
+        files[FILES.table] = outputs.table_bytes(rows)
         runs = [(orbit.value, orbit.multipliers) for orbit in self.orbits]
         draw_multipliers(files.__setitem__, MULTIPLIERS, self.parameter, runs)
         self._draw(files.__setitem__)
@@ -148,66 +197,11 @@ class Branch:
                 orbits = [pairs[0][0], *(orbit for _, orbit in pairs)]
                 heights = np.array([np.resize(orbit.samples, period) for orbit in orbits])
                 axes.plot([orbit.value for orbit in orbits], heights, style, color=colours[period])
-            for orbit in self.events:
-                marker = "o" if orbit.event == "flip" else "s"
-                axes.plot([orbit.value] * orbit.period, orbit.samples, f"k{marker}", markersize=3.5)
             for period in sorted({orbit.period for orbit in self.orbits}):
                 axes.plot([], color=colours[period], label=f"period {period}")
-            for style, label in ("k--", "unstable"), ("ko", "flip"), ("ks", "fold"):
-                axes.plot([], style, markersize=3.5, label=label)
+            axes.plot([], "k--", label="unstable")
+            for name, marker in MARKERS.items():
+                if dots := [(own.value, y) for own in self.orbits if own.name == name for y in own.samples]:
+                    axes.plot(*np.transpose(dots), f"k{marker}", markersize=3.5, label=name)
             axes.legend(**BESIDE)
             axes.set(xlabel=self.parameter, ylabel=COORDINATE)
-
-
-def _is_table(path: Path) -> bool:
-    with open(path, "rb") as file:
-        return b",period,numerical_event," in file.read(256)
-
-
-SORTS = {
-    TABLE: outputs.Sort("the table of a branch", _is_table),
-    DIAGRAM: outputs.PICTURE,
-    MULTIPLIERS: outputs.PICTURE,
-}
-
-
-def _centers(home: Path) -> list[str]:
-    with reading(home / CENTERS):
-        return [
-            f"{CENTERS}/{path.name}"
-            for path in (home / CENTERS).glob("*")
-            if re.fullmatch(r"\d+\.npy", path.name)
-        ]
-
-
-def check_folder(home: Path, inputs: Iterable[object] = ()) -> None:
-    """Refuse unless a branch can be written there without touching an input."""
-    declared = outputs.Outputs(inputs)
-    for folder in home, home / CENTERS:
-        declared.folder(folder)
-    if home.exists():
-        for name, sort in (SORTS | dict.fromkeys(_centers(home), outputs.ARRAY)).items():
-            declared.file(home / name, sort)
-
-
-def holds_another(home: Path, files: Mapping[str, bytes]) -> bool:
-    """Whether the folder holds anything of a branch but the beginning of this one."""
-    with reading(home):
-        names = [*_centers(home), *[TABLE] * (home / TABLE).exists()]
-        if not names:
-            return any((home / name).exists() for name in SORTS)
-        return not all(name in files and files[name].startswith((home / name).read_bytes()) for name in names)
-
-
-def fill(home: Path, files: Mapping[str, bytes]) -> None:
-    check_folder(home)
-    with reading(f"cannot write to {home}"):
-        if holds_another(home, files):
-            earlier = outputs.beside(home / CENTERS, "earlier")
-            (earlier / CENTERS).mkdir(parents=True)
-            for name in *_centers(home), *(name for name in SORTS if (home / name).exists()):
-                (home / name).rename(earlier / name)
-            logging.getLogger("orbitproof").warning(f"the earlier branch is kept in {earlier.name}")
-        (home / CENTERS).mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        outputs.write(home / name, outputs.OWN, data)

@@ -1,6 +1,7 @@
 """What all pictures share."""
 
 import io
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:  # matplotlib is slow to import, and a branch without a folder has no picture
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 _STYLE: Any = {
@@ -19,6 +21,7 @@ _STYLE: Any = {
 BESIDE: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1.01), "frameon": False}  # of a legend
 Write = Callable[[str, bytes], None]  # takes the name of a file and its content
 UNRESOLVED = "not resolved"
+INKS = {"fold": "#000000", "flip": "#c00060"}
 COORDINATE = "state along the fixed start"
 
 
@@ -61,3 +64,29 @@ def draw_multipliers(
             axes.text(place, 0.06, event, color="grey", ha="left" if place < 0 else "right")
         reach = 1.1 * min(1.5, np.abs(points).max(initial=1))
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1, xlabel="real", ylabel="imaginary")
+
+
+def draw_curves(axes: "Axes", outlines: Sequence[dict[str, Any]]) -> list["Artist"]:
+    """Curves of folds and flips with their cusps, and the entries of their legend. The limits stay."""
+    from matplotlib.lines import Line2D
+    from matplotlib.patheffects import withStroke
+
+    entries: dict[str, Artist] = {}
+
+    def draw(label: str, points: Sequence[Sequence[float]], **style: Any) -> None:
+        line = Line2D(
+            *np.transpose(points), path_effects=[withStroke(linewidth=3, foreground="white")], **style
+        )
+        entries[label] = Line2D([], [], label=label, **style)
+        axes.add_artist(line)
+
+    for outline in outlines:
+        event, points, solid = outline["event"], outline["points"], outline["bounds_attractor"]
+        last = 0
+        for bounds, strides in itertools.groupby(map(all, itertools.pairwise(solid))):
+            first, last = last, last + len(list(strides))
+            label = event if bounds else f"{event} of an unstable orbit"
+            draw(label, points[first : last + 1], color=INKS[event], lw=1.4, ls="-" if bounds else ":")
+    if cusps := [cusp for outline in outlines for cusp in outline["cusps"]]:
+        draw("cusp", cusps, color="black", marker="^", markersize=6, ls="")
+    return list(entries.values())

@@ -1,46 +1,70 @@
 """`follow`."""
 
 import os
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from prover.enclosure.cached import remembered
+from prover.maps.formula import FormulaFamily
 from prover.model.problem import Problem
-from prover.model.setting import resolve
-from prover.runtime.errors import BadInput, NotProved
+from prover.runtime.errors import BadInput, NotProved, check_number
 from prover.runtime.workers import Workers
-from prover.scan.branch import Branch, Orbit, check_folder, fill, holds_another
-from prover.search.continuation import MAX_POINTS, Tracer
+from prover.scan.branch import FILES, Branch, Orbit
+from prover.scan.system import System, reported
+from prover.search import passages as passing
+from prover.search.continuation import CRITICAL, MAX_POINTS, Event, Tracer
 from prover.search.correction import Point
+from prover.search.derivatives import Site
 from prover.search.devices import Device
-from prover.search.family import FloatFamily, check_parameter, problem_at, value_of
-from prover.search.given import MAX_GIVEN_PERIOD, Points, Sought, given_states
+from prover.search.given import MAX_GIVEN_PERIOD, Points
 from prover.search.labels import coordinates
-from prover.search.orbits import shortest
+from prover.search.landmarks import critical_pair, with_landmarks
+from prover.search.normal_forms import Coefficients, NormalForm, oriented
 
 MAX_DOUBLINGS = MAX_GIVEN_PERIOD.bit_length() - 1
-QUIET = 2  # seconds between lines of progress, at least
+MAX_PASSAGES = 32
 
 
-def _reported(orbits: Iterable[Orbit], vary: str, first: float, to: float) -> Iterator[Orbit]:
-    """Say where the branch has got to. A bar would not do, as a branch may turn back."""
-    said, began = -np.inf, None
-    for count, orbit in enumerate(orbits, 1):
-        began = began or time.monotonic()
-        if orbit.event or time.monotonic() > said + QUIET:
-            said, share = time.monotonic(), abs((orbit.value - first) / (to - first))
-            what = f"{orbit.event or 'orbit'} of period {orbit.period} at {vary} = {orbit.value:.7g}"
-            left = f", about {(said - began) * (1 / share - 1):.0f} s to its end" if 0.1 < share < 1 else ""
-            print(f"Point {count}: {what}, {share:.0%} of the way{left}", file=sys.stderr)
-        yield orbit
+def _allowed(system: System, value: float) -> bool:
+    try:
+        system.check(system.names[0], value)
+    except BadInput:
+        return False
+    return True
+
+
+def _examined(
+    system: System,
+    point: Point,
+    event: Event,
+    span: float,
+    distances: Sequence[float] | None,
+    workers: Workers,
+) -> tuple[Coefficients | None, list[passing.Passage]]:
+    """An event's normal form, and the passages past it if it is a generic fold of an attractor."""
+    critical = np.abs(point.multipliers - CRITICAL[event]).argmin()
+    passable = event == "fold" and (np.abs(np.delete(point.multipliers, critical)) < 1).all()
+    vector = oriented(point.vectors[critical])
+    form = NormalForm(Site(system.maps, (point.value,), [span], point.states), event, vector, point.frames)
+
+    def examine() -> tuple[Coefficients | None, list[passing.Passage]]:
+        try:
+            found = form.coefficients
+        except NotProved:
+            return None, []
+        wanted = passing.planned(form, distances) if passable and not found.vanishing else []
+        if not (wanted := [passage for passage in wanted if _allowed(system, passage.value)]):
+            return found, []
+        with workers.bar("Laps past the fold", max(passage.forecast or 0 for passage in wanted)) as advance:
+            return found, passing.measured(form, wanted, advance)
+
+    question = "normal form", point.value, point.states, event, span, distances
+    return system.memory(question, tuple[Coefficients | None, list[passing.Passage]], examine)
 
 
 def follow_orbit(
-    problem: Problem,
+    problem: Problem | FormulaFamily,
     vary: str,
     to: float,
     *,
@@ -49,6 +73,7 @@ def follow_orbit(
     doublings: int = 0,
     strides: int = 8,
     first_event: bool = False,
+    passages: Sequence[float] | None = None,
     device: str | None = None,
     folder: str | os.PathLike[str] | None = None,
     progress: bool = False,
@@ -58,56 +83,66 @@ def follow_orbit(
     The orbit is the one that `certify_orbit` would take. The branch is followed round folds, in steps
     of at most 1 / `strides` of the interval, until it leaves the interval, or up to its
     `first_event`. With `doublings` it turns onto the doubled orbit at that many flips, and stops at the
-    next. Raises BadInput, or NotProved if there is no orbit to begin with; a branch that is lost
-    later is returned with its `ending`. The branch is saved in `folder`, as far as it has got if the
-    call is interrupted. Every point goes into the cache, so the same call then resumes.
+    next. Each event gets its normal form, and a fold the laps of the `passages` at these distances past it,
+    by default four short ones. Raises BadInput, or NotProved if there is no orbit to begin with; a branch
+    that is lost later is returned with its `ending`. The branch is saved in `folder`, as far as it has got
+    if the call is interrupted. Every point goes into the cache, so the same call then resumes.
     """
-    check_parameter(problem := problem.checked(), vary)
-    problem_at(problem, {vary: to})
-    if to == (first := value_of(problem, vary)):
+    system, workers = System(problem, [vary], Device(device)), Workers(None, progress)
+    system.check(vary, to)
+    if (to := float(to)) == (first := system.values[0]):
         raise BadInput(f"`{vary}` is already {to}; give another value to go to")
     if not (0 <= doublings <= MAX_DOUBLINGS and 0 < strides <= MAX_POINTS // 4):
         raise BadInput(f"give from 0 to {MAX_DOUBLINGS} doublings and from 1 to {MAX_POINTS // 4} strides")
-    (where := Device(device)).check()
+    distances = None if passages is None else [check_number("a passage's distance", own) for own in passages]
+    if distances and not (min(distances) > 0 and len(distances) <= MAX_PASSAGES):
+        raise BadInput(f"give at most {MAX_PASSAGES} passages, each at a positive distance")
     if folder is not None:
-        check_folder(Path(folder), [centers, *problem.files()])
-    setting, workers = resolve(problem), Workers(None, progress)
-    sought = Sought(period, [] if centers is None else [given_states(setting, centers, "centers")])
-
-    family, start = FloatFamily(setting, [vary], where, 4), setting.start
-    origin = "follow", vary, device
-
-    def search() -> np.ndarray:
-        return shortest(sought.cycles(family.at((first,)), start, workers)[0])
+        FILES.check(Path(folder), [centers, *system.files()])
+    sought = system.sought(period, centers)
 
     def follow() -> Iterator[Orbit]:
-        cycle = remembered(setting, (origin, sought), np.ndarray, search)
-
-        def memory(question: bytes, compute: Callable[[], Point | None]) -> Point | None:
-            key = origin, cycle, float(to), strides, question
-            return remembered(setting, key, list[Point | None], lambda: [compute()])[0]
-
-        tracer = Tracer(lambda value: family.at((value,)), cycle, first, to, strides, memory)
-        for point, event in tracer.points(doublings):
-            ids, states = point.tokens, point.states
-            text, samples = setting.decode(ids), coordinates(states, start)
-            yield Orbit(point.value, event, ids, text, point.resolved, point.unresolved, states, samples)
+        cycle = system.cycle(sought, (first,), workers)
+        tracer = Tracer(lambda value: system.maps.at((value,)), cycle, first, to, strides, system.memory)
+        for point, event, landmark in with_landmarks(tracer, tracer.points(doublings)):
+            pair = critical_pair(point) if landmark == "neimark-sacker" else None
+            form, laps = (
+                _examined(system, point, event, to - first, distances, workers) if event else (None, [])
+            )
+            yield Orbit(
+                point.value,
+                event,
+                *system.writes(point.tokens),
+                point.resolved,
+                point.unresolved,
+                point.states,
+                coordinates(point.states, system.start),
+                landmark,
+                None if pair is None else float(np.angle(pair)),
+                form,
+                laps,
+            )
             if event and first_event:
                 return
 
+    def words(orbit: Orbit, _: int, seconds: float) -> tuple[str, bool]:
+        share = abs((orbit.value - first) / (to - first))
+        what = f"{orbit.name or 'orbit'} of period {orbit.period} at {vary} = {orbit.value:.7g}"
+        left = f", about {seconds * (1 / share - 1):.0f} s to its end" if 0.1 < share < 1 else ""
+        return f"{what}, {share:.0%} of the way{left}", bool(orbit.name)
+
     orbits, ending = [], None
     try:
-        for orbit in _reported(follow(), vary, first, to) if progress else follow():
-            orbits.append(orbit)
+        with system.threads():
+            for orbit in reported(follow(), words) if progress else follow():
+                orbits.append(orbit)
     except NotProved as failure:
         if not orbits:
             raise
         ending = str(failure)
     except KeyboardInterrupt:
         if folder is not None and orbits:
-            files = Branch(vary, orbits, None).files()
-            if not holds_another(Path(folder), files):
-                fill(Path(folder), files)
+            FILES.fill(Path(folder), Branch(vary, orbits, None).files(), whole=False)
         raise
     branch = Branch(vary, orbits, ending)
     if folder is not None:

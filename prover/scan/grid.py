@@ -1,8 +1,9 @@
 """The cells of a scan, and the starts of each."""
 
+import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -124,6 +125,13 @@ class Grid:
     def position(self, run: int) -> dict[str, float]:
         indices = np.unravel_index(run, self.shape)
         return {axis.name: axis.values[index] for axis, index in zip(self.axes, indices, strict=False)}
+
+    def neighbours(self, run: int) -> Iterator[tuple[int, list[int]]]:
+        """The same start of each cell next to the run's, across corners too, and the axes that lead there."""
+        own = np.unravel_index(run, self.shape)
+        for step in itertools.product(*[(-1, 0, 1)] * len(self.axes), [0]):
+            if any(step) and ((other := np.add(own, step)) >= 0).all() and (other < self.shape).all():
+                yield int(np.ravel_multi_index(tuple(other), self.shape)), np.flatnonzero(step).tolist()
 
     def parameters(self, run: int) -> dict[str, float]:
         return {name: value for name, value in self.position(run).items() if name not in PLANE}

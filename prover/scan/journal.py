@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -56,18 +56,23 @@ class Journal:
             outputs.write(path, replace(outputs.OWN, same=lambda *_: self.owns(name)), data)
         self.adopt(name)
 
-    def save(self, stages: int, results: Iterable[tuple[int, Underway | Ended]]) -> None:
+    def save(self, results: Iterable[tuple[int, Underway | Ended]], stages: Mapping[int, int]) -> None:
+        """Each run has taken the stage with its number in `stages`."""
         encode = msgspec.msgpack.encode
         with self.database:
             for run, result in results:
                 label = encode(result.label) if isinstance(result, Ended) else None
-                row = run, stages, label, encode(result)
+                row = run, stages[run] + 1, label, encode(result)
                 self.database.execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", row)
 
-    def past(self, stage: int) -> set[int]:
-        """The runs that need not take this stage."""
-        rows = self.database.execute("SELECT run FROM runs WHERE label NOT NULL OR stages > ?", [stage])
-        return {run for (run,) in rows}
+    def forget(self) -> None:
+        """Drop all runs, so that the folder takes a scan with other settings."""
+        self.database.execute("DELETE FROM runs")
+
+    def progress(self, run: int) -> tuple[int, bool]:
+        """How many stages the run has taken, and whether it has its label."""
+        row = self.database.execute("SELECT stages, label NOT NULL FROM runs WHERE run = ?", [run]).fetchone()
+        return (row[0], bool(row[1])) if row else (0, False)
 
     def _record(self, run: int) -> bytes:
         (record,) = self.database.execute("SELECT record FROM runs WHERE run = ?", [run]).fetchone()
@@ -79,9 +84,9 @@ class Journal:
     def centers(self, run: int) -> np.ndarray:
         return np.array(msgspec.msgpack.decode(self._record(run), type=Ended).centers)
 
-    def labels(self) -> list[Label]:
-        rows = self.database.execute("SELECT label FROM runs ORDER BY run")
-        return [msgspec.msgpack.decode(label, type=Label) for (label,) in rows]
+    def label(self, run: int) -> Label:
+        row = self.database.execute("SELECT label FROM runs WHERE run = ?", [run]).fetchone()
+        return msgspec.msgpack.decode(row[0], type=Label) if row else Label("unreached", 0)
 
 
 def _digest(item: Array | np.ndarray | np.generic) -> object:

@@ -8,9 +8,16 @@ from collections.abc import Iterable
 from matplotlib import colormaps
 from matplotlib.colors import to_hex, to_rgb
 
-from prover.scan.atlas import Scan, shown
+from prover.scan.atlas import Scan
+from prover.scan.wording import shown
 
-APERIODIC = {"chaotic": "#111111", "unsettled": "#c8c8c8", "overflow": "#ffffff"}
+APERIODIC = {
+    "chaotic": "#111111",
+    "unsettled": "#c8c8c8",
+    "overflow": "#ffffff",
+    "lost": "#ece6d6",
+    "unreached": "#fafafa",
+}
 HUES = [to_hex(colormaps["tab10"](index)) for index in (0, 1, 2, 3, 4, 9, 6, 8, 5)]
 SHADES = (0, 0.45, -0.4, 0.7, 0.22, -0.2, -0.6, 0.58)  # towards white, or towards black
 LEGEND = 24  # loops that are named

@@ -12,13 +12,26 @@ from matplotlib.colors import TwoSlopeNorm, to_rgb
 from matplotlib.patches import Patch
 
 from prover.scan.atlas import Scan
-from prover.scan.drawing import BESIDE, COORDINATE, UNRESOLVED, Write, draw_multipliers, drawable, picture
+from prover.scan.drawing import (
+    BESIDE,
+    COORDINATE,
+    UNRESOLVED,
+    Write,
+    draw_curves,
+    draw_multipliers,
+    drawable,
+    picture,
+)
 from prover.scan.palette import Palette
 
 NAMES = "phases.png", "basins.png", "multipliers.png", "bifurcation.png", "lyapunov.png"
 _CERTIFIED = {"marker": "*", "s": 110, "label": "certified"}
 _COEXISTING = {"marker": "o", "s": 12, "label": "coexisting attractors"}
 _MISSING = "#7f7f7f"
+
+
+def _missing(scan: Scan) -> str:
+    return f"not followed, or {UNRESOLVED}" if scan.followed else UNRESOLVED
 
 
 def _across(scan: Scan, runs: Sequence[int]) -> list[float]:
@@ -56,7 +69,7 @@ def _plane(axes: Axes, scan: Scan, cells: np.ndarray, **style: Any) -> tuple[Any
     for runs, mark in (coexisting, _COEXISTING), (list(scan.certified), _CERTIFIED):
         heights = [_place(scan, run)[1] for run in runs]
         marks += _marks(axes, _across(scan, runs), heights, mark)
-    return image, marks
+    return image, marks + draw_curves(axes, [curve.outline() for curve in scan.curves])
 
 
 def _legend(axes: Axes, palette: Palette, marks: list[Artist]) -> None:
@@ -81,6 +94,7 @@ def _number(axes: Axes, scan: Scan, palette: Palette) -> None:
 
 def _phases(scan: Scan, palette: Palette, write: Write) -> None:
     name, title = ("basins", "Basins") if palette.basins else ("phases", "Phase map")
+    title = "Domain of one attractor" if scan.followed else title
     with picture(write, f"{name}.png", title, 5.6 if scan.grid.axes[1:] else 1.5) as axes:
         _, marks = _plane(axes, scan, np.array([to_rgb(palette.colour(run)) for run in scan.grid.cells]))
         _legend(axes, palette, marks)
@@ -95,7 +109,7 @@ def _exponent_plane(scan: Scan, write: Write) -> None:
         image, marks = _plane(
             axes, scan, exponents, cmap=colormaps["RdBu_r"].with_extremes(bad=_MISSING), norm=norm
         )
-        marks += [Patch(color=_MISSING, label=UNRESOLVED)] * (len(known) < len(exponents))
+        marks += [Patch(color=_MISSING, label=_missing(scan))] * (len(known) < len(exponents))
         if marks:
             axes.legend(handles=marks, loc="upper right", bbox_to_anchor=(1, -0.05), frameon=False)
         bar = axes.figure.colorbar(image, label="nats per step", extend="min")
@@ -113,7 +127,7 @@ def _along_axis(
     marks = _marks(axes, _across(scan, proved), [heights[run][0] for run in proved], _CERTIFIED)
     if missing := _across(scan, [run for run, own in enumerate(heights) if not own]):
         edge: Any = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-        marks += axes.plot(missing, [0] * len(missing), "x", color=_MISSING, label=UNRESOLVED, **edge)
+        marks += axes.plot(missing, [0] * len(missing), "x", color=_MISSING, label=_missing(scan), **edge)
     _legend(axes, palette, marks)
     axes.set_xlabel(scan.grid.axes[0].name)
 

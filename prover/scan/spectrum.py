@@ -11,10 +11,10 @@ from prover.model.problem import Problem
 from prover.model.setting import resolve
 from prover.runtime.errors import NotProved, check_count
 from prover.runtime.workers import Workers
-from prover.scan.atlas import NUMERICAL, resolution
+from prover.scan.system import System
+from prover.scan.wording import NUMERICAL, resolution
 from prover.search.devices import Device
 from prover.search.exponents import ALIGNING, benettin_step, kaplan_yorke
-from prover.search.family import FloatFamily
 from prover.search.given import Points, given_states
 from prover.search.labels import check_steps
 from prover.search.lockstep import alone
@@ -96,12 +96,12 @@ def lyapunov_spectrum(
     """
     check_steps(transient, measured)
     (where := Device(device, precision)).check()
-    setting = resolve(problem)
+    system = System(problem, [], where, setting := resolve(problem))
     x = setting.start if start is None else given_states(setting, start, "start")[0]
     check_count("the count of exponents", count, 1, min(len(x), MAX_EXPONENTS))
-    step, origin = FloatFamily(setting, [], where, 1).at(()), ("lyapunov", x, count, where)
+    step, origin = system.maps.at(()), ("lyapunov", x, count, where)
     stage, logs = _Stage(x, directions(count, len(x)), np.zeros((0, count)), count), []
-    with Workers(None, progress).bar("Steps", transient + measured) as advance:
+    with system.threads(), Workers(None, progress).bar("Steps", transient + measured) as advance:
         for first in range(-transient, measured, STAGE):
             times = range(first, min(first + STAGE, measured))
             key = origin, transient, times.start, times.stop

@@ -6,12 +6,13 @@ the batches stay full however few runs are left, and an interruption loses at mo
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import loky
+import numpy as np
 
 from prover.certify.memory import SMALL_MODEL, memory_needs, workers_for
 from prover.model.setting import Setting
@@ -39,14 +40,14 @@ class Batch:
     names: list[str]
     device: Device
     labeller: Labeller
-    steps: range
+    steps: list[range]
     runs: list[int]
     values: list[Parameters]
     states: list[Underway]
 
     def advance(self) -> Results:
         family = FloatFamily(self.setting, self.names, self.device, len(self.runs))
-        walks = [self.labeller.walk(state, self.steps) for state in self.states]
+        walks = [self.labeller.walk(*own) for own in zip(self.states, self.steps, strict=True)]
         results = together(walks, lambda owners, ask: family.reply([self.values[i] for i in owners], ask))
         return list(zip(self.runs, results, strict=True))
 
@@ -108,33 +109,63 @@ def _portions(grid: Grid, runs: list[int], most: int, cores: int) -> Iterator[li
             yield list(itertools.chain(*groups[first : first + prefixes]))
 
 
-def sweep(
-    grid: Grid, labeller: Labeller, journal: Journal, device: Device, rows: int, workers: Workers
-) -> None:
-    """Label every run that the journal lacks, in batches of at most `rows` states."""
-    total = labeller.transient + labeller.measured
-    stages = math.ceil(total / STAGE)
-    order = sorted(range(grid.size), key=grid.prefix_key)
-    labeller = replace(labeller, hurried=device == Device() and _fitting(grid.setting) > 0)
+@dataclass(frozen=True)
+class Sweeper:
+    """Advances runs in batches of at most `rows` states, of which `at_once` are with the workers."""
 
-    def batch(runs: list[int], steps: range) -> Batch:
-        values = [tuple(grid.parameters(run).values()) for run in runs]
-        states = [
-            journal.underway(run) if steps.start else Underway(grid.start(run).tolist()) for run in runs
-        ]
-        return Batch(grid.setting, grid.names, device, labeller, steps, runs, values, states)
+    grid: Grid
+    labeller: Labeller
+    journal: Journal
+    device: Device
+    rows: int
+    workers: Workers
+    at_once: int
 
-    with _pool(grid.setting, device, workers.executor) as (executor, at_once):
-        for stage in range(stages):
-            steps, past = range(stage * total // stages, (stage + 1) * total // stages), journal.past(stage)
-            if not (runs := [run for run in order if run not in past]):
-                continue
-            most = rows if steps.stop <= labeller.transient else max(1, rows // 2)
-            quick = {run for run in runs if stage and labeller.hurried and journal.underway(run).wandering}
-            groups = [run for run in runs if run in quick], [run for run in runs if run not in quick]
-            cores = min(at_once, loky.cpu_count())
-            portions = [portion for own in groups if own for portion in _portions(grid, own, most, cores)]
-            finished = _finished(Workers(executor), (batch(portion, steps) for portion in portions), at_once)
+    @property
+    def stages(self) -> int:
+        return math.ceil((self.labeller.transient + self.labeller.measured) / STAGE)
+
+    def _steps(self, stage: int) -> range:
+        total = self.labeller.transient + self.labeller.measured
+        return range(stage * total // self.stages, (stage + 1) * total // self.stages)
+
+    def advance(self, stages: Mapping[int, int], start: Callable[[int], np.ndarray], label: str) -> None:
+        """Each of these runs takes its stage, unless the journal has that. Stage 0 begins at `start(run)`."""
+        grid, journal = self.grid, self.journal
+        runs = sorted((run for run in stages if journal.progress(run)[0] <= stages[run]), key=grid.prefix_key)
+        if not runs:
+            return
+
+        def batch(runs: list[int]) -> Batch:
+            values = [tuple(grid.parameters(run).values()) for run in runs]
+            states = [journal.underway(run) if stages[run] else Underway(start(run).tolist()) for run in runs]
+            steps = [self._steps(stages[run]) for run in runs]
+            return Batch(grid.setting, grid.names, self.device, self.labeller, steps, runs, values, states)
+
+        measuring = self._steps(max(stages.values())).stop > self.labeller.transient
+        most, cores = max(1, self.rows // 2) if measuring else self.rows, min(self.at_once, loky.cpu_count())
+        quick = {
+            run for run in runs if stages[run] and self.labeller.hurried and journal.underway(run).wandering
+        }
+        groups = [run for run in runs if run in quick], [run for run in runs if run not in quick]
+        portions = [portion for own in groups if own for portion in _portions(grid, own, most, cores)]
+        finished = _finished(Workers(self.workers.executor), map(batch, portions), self.at_once)
+        for results in self.workers.track(label, finished, len(portions)):
+            journal.save(results, stages)
+
+    def sweep(self) -> None:
+        """Label every run that the journal lacks."""
+        runs: Iterable[int] = range(self.grid.size)
+        for stage in range(self.stages):
+            runs, steps = [run for run in runs if not self.journal.progress(run)[1]], self._steps(stage)
             label = f"Steps {steps.start + 1} to {steps.stop} of {len(runs)} trajectories"
-            for results in workers.track(label, finished, len(portions)):
-                journal.save(stage + 1, results)
+            self.advance(dict.fromkeys(runs, stage), self.grid.start, label)
+
+
+@contextmanager
+def sweeping(
+    grid: Grid, labeller: Labeller, journal: Journal, device: Device, rows: int, workers: Workers
+) -> Iterator[Sweeper]:
+    labeller = replace(labeller, hurried=device == Device() and _fitting(grid.setting) > 0)
+    with _pool(grid.setting, device, workers.executor) as (executor, at_once):
+        yield Sweeper(grid, labeller, journal, device, rows, replace(workers, executor=executor), at_once)

@@ -7,9 +7,11 @@ from typing import Any
 
 import jinja2
 
-from prover.scan.atlas import NUMERICAL, Scan, resolution
+from prover.scan.atlas import Scan
+from prover.scan.drawing import INKS
 from prover.scan.palette import Palette
 from prover.scan.proofs import centers_name, command
+from prover.scan.wording import NUMERICAL, resolution
 
 
 def rows(scan: Scan) -> Iterator[dict[str, Any]]:
@@ -44,11 +46,12 @@ def page(scan: Scan, palette: Palette) -> bytes:
     more = "certified", "attractors", "command"
     runs = [[palette.colour(row["run"]), *(row[key] for key in keys + more)] for row in rows(scan)]
     axes = [{"name": axis.name, "values": axis.values} for axis in scan.grid.axes]
+    curves = [curve.outline() for curve in scan.curves]
     model = scan.grid.setting.subject.checkpoint
     text = jinja2.Template(source, autoescape=True).render(
         model=PurePath(model.name).name if model.place == "folder" else model.name,
         numerical=NUMERICAL,
         legend=palette.legend,
-        data={"axes": axes, "starts": len(scan.grid.starts), "runs": runs},
+        data={"axes": axes, "starts": len(scan.grid.starts), "runs": runs, "curves": curves, "inks": INKS},
     )
     return text.encode(errors="replace")

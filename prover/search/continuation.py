@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from scipy.optimize import brentq
@@ -14,6 +14,7 @@ from prover.search.lockstep import Differentiable, replier
 from prover.search.multipliers import TOLERANCE
 from prover.search.shooting import FloatStep, scale
 
+T = TypeVar("T")
 Event = Literal["flip", "fold"]
 CRITICAL: dict[Event, int] = {"flip": -1, "fold": 1}
 SHORTEST = 2.0**-30  # stride, relative to the longest
@@ -30,8 +31,14 @@ RETRIES = 3  # with a shorter stride, where an event cannot be located
 MAX_POINTS = 500  # on one branch, beyond 16 for each of `strides`
 RESIDUAL = 1e-10  # of a network's cycle, relative to the length of a state
 
-# (what determines a point, its computation) ↦ the point
-Memory = Callable[[bytes, Callable[[], Point | None]], Point | None]
+
+class Memory(Protocol):
+    def __call__(self, question: object, kind: Any, compute: Callable[[], T], /) -> T:
+        """The result of a computation on one family of maps, which `question` determines."""
+
+
+def forgetful(question: object, kind: Any, compute: Callable[[], T]) -> T:
+    return compute()
 
 
 class Ending(NotProved):
@@ -97,7 +104,7 @@ class Tracer:
         first: float,
         last: float,
         strides: int,
-        memory: Memory = lambda _, compute: compute(),
+        memory: Memory = forgetful,
     ) -> None:
         self.family, self.first, self.last, self.cycle, self.memory = family, first, last, cycle, memory
         self.length = scale(cycle)
@@ -142,7 +149,8 @@ class Tracer:
             except (ZeroDivisionError, OverflowError):  # the parameter has left its range
                 return None
 
-        return self.memory(np.hstack([guess, heading, reach]).tobytes(), compute)
+        question = self.cycle, self.first, self.last, self.longest, np.hstack([guess, heading, reach])
+        return self.memory(question, list[Point | None], lambda: [compute()])[0]
 
     def _heading(self, before: Point, after: Point, folding: bool) -> np.ndarray:
         """Along the parameter, or along the states if they move further or may be `folding`."""
@@ -199,6 +207,8 @@ class Tracer:
             self.stride, miss = way or self.stride, (there := self._place(found or point)) - guess
             if not found or np.linalg.norm(miss) > reach or np.linalg.norm(miss[:-1]) > near:
                 misses += 1
+            elif len(trail) > 1 and self._lies_behind(trail[-2], point, found):
+                trail = [found, point]
             elif 0 <= there[-1] <= self.length:
                 before, after = abs(point.multipliers[0]), abs(found.multipliers[0])
                 change = abs(after - before) / max(1, before) / MAX_CHANGE
@@ -211,6 +221,15 @@ class Tracer:
             self.stride /= 2
         raise Ending(
             f"Newton's method loses the orbit of period {len(point.states)} after {point.value:.10g}"
+        )
+
+    def _lies_behind(self, before: Point, point: Point, found: Point) -> bool:
+        """Whether the parameter plainly turns back without a fold, as it may after a long, curved stride."""
+        last, step = np.diff([self._place(own) for own in (before, point, found)], axis=0)
+        a, b, c = (_test("fold", own) for own in (before, point, found))
+        turns = last[-1] * step[-1] < 0 and abs(step[-1]) > np.linalg.norm(step[:-1]) / 16
+        return bool(turns and a * b > 1e-12 and abs(c - b) < abs(b) / 3) and not merges(
+            point.states, found.states
         )
 
     def _hides(self, points: Sequence[Point], heading: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """The numerical label of one trajectory; see docs/scan.md."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -35,8 +36,9 @@ SHORT = 4  # a longer cycle must return twice, as chaos may do so once and a loo
 UNSTABLE = 1.1  # a multiplier that needs no second look
 NEAR = 1 / 8  # the longest step of it, relative to the state's size
 WANDERING = 1e-3  # a trajectory that has not returned this close loses nothing in float32
+GRACE = 24  # steps in which a trajectory that follows an attractor may write another text
 COARSE = RESOLUTIONS["float32"]
-Kind = Literal["periodic", "chaotic", "unsettled", "overflow"]
+Kind = Literal["periodic", "chaotic", "unsettled", "overflow", "lost", "unreached"]
 
 
 def check_steps(transient: int, measured: int) -> None:
@@ -132,12 +134,13 @@ class Labeller:
     transient: int
     measured: int
     hurried: bool = False  # whether a wandering trajectory takes its steps in float32
+    text: tuple[int, ...] = ()  # of the attractor that is followed; a trajectory that leaves it is lost
 
     def walk(self, run: Underway, steps: range) -> Walk[Underway | Ended]:
         """Take these steps, or fewer if the state returns to an attracting cycle."""
         states, tokens, growth = [np.array(run.state)], list[int](), run.growth
         tangent = np.array([run.tangent]) if run.tangent else directions(1, len(run.state))
-        resume, second, total = 0, -1, self.transient + self.measured
+        resume, second, total, near = 0, -1, self.transient + self.measured, COARSE.returned
         precision = (yield from self._coarser(states[0])) if self.hurried and run.wandering else None
         for time in steps:
             if time < self.transient - ALIGNING:
@@ -153,14 +156,23 @@ class Labeller:
             tokens = [*tokens[1 - MAX_PERIOD :], int(reply.tokens)]
             if precision and steps.stop == total and self._gaps(states).min() < COARSE.returned:
                 precision = None  # no later stage would show a finer return
-            if (time >= resume or time + 1 == total) and (period := self._period(states)):
+            if time >= GRACE and not self._writes(tokens[-2 * len(self.text) :]):
+                return Ended(Label("lost", time + 1, tuple(tokens)), [])
+            near = self.resolution.returned if precision or time + 1 == total else near
+            if (time >= resume or time + 1 == total) and (period := self._period(states, near)):
                 if period > SHORT and time != second and time + 1 < total:
                     resume = second = time + period
                     continue
                 ended = yield from self._periodic(states[-1], period, time + 1)
-                if ended and ((ended.label.exponent or 0) <= 0 or time + 1 == total):
+                if not ended or ((ended.label.exponent or 0) > 0 and time + 1 < total):
+                    resume = time + MAX_PERIOD  # it is only passing an unstable cycle, or moving slowly
+                elif self.text:
+                    ids, attracts = ended.label.token_ids, (ended.label.exponent or 0) <= 0
+                    kept = attracts and len(ids) % len(self.text) == 0 and self._writes(ids)
+                    return ended if kept else Ended(Label("lost", time + 1, ids), [])
+                elif self._will_return(states, ended.label.exponent, total - time - 1):
                     return ended
-                resume = time + MAX_PERIOD  # it is only passing an unstable cycle, or moving slowly
+                near = self.resolution.returned
         if steps.stop < total:
             return Underway(
                 states[-1].tolist(), tangent[0].tolist(), growth, bool(self._gaps(states).min() > WANDERING)
@@ -184,8 +196,17 @@ class Labeller:
         """Entry q − 1 is the relative distance of the last state from the one q steps before."""
         return np.linalg.norm(np.array(states[-2::-1]) - states[-1], axis=1) / (self._size(states[-1]) or 1)
 
-    def _period(self, states: list[np.ndarray]) -> int | None:
-        if not (close := self._gaps(states) <= self.resolution.returned).any():
+    def _writes(self, tokens: Sequence[int]) -> bool:
+        """Whether the tokens are a part of the endless text of the attractor that is followed, if any."""
+        turns = (np.resize(np.roll(self.text, shift), len(tokens)) for shift in range(len(self.text)))
+        return not self.text or any((turn == tokens).all() for turn in turns)
+
+    def _will_return(self, states: list[np.ndarray], exponent: float | None, steps: int) -> bool:
+        """Whether the state has returned, or will in so many steps towards a cycle with this exponent."""
+        return bool(self._gaps(states).min() * exp(min(exponent or 0, 0) * steps) <= self.resolution.returned)
+
+    def _period(self, states: list[np.ndarray], near: float) -> int | None:
+        if not (close := self._gaps(states) <= near).any():
             return None
         return self._shortest(np.array(states[-int(close.argmax()) - 1 :]))
 

@@ -3,15 +3,14 @@
 import contextlib
 import heapq
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from scipy.optimize import brentq
 
 from prover.runtime.errors import NotProved
-from prover.search.continuation import MAX_POINTS, Event, lagrange, merges
+from prover.search.continuation import MAX_POINTS, Event, Memory, forgetful, lagrange, merges
 from prover.search.correction import Point
 from prover.search.critical import WIDTH, Corrector, Critical, placed, unknowns, widened
 from prover.search.derivatives import Maps, Parameters
@@ -20,8 +19,6 @@ from prover.search.multipliers import directions, monodromy
 from prover.search.normal_forms import NormalForm
 from prover.search.shooting import scale
 
-T = TypeVar("T")
-
 PROBE, FIRST, SHORTEST = 2.0**-12, 2.0**-6, 2.0**-24  # strides, relative to the longest
 MAX_GROWTH = 6  # from one stride to the next
 GOOD_MISS, MAX_MISS = 0.06, 0.3  # of a prediction, relative to its stride
@@ -29,15 +26,6 @@ NEAR = 4  # strides within which a cusp is near
 LEAD = 8  # how much more the states count there than the parameters
 # A cusp, relative to its stride, in a network and in a map of one's own. The parameters' error is its square.
 LOCATED, OWN_LOCATED = 3e-4, 1e-6
-
-
-class Memory(Protocol):
-    def __call__(self, question: object, kind: Any, compute: Callable[[], T]) -> T:
-        """The result of the computation, which `question` determines."""
-
-
-def forgetful(question: object, kind: Any, compute: Callable[[], T]) -> T:
-    return compute()
 
 
 @dataclass(frozen=True)
@@ -65,7 +53,8 @@ class Locus:
     """
 
     def __init__(self, maps: Maps, event: Event, box: np.ndarray, strides: int, memory: Memory = forgetful):
-        self.box, self.spans, self.longest, self.memory = box, box[:, 1] - box[:, 0], 1 / strides, memory
+        self.box, self.spans, self.longest = box, box[:, 1] - box[:, 0], 1 / strides
+        self.memory: Memory = lambda question, *rest: memory((event, box, strides, question), *rest)
         self.corrector = Corrector(maps, event, self.spans.tolist())
         self.endings: list[str] = []  # why it stops inside the box
         self.closed = False

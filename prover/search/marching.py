@@ -9,7 +9,7 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from prover.runtime.errors import NotProved
-from prover.search.continuation import Ending, Event, Tracer
+from prover.search.continuation import Ending, Event, Memory, Tracer, forgetful
 from prover.search.correction import BLOCK, Point
 from prover.search.lockstep import alone
 from prover.search.multipliers import around, directions, monodromy
@@ -112,13 +112,15 @@ def nearest(
     strides: int,
     limits: tuple[float, float],
     advance: Callable[[float], None],
+    reach: float | None = None,
+    memory: Memory = forgetful,
 ) -> Point:
     """The closer of the two sides' first events within `limits`. `advance` is told each share of the way."""
-    reach, searched = SEARCHED * max(1.0, abs(value)), 0.0
+    reach, searched = reach or SEARCHED * max(1.0, abs(value)), 0.0
 
     def side(goal: float) -> Iterator[tuple[Point, Event | None]]:
         with contextlib.suppress(Ending):
-            yield from Tracer(member, cycle, value, goal, strides).points(0)
+            yield from Tracer(member, cycle, value, goal, strides, memory).points(0)
 
     goals = min(value + reach, limits[1]), max(value - reach, limits[0])
     sides = [side(goal) for goal in goals if goal != value]

@@ -5,11 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
+from prover.runtime.errors import NotProved
 from prover.search.continuation import CRITICAL, Event
 from prover.search.derivatives import FINE, Site
 from prover.search.linear import Linear
+from prover.search.shooting import scale
 
 TOLERANCE = 1e-4  # of the linear equations, which leaves the coefficients about four digits
+VANISHING = 1e-4  # a coefficient that cannot be told from 0, in units of the state's and the parameter's size
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    values: dict[str, float]
+    vanishing: list[str]  # the event is generic if there are none
 
 
 def oriented(vector: np.ndarray) -> np.ndarray:
@@ -94,8 +103,16 @@ class NormalForm:
         return (-self._third[1:]).tolist()
 
     @property
-    def coefficients(self) -> dict[str, float]:
+    def coefficients(self) -> Coefficients:
         """For the first parameter."""
-        return (
-            {"a": self.a[0], "b": self.b} if self.event == "fold" else {"speed": self.speed[0], "c": self.c}
-        )
+        length, size = scale(self.site.states), max(1, abs(self.site.values[0]))
+        if self.event == "fold":
+            values, units = {"a": self.a[0], "b": self.b}, (length / size, 1 / length)
+        else:
+            values, units = {"speed": self.speed[0], "c": self.c}, (1 / size, 1 / length**2)
+        if not np.isfinite([*values.values()]).all():
+            raise NotProved("the event is degenerate")
+        small = [
+            name for name, unit in zip(values, units, strict=True) if abs(values[name]) < VANISHING * unit
+        ]
+        return Coefficients(values, small)

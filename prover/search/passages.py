@@ -1,11 +1,13 @@
 """How long a trajectory lingers just past a fold: forecast by the normal form, and measured."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from prover.runtime.errors import NotProved
 from prover.search.lockstep import Ask, no_directions
 from prover.search.normal_forms import NormalForm
 
@@ -34,10 +36,8 @@ def forecast(a: float, b: float, distance: float) -> int | None:
 
 
 def planned(form: NormalForm, distances: Sequence[float] | None) -> list[Passage]:
-    """Not yet measured. There are none at a degenerate fold."""
+    """Not yet measured."""
     a, b, (value,) = form.a[0], form.b, form.site.values
-    if not 1e-6 < abs(a * b) < math.inf:
-        return []
     return [
         Passage(distance, value + math.copysign(distance, a * b), forecast(a, b, distance), None)
         for distance in ([depth / abs(a * b) for depth in DEPTHS] if distances is None else distances)
@@ -45,26 +45,27 @@ def planned(form: NormalForm, distances: Sequence[float] | None) -> list[Passage
 
 
 @np.errstate(all="ignore")
-def measured(form: NormalForm, passages: Sequence[Passage], advance: Callable[[], None]) -> list[int | None]:
-    """The laps of each, from a start on the center manifold. `advance` is told of each lap of them all."""
-    center, (q, h), u = form.site.states[0], (form.q[0], form.h[0]), -GATE / form.b
-    h = h - q * form.coordinate(h[None], READ)
-    laps: list[int | None] = [None] * len(passages)
-    states = {index: center + u * q + u * u * h for index, own in enumerate(passages) if own.forecast}
-    for lap in range(1, 2 * MAX_LAPS + 9):
-        if not states:
-            break
-        x = before = np.array([*states.values()])
-        for _ in form.site.states:
-            x = form.site.maps.reply([(passages[i].value,) for i in states], Ask(x, no_directions(x))).images
-        x = np.where(np.abs(x).max(axis=1, keepdims=True) < 1e100, x, before)
-        shares = form.coordinate(x - center, READ) / -u
-        for index, state, share, moved in zip(
-            [*states], x, shares, np.linalg.norm(x - before, axis=1), strict=True
-        ):
-            states[index], own = state, passages[index]
-            laps[index] = lap if share > 1 else None
-            if share > 1 or moved < abs(form.a[0]) * own.distance / 100 or lap >= 2 * (own.forecast or 0) + 8:
-                del states[index]
-        advance()
-    return laps
+def measured(form: NormalForm, passages: Sequence[Passage], advance: Callable[[], None]) -> list[Passage]:
+    """With the laps from a start on the center manifold. `advance` is told of each lap of them all."""
+    center, q, h, u, found = form.site.states[0], form.q[0], form.h[0], -GATE / form.b, list(passages)
+    with contextlib.suppress(NotProved):  # a state is too far away for its coordinate to be read
+        start = center + u * q + u * u * (h - q * form.coordinate(h[None], READ))
+        running = [index for index, own in enumerate(passages) if own.forecast]
+        x, lap = np.tile(start, (len(running), 1)), 0
+        while running:
+            before, lap = x, lap + 1
+            for _ in form.site.states:
+                x = form.site.maps.reply(
+                    [(found[i].value,) for i in running], Ask(x, no_directions(x))
+                ).images
+            x = np.where(np.abs(x).max(axis=1, keepdims=True) < 1e100, x, before)
+            through, moves = form.coordinate(x - center, READ) / -u > 1, np.linalg.norm(x - before, axis=1)
+            going = ~through
+            for row, index in enumerate(running):
+                found[index] = own = replace(found[index], measured=lap if through[row] else None)
+                going[row] &= (
+                    moves[row] > abs(form.a[0]) * own.distance / 100 and lap < 2 * (own.forecast or 0) + 8
+                )
+            running, x = np.compress(going, running).tolist(), x[going]
+            advance()
+    return found

@@ -6,10 +6,13 @@ A general product first copies the matrix into a layout of its own, and that tak
 import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import threadpoolctl
+
+from witnesses.system.cores import idle_cores
 
 SMALL = 2**15  # entries of a matrix that the processor's cache holds anyway
 UNCOPIED = {
@@ -49,6 +52,11 @@ def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     whole = len(matrix) - len(matrix) % (size := min(size, len(matrix)))
     found = multiply(rows, matrix[:whole].reshape(-1, size, width))
     return np.hstack([found, rows @ matrix[whole:].T]) if whole < len(matrix) else found
+
+
+def idle_threads() -> AbstractContextManager[object]:
+    """Keeps the products to the cores that are idle now."""
+    return threadpoolctl.threadpool_limits(min(_blas().num_threads if _blas() else 1, idle_cores()), "blas")
 
 
 def in_threads(function: Callable[[np.ndarray], object], matrices: Iterable[np.ndarray]) -> None:

@@ -1,7 +1,8 @@
 import numpy as np
 
-from prover import Blend, Problem, Prompt, Steering
+from prover import Blend, FormulaFamily, Problem, Prompt, Steering
 from prover.model.setting import resolve
+from prover.scan.bundle import LOCK
 from prover.scan.proofs import problem_bytes
 from prover.search.family import problem_at
 from prover.search.floats import FloatMap
@@ -10,6 +11,15 @@ from tests import tiny
 
 def logistic(r):
     return lambda x: r * x * (1 - x)
+
+
+def gallas(a=1.0, b=1.0, start=-1.0):
+    return FormulaFamily(lambda a, b, x: [(a - x * x) ** 2 - b], [start], "Gallas", {"a": a, "b": b})
+
+
+def line(formula, value, *start):
+    """A family of the one parameter r."""
+    return FormulaFamily(formula, start, "line", {"r": value})
 
 
 def plain(folder, seed=1, architecture="llama", **options):
@@ -40,7 +50,11 @@ def write_problem(path, problem):
 
 
 def snapshot(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path.relative_to(folder): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != LOCK
+    }
 
 
 def float_map(problem, **values):

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -5,8 +6,11 @@ import pandas as pd
 import pytest
 
 from prover import NotProved, certify_orbit, follow_orbit
+from prover.model.setting import resolve
 from prover.search.continuation import Tracer
 from prover.search.correction import Aim, corrected
+from prover.search.devices import Device
+from prover.search.family import FloatFamily
 from prover.search.lockstep import replier
 from prover.search.orbits import find_cycle, refine_cycle, trajectory
 from tests import cases
@@ -114,6 +118,16 @@ def test_a_rough_cycle_is_corrected_with_its_multiplier(tmp_path, temperature, m
     np.testing.assert_allclose(found.states, cycle, atol=1e-10)
     assert abs(found.resolved[0]) == pytest.approx(abs(multipliers(own.step, cycle)[0]), rel=1e-3)
     assert corrected(lambda _: replier(own.step), rough, 0.0, None, Aim(1e-4), 1e-6) is None
+
+
+def test_a_branch_does_not_retrace_its_way(tmp_path):
+    """A long stride ends just before a fold, where the states have turned."""
+    problem = varied(tmp_path).replace(log10_temperature=0.6)
+    family = FloatFamily(setting := resolve(problem), ["log10_temperature"], Device(), 1)
+    cycle = find_cycle(step := family.at((0.6,)), trajectory(step, setting.start))
+    points = Tracer(lambda value: family.at((value,)), cycle, 0.6, -0.3, 8).points(0)
+    values = [*itertools.islice((round(point.value, 7) for point, event in points if event), 15)]
+    assert values[-2] == -0.1407225 and len(set(values)) == 15
 
 
 def test_a_search_ends_as_soon_as_its_cycle_is_plain():

@@ -148,7 +148,7 @@ def test_an_interrupted_scan_resumes_and_repeats_nothing(tmp_path, undrawn, monk
     with pytest.raises(KeyboardInterrupt):
         scan_parameters(problem, LINE, tmp_path / "cut", batch=1)
     assert scan_parameters(problem, LINE, tmp_path / "cut", batch=1).labels == whole.labels
-    assert calls == expected and calls[-1][1].stop == 600
+    assert calls == expected and calls[-1][1][0].stop == 600
 
 
 def test_a_lost_worker_ends_the_scan(tmp_path, monkeypatch):

@@ -245,20 +245,20 @@ def test_an_interrupted_spectrum_resumes(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("error", "hurries"), [(0, True), (1e-3, False), (np.nan, False)])
 def test_only_a_wandering_trajectory_takes_float32_and_only_if_that_is_accurate(error, hurries):
     def labelled(r):
-        labeller, run, coarse = Labeller(np.ones(1), Device().resolution, 100, 200, True), Underway([0.3]), []
+        labeller, run, coarse = Labeller(np.ones(1), Device().resolution, 100, 600, True), Underway([0.3]), []
 
         def reply(ask):
             coarse.append(ask.precision == "float32")
             found = replier(logistic(r))(ask)
             return found._replace(images=found.images.astype(np.float32) + error) if coarse[-1] else found
 
-        for first in 0, 100, 200:
+        for first in range(0, 700, 100):
             if isinstance(run, Underway):
                 run = alone(labeller.walk(run, range(first, first + 100)), Differentiable(reply))
         assert not any(coarse[:100])
         return run.label, sum(coarse)
 
-    (chaos, many), (slow, none) = labelled(3.9), labelled(2.92)
+    (chaos, many), (slow, none) = labelled(3.9), labelled(2.98)
     assert (chaos.kind, many > 50) == ("chaotic", hurries)
     assert (slow.period, slow.steps > 100, none) == (1, True, 0)
 
