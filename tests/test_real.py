@@ -41,9 +41,11 @@ def test_the_readme_quotes_the_certificates(name):
     assert show(CERTIFICATES / f"{name}.zip").words().splitlines()[0] in (ROOT / "README.md").read_text()
 
 
-@pytest.mark.parametrize("name", ["flip-three", "flip-six", "fold"])
+@pytest.mark.parametrize("name", ["flip-three", "flip-six", "fold", "fold-generic"])
 def test_a_shipped_bifurcation_is_where_floats_put_it(name):
-    expected = json.loads((ROOT / "problems/smollm2/expected.json").read_text())[name]
+    expected = json.loads((ROOT / "problems/smollm2/expected.json").read_text())[
+        name.removesuffix("-generic")
+    ]
     facts = show(CERTIFICATES / f"{name}.zip").facts
     low, high = facts.parameter_interval
     assert (
