@@ -23,6 +23,11 @@ def _exp(x: Taylor) -> Taylor:
     )
 
 
+def _sqrt(x: Taylor) -> Taylor:
+    x = x.each(Digits.balls) if isinstance(x.terms[0], Digits) else x  # which suit so few numbers better
+    return x.through(np.sqrt(x.terms[0]), lambda _, y, dx: (0.5 / y, dx))
+
+
 class Parameter(Taylor):
     """Of shape (1, 1, 1), with one direction on each line. It may be the logarithm of the temperature."""
 
@@ -46,10 +51,7 @@ class Powers(Values):
     def __init__(self, base: Values, past: Sequence[KeysValues] = ()) -> None:
         super().__init__(past)
         self.base = base
-        self.xp = SimpleNamespace(sqrt=self._sqrt, exp=_exp, concatenate=self._concatenate)
-
-    def _sqrt(self, x: Taylor) -> Taylor:
-        return x.through(self.base.xp.sqrt(x.terms[0]), lambda _, y, dx: (0.5 / y, dx))
+        self.xp = SimpleNamespace(sqrt=_sqrt, exp=_exp, concatenate=self._concatenate)
 
     def _concatenate(self, parts: Sequence[Taylor], axis: int) -> Taylor:
         """Either all parts are constants or none is."""
