@@ -169,3 +169,6 @@ def test_bad_input_is_named(tmp_path):
     assert len(verified(certify_decode(configured(problem), room + 1), tmp_path).token_ids) == room + 1
     with pytest.raises(BadInput, match="eos_token_id"):
         certify_decode(configured(problem, eos_token_id="</s>"), 2)
+    (Path(problem.model) / "generation_config.json").write_text("{}", "utf-8-sig")
+    with pytest.raises(BadInput, match="utf-8-sig"):
+        certify_decode(problem, 2)

@@ -1,5 +1,6 @@
 """What a checkpoint's files tell `generate` of transformers; see docs/decode.md."""
 
+import json
 from typing import Any
 
 from witnesses.records.decoding import MAX_STOPS, Generation
@@ -29,6 +30,8 @@ def read_generation(files: PinnedFiles, neutral: dict[str, Any]) -> Generation:
     """The end-of-text tokens, and the options that are set to anything but their `neutral` values."""
     name = GENERATION if GENERATION in files.digests else CONFIG
     table = files.json(name)
+    if (encoding := json.detect_encoding(files.read(name)[:4].tobytes())) != "utf-8":
+        raise Unsupported(f"{files.folder / name} is in {encoding}, which transformers cannot read")
     stops = [] if (eos := table.get("eos_token_id")) is None else eos if isinstance(eos, list) else [eos]
     if len(stops) > MAX_STOPS or not all(type(token) is int and token < 2**31 for token in stops):
         raise Unsupported(f"{files.folder / name}: `eos_token_id` is not a token id or a short list of them")
