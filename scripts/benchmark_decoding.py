@@ -97,7 +97,7 @@ def _warm(problem: Problem, long: Setting, steps: int) -> None:
 @click.option("--steps", default=8, show_default=True)
 @click.option("--width", default=0.05, show_default=True)
 @click.option("--samples", default=300, show_default=True, help="Of transformers, in float32.")
-@click.option("--audit/--no-audit", default=True)
+@click.option("--audit/--no-audit", default=False, help="It takes about three times as long as the proof.")
 def growing(
     problem: Path, temperature: float, goal: str, steps: int, width: float, samples: int, audit: bool
 ) -> None:

@@ -49,8 +49,15 @@ class Rotary:
 
 @lru_cache(64)
 def _tables(rotary: Rotary, positions: tuple[int, ...], bits: int) -> tuple[Balls, Balls]:
-    cos, sin = cos_sin(Balls.of(np.array(positions), bits).reshape(-1, 1, 1) * rotary.frequencies(bits))
-    return cos * rotary.amplitude(bits), sin * rotary.amplitude(bits)
+    """The turn by 2^k ω is applied at the positions that have bit k."""
+    c, s = cos_sin(rotary.frequencies(bits).reshape(1, 1, -1))
+    zero = s.center * 0
+    cos, sin = (x[[0] * len(positions)] for x in (zero + rotary.amplitude(bits), zero))
+    for k in range(int(max(positions)).bit_length()):
+        taken = np.array(positions) >> k & 1
+        a, b = Balls.join([zero + 1, c])[taken], Balls.join([zero, s])[taken]
+        cos, sin, c, s = cos * a - sin * b, sin * a + cos * b, c * c - s * s, c * s * 2
+    return cos, sin
 
 
 @dataclass(frozen=True)
