@@ -18,7 +18,8 @@ COMMON: dict[str, Any] = {
     **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "force_words_ids", "constraints")),
     **dict.fromkeys(("exponential_decay_length_penalty", "penalty_alpha", "dola_layers")),
     **dict.fromkeys(("watermarking_config", "stop_strings", "max_time", "cache_implementation")),
-    "token_healing": False,
+    **dict.fromkeys(("token_healing", "is_assistant"), False),
+    "assistant_ensemble_weight": None,
 }
 GREEDY = COMMON | {"do_sample": False}
 SAMPLING = COMMON | {"top_k": 0, "top_p": 1.0, "typical_p": 1.0, "min_p": None, "top_h": None}
