@@ -217,4 +217,4 @@ def compare_edit(
         fate = saved(certify_fate(variant, start=start, executor=executor, progress=progress), f"{name}-fate")
         refined = certify_orbit(variant, centers=[centers], executor=executor, progress=progress)
         variants.append(Variant(name, saved(refined, f"{name}-orbit"), fate, greedy))
-    return Comparison(token_ids, variants)
+    return Comparison(token_ids, variants, context)

@@ -39,6 +39,7 @@ def _greedy(result: Result[DecodeFacts]) -> str:
 class Comparison:
     loop_token_ids: list[int | None]
     variants: list[Variant]
+    context: int | None  # of the greedy texts
 
     @property
     def proved(self) -> bool:
@@ -85,7 +86,9 @@ class Comparison:
             "",
             "A multiplier is the spectral radius of the monodromy. Bounds alone do not order two of them.",
             "",
-            "Ordinary greedy decoding after the prompt writes:",
+            f"Greedy decoding with a context of {self.context} writes after the prompt:"
+            if self.context
+            else "Ordinary greedy decoding after the prompt writes:",
             *(f"  {variant.name:{widths[0]}}  {_greedy(variant.decode)}" for variant in self.variants),
         ]
         if failures := self.failures():

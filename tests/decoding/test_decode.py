@@ -51,6 +51,7 @@ def test_a_short_context_loops_forever_once_it_repeats(endless, tmp_path):
     assert certify_decode(endless, needed, context=2).facts.cycle_token_ids == cycle
     early = certify_decode(endless, needed - 1, context=2)
     assert early.facts.cycle_token_ids is None and "Nothing is claimed beyond" in early.words()
+    assert "with a context of 2" in early.facts.title() and "with a context of 2" in facts.title()
 
 
 def test_a_text_ends_where_the_files_say(endless, tmp_path):

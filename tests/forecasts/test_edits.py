@@ -70,6 +70,16 @@ def test_the_commands_build_compare_and_leave_archives_that_pass_the_audit(loopi
     assert json.loads(run("audit", out / "edit-orbit.zip", "--json").stdout)["verdict"] == "verified"
 
 
+def test_a_loop_of_a_short_context_is_not_said_of_ordinary_decoding(looping, tmp_path, monkeypatch):
+    problem, loop = looping
+    for name in "certify_orbit", "certify_fate":
+        monkeypatch.setattr(edits, name, lambda *_, **__: Result(None, "skipped"))
+    build_edit(problem, loop, tmp_path)
+    words = compare_edit(problem, loop, tmp_path, steps=12, context=1).words()
+    assert "Greedy decoding with a context of 1 writes" in words and "forever" in words
+    assert "Ordinary" not in words
+
+
 def test_a_failed_proof_never_says_that_the_loop_is_gone(looping, tmp_path, monkeypatch):
     problem, loop = looping
     other = certify_orbit(cases.cycling(tmp_path, "qwen2"))

@@ -83,10 +83,10 @@ class DecodeFacts(Facts, frozen=True):
         )
 
     def title(self, quote: Quote = quoted) -> str:
+        rule = "greedy decoding" + f" with a context of {self.context}" * bool(self.context)
         if self.cycle_token_ids:
-            cycle = writing(self.cycle_text, self.cycle_token_ids, quote)
-            return f"greedy decoding with a context of {self.context} repeats {cycle} forever"
-        return f"the first {len(self.token_ids)} tokens of greedy decoding"
+            return f"{rule} repeats {writing(self.cycle_text, self.cycle_token_ids, quote)} forever"
+        return f"the first {len(self.token_ids)} tokens of {rule}"
 
     def outcome(self, quote: Quote = quoted) -> str:
         """What is written, in one clause."""
