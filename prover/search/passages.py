@@ -12,7 +12,7 @@ from prover.search.lockstep import Ask, no_directions
 from prover.search.normal_forms import NormalForm
 
 GATE = 0.1  # a passage runs from −GATE / |b| to GATE / |b|
-DEPTHS = 0.04, 0.02, 0.01, 0.005  # |ab| times the default distances, which forecast 5 to 27 laps
+DEPTHS = 0.05, 0.03, 0.02, 0.015  # |ab| times the default distances, which forecast 4 to 12 laps
 MAX_LAPS = 10**4
 READ = 1e-3  # the tolerance of a state's coordinate
 
