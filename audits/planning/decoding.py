@@ -23,9 +23,12 @@ def first_seconds(archive: Archive) -> float:
 def second_seconds(archive: Archive, network: Network) -> float:
     claim: Any = archive.claim
     if isinstance(claim, Growing):
-        return effort.passes(network, 0, [1] * len(claim.states))
-    count = len(claim.tokens)
-    return effort.passes(network, 0, [claim.context] * count if (claim.context or count) < count else [count])
+        lengths = [1] * len(claim.states)
+    else:
+        count = len(claim.tokens)
+        lengths = [claim.context] * count if (claim.context or count) < count else [count]
+    again = [len(network.subject.token_ids)] * (sum(lengths) // PASS_ROWS)  # each pass repeats the prefix
+    return effort.passes(network, 0, lengths + again)
 
 
 def cuts(texts: Sequence[tuple[int, ...]]) -> Iterator[int]:

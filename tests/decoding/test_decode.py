@@ -133,10 +133,11 @@ def test_generate_and_replay_write_the_same(tmp_path, name):
     "options",
     [
         {"assistant_early_exit": 1, "assistant_ensemble_weight": 0.01},
+        {"do_sample": True, "num_return_sequences": 2},
         {"is_assistant": True, "output_scores": True, "return_dict_in_generate": True},
     ],
 )
-def test_options_of_speculative_decoding_that_change_a_text_are_switched_off(endless, options):
+def test_rarer_options_that_change_a_text_are_switched_off(endless, options):
     torch = pytest.importorskip("torch")
     from transformers import AutoModelForCausalLM
 
@@ -145,7 +146,8 @@ def test_options_of_speculative_decoding_that_change_a_text_are_switched_off(end
     ids = torch.tensor([resolve(endless).subject.token_ids])
     given = {"attention_mask": ids * 0 + 1, "max_new_tokens": 12, "return_dict_in_generate": True}
     written = library.generate(ids, **given, **facts.generate_options).sequences
-    assert written[0, ids.shape[1] :].tolist() == facts.token_ids and len(facts.ignored_options) == 1
+    assert written[0, ids.shape[1] :].tolist() == facts.token_ids
+    assert facts.ignored_options and set(facts.ignored_options) <= options.keys()
 
 
 def test_without_a_file_of_its_own_generation_follows_the_config(tmp_path):

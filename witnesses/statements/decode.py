@@ -24,7 +24,10 @@ def call_options(generation: Generation, neutral: dict[str, Any], **always: Any)
 def rule_words(options: dict[str, Any], ignored: list[str]) -> list[str]:
     call = ", ".join(f"{key}={value}" for key, value in options.items())
     warning = f"  The model's files set {', '.join(ignored)}, which this theorem does not apply."
-    return [f"  In transformers the rule is that of generate({call}).", *[warning] * bool(ignored)]
+    return [
+        f"  Given the logits, transformers chooses by this rule in generate({call}).",
+        *[warning] * bool(ignored),
+    ]
 
 
 class ThinnestStep(msgspec.Struct, frozen=True):
