@@ -48,6 +48,7 @@ class Plan(NamedTuple):
     bits: int  # after the point, of values
     matrix_bits: int
     arcs: tuple[int, ...]
+    spare: mpq  # the part of L that the head's μ may take. It raises the other bounds in the same ratio.
 
 
 def prefix_accuracy(hints: Hints, probed: bool) -> int:
@@ -82,16 +83,17 @@ def plan(saved: CurveModel, dimension: int, *, thorough: bool) -> Plan:
     bits = max(prefix_accuracy(hints, probed) + 16, rise + 40 + PROBE_BITS * probed)
     fine = thorough or dimension <= SMALL or exact(saved.jacobian_error) < exact(saved.growth) * FINE_SHARE
     arcs = ARCS[saved.center.shape[0] > LONG_CENTER :]
-    return Plan(list(map(ellipse_of, widths)), counts, bits, FINE if fine else NORMAL, arcs)
+    spare = mpq(0) if thorough else exact(saved.growth) / 64
+    return Plan(list(map(ellipse_of, widths)), counts, bits, FINE if fine else NORMAL, arcs, spare)
 
 
 def _nested(width: float, values: float, jacobians: float) -> int:
     return max(nodes_for(width, jacobians), -(-nodes_for(width, values) // NESTING))
 
 
-def head_weight(saved: CurveModel, bend: mpq) -> mpq:
+def head_weight(plan: Plan, bend: mpq) -> mpq:
     """A μ for the head that uses little of the saved L, given C. Its errors may then be that much larger."""
-    return exact(saved.growth) / (64 * bend) if bend else mpq(0)
+    return plan.spare / bend if bend else mpq(0)
 
 
 def principal(weights: np.ndarray) -> Matrix:

@@ -3,7 +3,6 @@
 With a radius for each entry, every projection would multiply the error by its Frobenius norm.
 """
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from audits.network.forward import Bodies
 from audits.network.layers import Attention, Gain, Linear, Mlp, Norm
 from audits.network.values import Values
 from audits.planning.precision import kept_bits
-from audits.second_level.matrices import factors, weights
+from audits.second_level.matrices import factors, memoized, weights
 
 if TYPE_CHECKING:
     from audits.network.experts import Experts
@@ -61,7 +60,7 @@ class Blurred(NamedTuple):
         return Blurred(x.balls.center, x.errors())
 
 
-@lru_cache(4096)
+@memoized
 def _row_norms(linear: Linear, gain: Gain | None) -> tuple[mpq, np.ndarray]:
     """At least the largest of those of W, and those of W diag(g) in units of 2^-GRID."""
     matrix = weights(linear, COARSE)
@@ -69,7 +68,7 @@ def _row_norms(linear: Linear, gain: Gain | None) -> tuple[mpq, np.ndarray]:
     return Sizes.row_norms(matrix).upper(), Sizes.row_norms(scaled).balls(GRID).mid
 
 
-@lru_cache(4096)
+@memoized
 def _norm(linear: Linear) -> mpq:
     return weights(linear, COARSE).sharp_norm(1)
 

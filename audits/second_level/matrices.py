@@ -1,8 +1,10 @@
 """The constants of a network as matrices, the soft token's Jacobian, and a token's lead."""
 
+import pickle
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, wraps
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 from gmpy2 import mpq
@@ -19,6 +21,20 @@ from audits.planning.precision import batches
 BITS = 176  # after the point, of the values that derivatives and bounds are made of
 
 Weights = Callable[[Linear], Matrix]  # encloses the matrix of a projection
+Small = TypeVar("Small")
+
+
+def memoized(function: Callable[..., Small]) -> Callable[..., Small]:
+    """A cache for small facts about tensors. Its keys name the files by their hashes, and hold no weights."""
+    results: dict[bytes, Small] = {}
+
+    @wraps(function)
+    def call(*arguments: Any) -> Small:
+        if (key := pickle.dumps(arguments)) not in results:
+            results[key] = function(*arguments)
+        return results[key]
+
+    return call
 
 
 def weights(linear: Linear, bits: int) -> Matrix:
@@ -29,7 +45,7 @@ def weights(linear: Linear, bits: int) -> Matrix:
     return matrix.at(bits)
 
 
-@lru_cache(8)
+@memoized
 def factors(gain: Gain | None) -> Matrix:
     """A gain as a row, or 1 without one."""
     return Matrix.of(gain.factors()) if gain else Matrix.identity(1)

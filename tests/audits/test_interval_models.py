@@ -1,8 +1,10 @@
 """The second level of windows, flips and folds: rebuilt curve models are true, and forgeries fail."""
 
+import gc
 from dataclasses import replace as with_fields
 from functools import cache, partial, partialmethod
 from types import SimpleNamespace
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 from numpy.polynomial.chebyshev import chebval
 
 import audits
+import prover
 from audits.arithmetic.analytic import disc
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes
@@ -38,6 +41,7 @@ from tests.intervals.cases import EVENTS, event, window
 from witnesses.archive import read, write
 from witnesses.numbers import Dyadic
 from witnesses.records.claims import Token
+from witnesses.sources import pinned
 
 BITS = 400
 FIRST = (*PIECE, "phases", 0)
@@ -380,3 +384,22 @@ def test_a_coarse_head_holds_the_sharp_one(audited, name, monkeypatch):
             miss = norm(exactly(own) - exactly(true))
             assert miss <= own.radius + true.radius and own.radius < 4 * allowed
     assert max(x.radius for x in head.jacobians(rule, power(-8))) > power(-20)
+
+
+def test_a_looser_growth_is_still_verified(place):
+    """It is a weaker claim, so it must not coarsen the head until another bound fails."""
+    archive = read(place("gpt2"))
+    for t in range(len(archive.claim.pieces[0].phases)):
+        archive = put(archive, path := (*PIECE, "phases", t, "growth"), times(2**20)(get(archive, path)))
+    for name in "size", "radius":
+        archive = put(archive, (*PIECE, name), times(2**-20)(get(archive, (*PIECE, name))))
+    assert list(verdicts(place("gpt2"), archive))[1].verdict == "verified"
+
+
+def test_an_audit_lets_go_of_the_checkpoint(tmp_path, monkeypatch):
+    problem = cases.problem(tmp_path, "gpt2", seed=91, temperature=4.0)
+    proved(prover.certify_window(problem, "temperature", low=4, high=4.1)).save(tmp_path / "window.zip")
+    monkeypatch.setattr(pinned, "_copies", WeakValueDictionary())
+    assert audits.audit(tmp_path / "window.zip").verdict == "verified"
+    gc.collect()
+    assert not pinned._copies

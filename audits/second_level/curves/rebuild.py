@@ -178,7 +178,6 @@ class _Sweep:
 
     def __init__(self, maps: Varying, parameter: np.ndarray, model: Curved, plan: Plan) -> None:
         self.maps, self.plan, self.omega = maps, plan, int(bool(model.probe and not model.probe.direction))
-        self.model = model
         self.nodes = cache(partial(Nodes, maps, parameter, bits=plan.bits))
         self.rim = cache(partial(Rim, maps, parameter, self.omega * REACH))
 
@@ -229,7 +228,7 @@ class _Sweep:
         typical, fine = network.head(at_nodes(h, 1)[:, -1], cold).weights.center, partial(weights, bits=FINE)
         bits, reads = self.plan.matrix_bits, list[Balls]()
         links, size = swept.links, swept.links.size(())
-        weight = max(planning.head_weight(self.model.saved, hypot(x.bend for x in links.links)), size)
+        weight = max(planning.head_weight(self.plan, hypot(x.bend for x in links.links)), size)
         # An error of the Jacobian that costs little.
         small = hypot(x.jacobian_error for x in links.links) * weight / (8 * size)
 

@@ -4,7 +4,6 @@ The pass holds consecutive positions, each of shape (arcs, coordinates). What is
 position at a time, as it is needed.
 """
 
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, NoReturn
@@ -20,21 +19,18 @@ from audits.network.forward import Bodies
 from audits.network.layers import Attention, Gain, Linear, Mlp, Norm
 from audits.network.tensors import Tensor, as_balls
 from audits.outcomes.failures import Rejected
-from audits.second_level.matrices import BITS, Weights, factors, turn, weights
-
-_stretches: dict[bytes, Arcs] = {}  # by a pickle of the arguments, which names the files by their hashes
+from audits.second_level.matrices import BITS, Weights, factors, memoized, turn, weights
 
 
+@memoized
 def stretches(linear: Linear | None, gain: Gain | None, width: int, size: int) -> Arcs:
     """Bounds on the norm of linear · gain, for each run of `size` of its `width` outputs."""
-    if (key := pickle.dumps((linear, gain, width, size))) not in _stretches:
-        if linear:
-            matrix = weights(linear, COARSE) * factors(gain)
-            bounds = [part.sharp_norm(1) for part in matrix.split(width // size)]
-        else:
-            bounds = list(np.abs(np.resize(gain.factors() if gain else 1, width)).reshape(-1, size).max(1))
-        _stretches[key] = abs(Arcs.of(Balls.of(np.array(bounds), BITS)))
-    return _stretches[key]
+    if linear:
+        matrix = weights(linear, COARSE) * factors(gain)
+        bounds = [part.sharp_norm(1) for part in matrix.split(width // size)]
+    else:
+        bounds = list(np.abs(np.resize(gain.factors() if gain else 1, width)).reshape(-1, size).max(1))
+    return abs(Arcs.of(Balls.of(np.array(bounds), BITS)))
 
 
 class Sloped(NamedTuple):
