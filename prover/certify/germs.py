@@ -88,8 +88,9 @@ class Germ:
 
     def _sketch(self) -> None:
         moves = [1.0]
-        for _ in range(SKETCHES):
-            if self._correct(balls(self.family.sketch(self.lines(FLOAT_BITS)))):
+        for count in range(1, SKETCHES + 1):
+            settled = self._correct(balls(self.family.sketch(self.lines(FLOAT_BITS))))
+            if settled and count >= self.layout.order:  # the terms of each power wait for those before
                 moves.append(self._move())
                 if moves[-1] < 2.0**-40 or 2.0**-24 > moves[-1] > moves[-2] / 8:
                     return

@@ -90,6 +90,13 @@ def test_the_cusp_of_gallas():
     assert encloses(certify_cusp(gallas(), ["b", "a"]).facts, c=-2, determinant=-2)
 
 
+def test_events_far_from_the_origin():
+    """The first corrections of the jets are small beside such a state, and yet they are all of the jets."""
+    flip = certify_flip(line(lambda r, x: r * (x - 4096) * (4097 - x) + 4096, 4096.3, 2.9), generic=True)
+    fold = certify_fold(line(lambda r, x: x + r - (x - 4096) ** 2, 4096.1, 0.01), generic=True)
+    assert encloses(flip.facts, speed=1, c=9) and encloses(fold.facts, a=1, b=-1)
+
+
 def test_a_fold_of_one_of_two_parameters():
     assert certify_fold(gallas(0.8, 0.8), "b", generic=True).proved
 
