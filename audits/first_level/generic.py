@@ -9,7 +9,7 @@ from gmpy2 import is_prime, mpq
 from msgspec.structs import replace
 
 from audits.arithmetic.intervals import Span, determinant
-from audits.arithmetic.rationals import at_most, entries, exact, hypot, less, power, up
+from audits.arithmetic.rationals import at_most, entries, exact, hypot, less, power, root, up
 from audits.first_level.curves import check_varied
 from audits.first_level.evidence import (
     Evidence,
@@ -152,11 +152,16 @@ def _reader(claim: Generic, first: np.ndarray) -> mpq:
     return hypot(reader) / abs(pairing)
 
 
+def _longest(terms: Array) -> list[mpq]:
+    """By power, at least the norm of each line's term."""
+    squares = (terms.integers().astype(object) ** 2).sum(axis=2).max(axis=0)
+    return [root(mpq(square)) * power(terms.exponent) for square in squares]
+
+
 def _spread(claim: Generic, bounds: list[mpq]) -> list[mpq]:
     """H_0 to H_n of Lemma G5."""
     order = ORDERS[claim.event]
-    terms = list(map(entries, claim.terms))
-    sizes = [mpq(0), *(3 + max(hypot(row) for x in terms for row in x[:, j]) for j in range(order))]
+    sizes = [mpq(0), *(3 + max(by_phase) for by_phase in zip(*map(_longest, claim.terms), strict=True))]
     total, raised = [mpq(0)] * (order + 1), [mpq(1)] + [mpq(0)] * order
     for m, bound in enumerate(bounds, 1):
         total = [up(h + m * bound * b) for h, b in zip(total, raised, strict=True)]
@@ -242,4 +247,4 @@ def check(claim: Generic, evidence: Evidence) -> Theorem:
         )
         for stated in getattr(facts, "orbits", ())
     ]
-    return Theorem(claim.event, orbits, facts)
+    return Theorem(claim.event, orbits, facts, {"outer": None} if claim.event == "fold" else {})

@@ -1,11 +1,14 @@
 """The auditor rejects each change to a generic event that makes it false or unfounded."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import audits
 import prover
+from audits.first_level import generic
 from audits.outcomes.failures import Rejected
 from audits.verdicts.audit import derive
 from tests.audits.mutants import get, mutations, put, rewritten, scaled
@@ -141,3 +144,25 @@ def test_the_subjects_own_value_plays_no_part(steered, tmp_path):
     ):
         write(put(steered, ("subject", "steering"), steering), tmp_path / "a.zip")
         assert audits.audit(tmp_path / "a.zip").verdict == verdict
+
+
+def test_the_jets_are_unpacked_one_phase_at_a_time(archives):
+    """One array may serve all phases, so a small archive can hold far more terms than fit in memory."""
+    terms = Array.of(np.full((7, 3, 256), 3), -2)
+    tracemalloc.start()
+    spread = generic._spread(replace(archives["cusp"].claim, terms=[terms] * 32), [1, 1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert spread[1] == 2 * (3 + 12) and peak < 2**20
+
+
+def test_a_generic_fold_has_the_keys_of_any_fold(archives):
+    weaker = prover.certify_fold(cases.logistic(3.835), period=3, generic=False).archive
+    keys, stated = (derive(archive)[0].json() for archive in (weaker, archives["fold"]))
+    assert keys.keys() == stated.keys() and stated["outer"] is None
+
+
+@pytest.mark.parametrize("name", ["flip", "fold", "cusp"])
+def test_the_printed_interval_is_not_said_to_hold_one_event_only(archives, name):
+    """It is rounded outward, far beyond the box in which the event is unique."""
+    assert f"generic {name} at some " in derive(archives[name])[0].facts.words()[0]

@@ -111,7 +111,7 @@ class GenericFlipFacts(FlipFacts, frozen=True):
         born = "an attracting" if _positive(self.coefficients, "c") else "an unstable"
         side = "above" if _positive(self.coefficients, "c", "speed") else "below"
         return [
-            f"An orbit of primitive period {period} has a generic flip at one {self.parameter} "
+            f"An orbit of primitive period {period} has a generic flip at some {self.parameter} "
             f"in {list(self.parameter_interval)}.",
             *_critical(self, "−1", "η′ = −(1 + speed · ε) η + c η³", quote),
             f"  So the orbit is {lower.stability} just below that value and {upper.stability} just above it.",
@@ -140,7 +140,7 @@ class GenericFoldFacts(FoldFacts, frozen=True):
         two, none = ("below", "above") if self.turn == "greatest" else ("above", "below")
         return [
             f"An orbit of primitive period {self.orbits[0].period} has a generic fold "
-            f"at one {self.parameter} in {list(self.parameter_interval)}.",
+            f"at some {self.parameter} in {list(self.parameter_interval)}.",
             *_critical(self, "1", "u′ = u + a ε + b u²", quote),
             f"  So just {two} that value exactly two such orbits lie near it, and just {none} it none.",
             "  One of the two attracts, and the other is unstable.",
@@ -176,7 +176,7 @@ class CuspFacts(Facts, frozen=True):
         place = " and ".join(f"{name} in {list(ends)}" for name, ends in pairs)
         two, one = ("unstable", "attracting")[:: 1 if _positive(self.coefficients, "c") else -1]
         return [
-            f"An orbit of primitive period {self.orbits[0].period} has a generic cusp at one {place}.",
+            f"An orbit of primitive period {self.orbits[0].period} has a generic cusp at some {place}.",
             *_critical(self, "1", "u′ = u + β₁ + β₂ u + c u³", quote),
             "  The determinant is that of (β₁, β₂) by the two parameters. So two curves of folds meet there.",
             f"  In the wedge between them exactly three such orbits lie near it, two {two} and one {one}.",
