@@ -184,7 +184,8 @@ def test_one_local_model_carries_one_section(proofs):
         rates=claim.rates + claim.rates[-2:],
         tube=replace(claim.tube, sections=sections),
     )
-    assert "already has a section" in audited(replace(archives["fate"], claim=longer)).reason
+    wider = [replace(model, radius=scaled(model.radius, 4)) for model in archives["fate"].models]
+    assert "already has a section" in audited(replace(archives["fate"], claim=longer, models=wider)).reason
 
 
 def test_a_map_without_logits_has_no_tube(proofs):

@@ -66,7 +66,7 @@ def test_a_window_holds_the_true_orbit_and_multiplier():
 
 
 def test_a_window_near_a_branch_point_is_split():
-    result = prover.certify_window(logistic(3.2), low=3.02, high=3.4)
+    result = prover.certify_window(logistic(3.2), low=3.008, high=3.4)
     assert result.proved and result.facts.pieces > 1 and result.facts.orbits[0].period == 2
 
 
