@@ -111,7 +111,8 @@ class DecodeFacts(Facts, frozen=True):
         return [
             *lines,
             f"  Each token leads all other logits by at least {self.min_margin}.",
-            f"  The thinnest step is {thin.step}, from 0, where {named(thin.text, thin.token_id, quote)} "
+            f"  By the proved margins the thinnest step is {thin.step}, from 0, "
+            f"where {named(thin.text, thin.token_id, quote)} "
             f"leads {named(thin.rival_text, thin.rival_id, quote)} by at most {thin.lead[1]}.",
             f"  Any run writes the same if its logits are within {self.logit_tolerance} of the exact ones, "
             "up to a common shift.",
