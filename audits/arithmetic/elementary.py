@@ -61,12 +61,15 @@ def pi(bits: int) -> Balls:
     return arctangent(5, -1, bits) * 16 - arctangent(239, -1, bits) * 4
 
 
+def ln_ten(bits: int) -> Balls:
+    """6 artanh(1/3) + 2 artanh(1/9)."""
+    return arctangent(3, 1, bits) * 6 + arctangent(9, 1, bits) * 2
+
+
 def power_of_ten(x: mpq, bits: int) -> Balls:
-    """10^x, with ln 10 = 6 artanh(1/3) + 2 artanh(1/9)."""
     require(abs(x) <= 100, "a power of ten leaves the range 10^±100")
     work = bits + 8 * int(abs(x)) + 32
-    ln10 = arctangent(3, 1, work) * 6 + arctangent(9, 1, work) * 2
-    small = exp(ln10 * -abs(x))
+    small = exp(ln_ten(work) * -abs(x))
     return (small.reciprocal() if x > 0 else small).at(bits)
 
 

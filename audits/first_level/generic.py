@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from gmpy2 import is_prime, mpq
+from gmpy2 import mpq
 from msgspec.structs import replace
 
 from audits.arithmetic.intervals import Span, determinant
@@ -17,11 +17,11 @@ from audits.first_level.evidence import (
     check_subject,
     counted,
     positive,
-    squared_distance,
     token_ids,
 )
 from audits.first_level.frames import Frame
 from audits.first_level.norms import around, lipschitz
+from audits.first_level.orbits import check_primitive
 from audits.outcomes.failures import require, within
 from audits.outcomes.results import OrbitFacts, Theorem, fraction
 from witnesses.numbers import Array, Dyadic
@@ -211,16 +211,13 @@ def _coefficients(event: str, critical: list[Span], columns: list[list[Span]]) -
 
 def check(claim: Generic, evidence: Evidence) -> Theorem:
     facts, cycle = GenericFacts.of(evidence.archive), _well_formed(claim, evidence)
-    period, radius = len(cycle), exact(claim.radius)
+    radius = exact(claim.radius)
     bounds = positive(claim.bounds, ORDERS[claim.event] + 1, "bounds")
     offset, box = positive([claim.offset, claim.box], 2, "radii")
     error = max(exact(errors[0]) for errors in claim.errors)
     at_most(1, min(bounds), "1 ≤ K_m (Lemma G1)")
     at_most(max(error, offset), box, "ε_0, r₀ ≤ r")
-    for prime in range(2, period + 1):
-        if period % prime == 0 and is_prime(prime):
-            apart = squared_distance(cycle[0].center(), cycle[period // prime].center())
-            less(4 * radius**2, apart, f"(2R)² < ‖c_0 − c_{period // prime}‖² (Lemma 11)")
+    check_primitive(cycle, radius, "R")
     reader = _reader(claim, states(claim, 0))
     with within("the other multipliers"):
         gain = _gain(claim, cycle, 2 * bounds[1] * radius)

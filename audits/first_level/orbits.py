@@ -52,10 +52,7 @@ def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tup
     period, offset, stability = len(cycle), exact(orbit.offset), orbit.stability
     gaps = [cycle[t].gap(cycle[(t + 1) % period]) for t in range(period)]
     check_existence(cycle, gaps, exact(orbit.radius), offset)
-    for prime in range(2, period + 1):
-        if period % prime == 0 and is_prime(prime):
-            apart = squared_distance(cycle[0].center(), cycle[period // prime].center())
-            less(4 * offset**2, apart, f"(2r₀)² < ‖c_0 − c_{period // prime}‖² (Lemma 11)")
+    check_primitive(cycle, offset, "r₀")
     with within("multipliers"):
         _multipliers(orbit, cycle)
     cones = []
@@ -71,6 +68,14 @@ def check_orbit(orbit: Orbit, evidence: Evidence, *, tokens_needed: bool) -> tup
         with within("instability"):
             cones = check_unstable(stability, cycle, offset)
     return OrbitFacts.of_orbit(evidence.archive, orbit), cones
+
+
+def check_primitive(cycle: Sequence[Local], distance: mpq, name: str) -> None:
+    """Lemma 11, for an orbit within `distance` of the centers. Messages call that distance `name`."""
+    for prime in range(2, (period := len(cycle)) + 1):
+        if period % prime == 0 and is_prime(prime):
+            apart = squared_distance(cycle[0].center(), cycle[period // prime].center())
+            less(4 * distance**2, apart, f"(2{name})² < ‖c_0 − c_{period // prime}‖² (Lemma 11)")
 
 
 def check_existence(cycle: Sequence[Step], gaps: list[mpq], radius: mpq, offset: mpq) -> None:

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from prover.certify.job import MapJob, producer, refuse_soft_options
 from prover.enclosure.continuations import Lead, greedy_leads
-from prover.maps.language import copied_bytes
+from prover.maps.language import float_operations
 from prover.model import sources
 from prover.model.problem import Problem
 from prover.model.setting import Setting
 from prover.runtime.errors import BadInput, NotProved, check_count
 from prover.search.continuations import Reader, Singles, seen
-from prover.search.floats import Floats, Frugal
+from prover.search.floats import Floats
 from prover.statements.result import Result
 from witnesses.archive import VERSION, Archive
 from witnesses.numbers import Dyadic
@@ -62,7 +62,7 @@ class DecodingJob(MapJob):
         self.subject = replace(
             subject, checkpoint=replace(subject.checkpoint, files=dict(sorted(files.items())))
         )
-        self.floats = Floats if copied_bytes(self.setting) else Frugal
+        self.floats = float_operations(self.setting)
 
     def archived(self, claim: Decode | Growing, reason: str | None) -> Result[Any]:
         return Result(Archive(VERSION, self.subject, [], claim, producer()), reason)

@@ -21,6 +21,10 @@ def copied_bytes(setting: Setting) -> int:
     return size if size <= MOST_COPIED else 0
 
 
+def float_operations(setting: Setting) -> type[Floats]:
+    return Floats if copied_bytes(setting) else Frugal
+
+
 class OfSetting:
     """A map or a family of a language model. It pickles without its floats, so workers load their own."""
 
@@ -40,7 +44,7 @@ class LanguageMap(OfSetting):
 
     @cached_property
     def floats(self) -> FloatMap:
-        return FloatMap(self.setting, Floats if copied_bytes(self.setting) else Frugal)
+        return FloatMap(self.setting, float_operations(self.setting))
 
     def step(self, x: np.ndarray) -> np.ndarray:
         return self.floats.step(x)

@@ -2,6 +2,7 @@ import numpy as np
 
 from prover import Blend, FormulaFamily, Problem, Prompt, Steering
 from prover.model.setting import resolve
+from prover.scan import sweep
 from prover.scan.bundle import LOCK
 from prover.scan.proofs import problem_bytes
 from prover.search.family import problem_at
@@ -68,3 +69,18 @@ def multipliers(step, cycle):
         product = (step(x + nudges) - step(x - nudges)).T / 2e-6 @ product
     values = np.linalg.eigvals(product)
     return values[np.argsort(-np.abs(values))]
+
+
+def counted_batches(monkeypatch):
+    """The batches that have run, and a list for the count at which to interrupt once."""
+    advance, calls, stop = sweep.Batch.advance, [], []
+
+    def counted(batch):
+        if len(calls) in stop:
+            stop.clear()
+            raise KeyboardInterrupt
+        calls.append((batch.runs, batch.steps))
+        return advance(batch)
+
+    monkeypatch.setattr(sweep.Batch, "advance", counted)
+    return calls, stop

@@ -9,7 +9,6 @@ import pytest
 
 from prover import Axis, BadInput, FormulaFamily, NotProved, follow_orbit, scan_parameters, trace_curve
 from prover.files import outputs
-from prover.scan import sweep
 from prover.scan.atlas import canonical
 from prover.scan.edges import cells_from
 from prover.search.derivatives import OwnMaps
@@ -18,7 +17,16 @@ from prover.search.locus import nearest_cusp
 from prover.search.orbits import trajectory
 from tests import cases
 from tests.commands import run
-from tests.scan.helpers import float_map, gallas, multipliers, plain, snapshot, varied, write_problem
+from tests.scan.helpers import (
+    counted_batches,
+    float_map,
+    gallas,
+    multipliers,
+    plain,
+    snapshot,
+    varied,
+    write_problem,
+)
 
 HENON = FormulaFamily(lambda a, b, x, y: [1 - a * x * x + y, b * x], [0, 0], "Hénon", {"a": 0.1, "b": 0.3})
 
@@ -210,25 +218,12 @@ def test_a_followed_domain_ends_at_its_curves(tmp_path):
 
 
 def test_an_interrupted_domain_resumes_and_repeats_nothing(tmp_path, undrawn, monkeypatch):
-    problem, advance, calls, stop = (
-        plain(tmp_path, 1).replace(log10_temperature=0.3),
-        sweep.Batch.advance,
-        [],
-        [],
-    )
-
-    def counted(batch):
-        if len(calls) in stop:
-            stop.clear()
-            raise KeyboardInterrupt
-        calls.append((batch.runs, batch.steps))
-        return advance(batch)
+    problem, (calls, stop) = plain(tmp_path, 1).replace(log10_temperature=0.3), counted_batches(monkeypatch)
 
     def scan(name):
         axes = [Axis("log10_temperature", 0.22, 0.36, 5), Axis("memory", 0, 0.1, 3)]
         return scan_parameters(problem, axes, tmp_path / name, follow=True, curves=0, batch=2).labels
 
-    monkeypatch.setattr(sweep.Batch, "advance", counted)
     whole = scan("whole")
     expected, calls[:], stop[:] = calls[:], [], [len(calls) // 2]
     with pytest.raises(KeyboardInterrupt):

@@ -19,7 +19,7 @@ from prover.scan.palette import hues
 from prover.search.orbits import returns, trajectory
 from prover.statements.result import Result
 from tests.commands import run
-from tests.scan.helpers import float_map, multipliers, plain, varied, write_problem
+from tests.scan.helpers import counted_batches, float_map, multipliers, plain, varied, write_problem
 from witnesses import archive as archives
 from witnesses.numbers import Dyadic
 
@@ -133,16 +133,7 @@ def test_several_starts_find_coexisting_orbits_and_their_basins(tmp_path):
 
 
 def test_an_interrupted_scan_resumes_and_repeats_nothing(tmp_path, undrawn, monkeypatch):
-    problem, advance, calls, stop = plain(tmp_path), sweep.Batch.advance, [], []
-
-    def counted(batch):
-        if len(calls) in stop:
-            stop.clear()
-            raise KeyboardInterrupt
-        calls.append((batch.runs, batch.steps))
-        return advance(batch)
-
-    monkeypatch.setattr(sweep.Batch, "advance", counted)
+    problem, (calls, stop) = plain(tmp_path), counted_batches(monkeypatch)
     whole = scan_parameters(problem, LINE, tmp_path / "whole", batch=1)
     expected, calls[:], stop[:] = calls[:], [], [len(calls) - 2]
     with pytest.raises(KeyboardInterrupt):

@@ -8,7 +8,7 @@ import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.elementary import arctangent, exp
+from audits.arithmetic.elementary import exp, ln_ten
 from audits.arithmetic.gaussian import density, distribution
 from audits.arithmetic.rationals import entries, exact
 from audits.arithmetic.series import Series, joined
@@ -175,7 +175,7 @@ class Family:
             return (self.changes["temperature"] + exact(self.network.subject.temperature)).reciprocal()
         if None not in self.changes:
             return self.network.coldness(bits)
-        exponent = self.changes[None] * (arctangent(3, 1, bits) * mpq(-6) - arctangent(9, 1, bits) * mpq(2))
+        exponent = self.changes[None] * -ln_ten(bits)
         return exponent.exponential(exp(exponent.terms[0]) * self.network.coldness(bits))
 
     def image(self, state: Series, logits: Series) -> Series:
