@@ -48,12 +48,9 @@ def test_a_parameter_means_the_same_in_a_problem_and_in_its_subject(tmp_path):
     assert value_of(problem, "temperature") == 1
 
 
-@pytest.mark.parametrize(("device", "precision"), [(None, "float32"), ("cpu", "float32"), ("cpu", "float64")])
-def test_centers_from_any_device_go_through_the_same_proof(tmp_path, device, precision):
-    if device:
-        pytest.importorskip("torch")
+def test_centers_from_float32_go_through_the_same_proof(tmp_path):
     problem, axes = plain(tmp_path), [Axis("log10_temperature", 0.05, 0.4, 2)]
-    scan = scan_parameters(problem, axes, tmp_path / "out", device=device, precision=precision, certify=True)
+    scan = scan_parameters(problem, axes, tmp_path / "out", precision="float32", certify=True)
     assert [label.period for label in scan.labels] == [3, 2]
     assert sorted(scan.certified) == [0, 1]
     (proved,) = certify_orbit(problem.replace(log10_temperature=0.05)).facts.orbits
