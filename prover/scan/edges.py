@@ -18,6 +18,7 @@ from prover.search.locus import Locus
 
 TRIES = 3  # edges at which an event is sought, for each curve that is asked for
 NEAR = 2  # cells within which a curve, or a try in vain, accounts for an edge
+UNSTABLE = 4  # another multiplier of this size ends a curve, which is then far from any edge
 STRIDES = 4, 32  # the least and the most across the grid, between which a stride is two cells
 
 
@@ -80,7 +81,7 @@ def find_curves(scan: Scan, journal: Journal, system: System, most: int, progres
             if found := _event(system, cycle, values, axis, float(goal[axis])):
                 point, event, there = found
                 if not accounted(len(cycle), event, there, 1 / 4):
-                    locus = Locus(system.maps, event, box, strides, system.memory)
+                    locus = Locus(system.maps, event, box, strides, system.memory, UNSTABLE)
                     curve = traced(system, locus, point, there, 1 - axis, progress)
         known.append((len(cycle), expected, values[None] / cell))
         if curve:

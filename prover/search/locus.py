@@ -41,6 +41,11 @@ def _apart(first: Critical, second: Critical, weights: np.ndarray) -> float:
     return float(np.linalg.norm((unknowns(first) - unknowns(second)) * weights))
 
 
+def _aimed(point: Critical, tangent: np.ndarray, stride: float, weights: np.ndarray) -> list[Critical]:
+    """A made-up trail that has come to the point along the tangent."""
+    return [placed(point, unknowns(point) - tangent * stride / np.linalg.norm(tangent * weights)), point]
+
+
 def _axis(point: Critical, parameter: int) -> np.ndarray:
     return np.eye(1, 2 * point.states.size + 2, 2 * point.states.size + parameter)[0]
 
@@ -52,7 +57,16 @@ class Locus:
     parameters stand still and turn back, so there the states count for more, and the curve stays smooth.
     """
 
-    def __init__(self, maps: Maps, event: Event, box: np.ndarray, strides: int, memory: Memory = forgetful):
+    def __init__(
+        self,
+        maps: Maps,
+        event: Event,
+        box: np.ndarray,
+        strides: int,
+        memory: Memory = forgetful,
+        unstable: float = np.inf,
+    ):
+        self.unstable = unstable  # a side ends once another multiplier is larger
         self.box, self.spans, self.longest = box, box[:, 1] - box[:, 0], 1 / strides
         self.memory: Memory = lambda question, *rest: memory((event, box, strides, question), *rest)
         self.corrector = Corrector(maps, event, self.spans.tolist())
@@ -160,10 +174,21 @@ class Locus:
                 return self._solve(guess, (unknowns(point) - unknowns(last)) * weights**2)
         return None
 
+    def _tangent(self, point: Critical, normal: np.ndarray) -> np.ndarray:
+        """A short chord on the side of the normal, as the linearized equations give it only roughly."""
+
+        def compute() -> np.ndarray:
+            rough = self.corrector.tangent(point, normal)
+            rough *= PROBE * self.longest / np.linalg.norm(rough * self._weights(point))
+            near = placed(point, unknowns(point) + rough)
+            found = self.corrector.corrected(near, rough * self._weights(point, [point, near]) ** 2)
+            return unknowns(found) - unknowns(point) if found else rough
+
+        return self.memory(("tangent", unknowns(point), normal), np.ndarray, compute)
+
     def _side(self, start: Mark, tangent: np.ndarray) -> Iterator[Mark]:
         """From the start in the direction of the tangent. Raises NotProved if it ends inside the box."""
-        back = tangent * FIRST * self.longest / np.linalg.norm(tangent * self._weights(start.point))
-        trail = [placed(start.point, unknowns(start.point) - back), start.point]
+        trail, aimed = _aimed(start.point, tangent, FIRST * self.longest, self._weights(start.point)), True
         mark, growth, change, count, misses = start, 1.0, np.inf, 0, 0
         while count < MAX_POINTS + 16 / self.longest:
             last = mark.point
@@ -179,11 +204,17 @@ class Locus:
                     found, ends, self.closed = again, True, True
                 yield from self._cusp(mark, found)
                 yield found
-                trail, count = [*trail[-2 if count else -1 :], found.point], count + 1
+                if found.point.others > max(self.unstable, last.others) and not ends:
+                    raise NotProved(f"it bounds no attractor, as another multiplier exceeds {self.unstable}")
+                trail, count, aimed = [*trail[-1 if aimed else -2 :], found.point], count + 1, False
                 growth = float(np.clip((GOOD_MISS / (miss + 1e-9)) ** 0.5, 0.5, 1 if misses else MAX_GROWTH))
                 mark, change, misses = found, abs((found.b or 0) - (mark.b or 0)), 0
             elif not ends and _apart(last, guess, weights) < SHORTEST * self.longest:
                 raise NotProved("Newton's method loses the curve")
+            elif not ends and misses == 1 and not aimed:  # after a bend no stride mends the trail's direction
+                tangent = self._tangent(last, (unknowns(guess) - unknowns(last)) * weights**2)
+                trail, aimed = _aimed(last, tangent, _apart(last, guess, weights), weights), True
+                growth, misses = 1 / 4, misses + 1
             else:
                 growth, misses = growth / 2, misses + 1
             if ends:
@@ -199,17 +230,7 @@ class Locus:
             normal = _axis(guess, fixed)
         if not (start := self._solve(guess, normal)):
             raise NotProved(f"Newton's method finds no {self.corrector.event} next to {_shown(values)}")
-        point, weights = start.point, self._weights(start.point)
-
-        def tangent() -> np.ndarray:
-            """A short chord, as the linearized equations give it only roughly."""
-            rough = self.corrector.tangent(point, normal)
-            rough *= PROBE * self.longest / np.linalg.norm(rough * weights)
-            near = placed(point, unknowns(point) + rough)
-            found = self.corrector.corrected(near, rough * self._weights(point, [point, near]) ** 2)
-            return unknowns(found) - unknowns(point) if found else rough
-
-        return start, self.memory(("tangent", unknowns(point)), np.ndarray, tangent)
+        return start, self._tangent(start.point, normal)
 
     def marks(self, event: Point, values: Parameters, fixed: int = 1) -> Iterator[tuple[int, Mark]]:
         """From an event that was found at these values, with the parameter of the index `fixed` held.

@@ -10,10 +10,12 @@ import pytest
 from prover import Axis, BadInput, FormulaFamily, NotProved, follow_orbit, scan_parameters, trace_curve
 from prover.files import outputs
 from prover.scan.atlas import canonical
-from prover.scan.edges import cells_from
+from prover.scan.edges import _event, cells_from
+from prover.scan.system import System
 from prover.search.derivatives import OwnMaps
+from prover.search.devices import Device
 from prover.search.family import FloatFamily
-from prover.search.locus import nearest_cusp
+from prover.search.locus import Locus, nearest_cusp
 from prover.search.orbits import trajectory
 from tests import cases
 from tests.commands import run
@@ -62,6 +64,27 @@ def test_a_curve_that_turns_back_has_no_cusp_and_one_that_closes_ends():
         pytest.approx(curve.points[-1], abs=1e-3),
     )
     assert np.linalg.norm(curve.points, axis=1) == pytest.approx(0.5) and np.min(curve.points) < -0.49
+
+
+@pytest.mark.parametrize("sharpness", [30, 1000])
+def test_a_curve_is_followed_round_a_sharp_bend(sharpness):
+    def formula(a, b, x):
+        return [-(1 + a - 0.9 * b * np.tanh(sharpness * b)) * x + x**3]
+
+    family = FormulaFamily(formula, [0], "", {"a": 0.4, "b": 0.5})
+    curve = trace_curve(family, "flip", [("a", -0.2, 1), ("b", -1, 1)], strides=4)
+    a, b = np.transpose(curve.points)
+    assert np.abs(a - 0.9 * b * np.tanh(sharpness * b)).max() < 1e-8
+    assert (b[0], b[-1], curve.endings) == (-1, 1, []) and (np.diff(b) > 0).all()
+
+
+def test_a_side_can_end_where_it_is_far_from_bounding_an_attractor():
+    maps, box = OwnMaps(HENON.step), np.array([(-2, 40), (-6, 0.6)])
+    cycle = np.array([[0.875, 0.2625]])
+    point, event, values = _event(System(HENON, "ab", Device()), cycle, np.array([0.2, 0.3]), 0, 0.5)
+    locus = Locus(maps, event, box, 16, unstable=4)
+    others = [mark.point.others for _, mark in locus.marks(point, values)]
+    assert sum(other > 4 for other in others) == 1 and "bounds no attractor" in locus.endings[0]
 
 
 def test_a_fold_of_a_doubled_orbit_ends_at_the_flip_from_which_it_comes():
