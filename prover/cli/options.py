@@ -28,6 +28,7 @@ _OVERRIDES: dict[str, tuple[type, str]] = {
     "model": (str, "A hub name or a folder."),
     "system": (str, "The system message."),
     "user": (str, "The user message."),
+    "text": (str, "A plain prompt, without a chat template."),
     "temperature": (float, "T."),
     "log10_temperature": (float, "log10 of T."),
     "alpha": (float, "The strength of the first steering vector."),

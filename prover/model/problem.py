@@ -3,6 +3,7 @@
 import math
 import os
 import tomllib
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,7 +44,10 @@ class Blend(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Problem(msgspec.Struct, frozen=True, kw_only=True):
-    """A feedback map, as a problem file gives it. Every path may be a string or a `Path`."""
+    """A feedback map, as a problem file gives it. Every path may be a string or a `Path`.
+
+    A string in place of the `Prompt` is a plain text.
+    """
 
     model: str
     revision: str | None = None
@@ -57,38 +61,21 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
     window: int = 1
     blend: Blend | None = None
 
-    @classmethod
-    def load(
-        cls,
-        path: str | Path | None = None,
-        *,
-        model: str | Path | None = None,
-        system: str | None = None,
-        user: str | None = None,
-        temperature: float | None = None,
-        log10_temperature: float | None = None,
-        alpha: float | None = None,
-        greedy: bool = False,
-    ) -> "Problem":
-        """Read a problem file. The other arguments override it, and suffice without one.
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "prompt", _as_prompt(self.prompt))
 
-        `alpha` is that of the first steering vector. Another `model` drops the file's `revision`.
+    @classmethod
+    def load(cls, path: str | Path | None = None, *, greedy: bool = False, **overrides: Any) -> "Problem":
+        """Read a problem file. The `overrides`, which are as for `replace`, suffice without one.
+
+        One that is None is left out. Another `model` drops the file's `revision`.
         A `greedy` problem may leave out the temperature.
         """
         problem = Problem(model="", prompt=Prompt()) if path is None else _read(Path(path))
-        if model is not None and model != problem.model:
-            problem = problem.replace(model=model, revision=None)
-        if temperature is not None or log10_temperature is not None:
-            problem = problem.replace(temperature=temperature, log10_temperature=log10_temperature)
-        if user is not None:
-            problem = problem.replace(prompt=Prompt(system=problem.prompt.system, user=user))
-        if system is not None:
-            problem = problem.replace(prompt=msgspec.structs.replace(problem.prompt, system=system))
-        if alpha is not None:
-            if not problem.steering:
-                raise BadInput("alpha was given, but the problem has no [[steering]] vector")
-            first, *others = problem.steering
-            problem = problem.replace(steering=[msgspec.structs.replace(first, alpha=alpha), *others])
+        changes = {key: value for key, value in overrides.items() if value is not None}
+        if changes.get("model", problem.model) != problem.model:
+            changes.setdefault("revision", None)
+        problem = problem.replace(**changes)
         return (problem.greedy() if greedy else problem).checked()
 
     def greedy(self) -> Self:
@@ -97,10 +84,23 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
         return self.replace(temperature=1.0) if unset else self
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed. Setting one spelling of the temperature clears the other."""
+        """A copy with some fields changed. Setting one spelling of the temperature clears the other.
+
+        It also takes the keys of the prompt, the strengths `alpha`, `alpha2`, …, and a number for the
+        weight of the `blend`. Any other name raises BadInput.
+        """
         if changes.get("temperature") is not None or changes.get("log10_temperature") is not None:
             changes = {"temperature": None, "log10_temperature": None} | changes
-        return msgspec.structs.replace(self, **changes)
+        fields = {key: changes.pop(key) for key in self.__struct_fields__ if key in changes}
+        if isinstance(weight := fields.get("blend"), Real):
+            if not self.blend:
+                raise BadInput("a weight was given, but the problem has no [blend]")
+            fields["blend"] = msgspec.structs.replace(self.blend, weight=weight)
+        worded = {key: changes.pop(key) for key in Prompt.__struct_fields__ if key in changes}
+        fields["prompt"] = _reworded(_as_prompt(fields.get("prompt", self.prompt)), worded)
+        if changes:
+            fields["steering"] = _with_strengths(fields.get("steering", self.steering), changes)
+        return msgspec.structs.replace(self, **fields)
 
     def files(self) -> list[str | Path]:
         """The files that this problem names, which no output may replace."""
@@ -122,11 +122,42 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
         return problem
 
 
+def strengths(count: int) -> list[str]:
+    """The names of the strengths of so many steering vectors."""
+    return [f"alpha{number}" if number > 1 else "alpha" for number in range(1, count + 1)]
+
+
+def _with_strengths(steering: list[Steering], values: dict[str, Any]) -> list[Steering]:
+    names = strengths(len(steering))
+    for key in sorted(values.keys() - names):
+        if key in strengths(MAX_STEERING):
+            raise BadInput(f"{key} was given, but the problem has no [[steering]] vector for it")
+        known = [*Problem.__struct_fields__, *Prompt.__struct_fields__, *names]
+        raise BadInput(f"a problem has no `{key}`{suggestion(key, known) or '; it has ' + ', '.join(known)}")
+    return [
+        msgspec.structs.replace(entry, alpha=values.get(name, entry.alpha))
+        for name, entry in zip(names, steering, strict=True)
+    ]
+
+
+def _as_prompt(prompt: Any) -> Any:
+    return Prompt(text=prompt) if isinstance(prompt, str) else prompt
+
+
+def _reworded(prompt: Prompt, keys: dict[str, Any]) -> Prompt:
+    """A new form of the prompt replaces the old one. Only a chat keeps the system message."""
+    if any(keys.get(form) is not None for form in ("user", "text", "token_ids")):
+        prompt = Prompt(system=None if keys.get("user") is None else prompt.system)
+    return msgspec.structs.replace(prompt, **keys) if keys else prompt
+
+
 def _read(path: Path) -> Problem:
     folder = path.absolute().parent
     with reading(path):
         table = tomllib.loads(read_text(path))
         _check_keys(table, Problem)
+        if isinstance(table.get("prompt"), str):
+            table["prompt"] = {"text": table["prompt"]}
         problem = _convert({"model": "", "prompt": {}} | table, folder)
         return problem.replace(model=_locate(problem.model, folder), adapter=_locate(problem.adapter, folder))
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from prover.files.reading import suggestion
 from prover.model.forward import Forward, KeysValues, Tensor
-from prover.model.problem import Problem
+from prover.model.problem import Problem, strengths
 from prover.model.setting import Setting
 from prover.runtime.errors import BadInput
 from prover.search.derivatives import Parameters
@@ -26,13 +26,13 @@ SCALES = {"temperature": "plain", "log10_temperature": "log10"}
 LOGIT_NOISE = 4  # the rounding error of the leading logit's lead, in units of epsilon times that logit
 
 
-def strengths(count: int) -> list[str]:
-    return [f"alpha{number}" if number > 1 else "alpha" for number in range(1, count + 1)]
+def _parameters(problem: Problem) -> list[str]:
+    return [*SCALES, *strengths(len(problem.steering)), "memory", *["blend"] * bool(problem.blend)]
 
 
 def check_parameter(problem: Problem, name: str, others: Sequence[str] = ()) -> None:
     """Refuse a name that is neither a parameter of the problem nor among `others`."""
-    known = [*SCALES, *strengths(len(problem.steering)), "memory", *["blend"] * bool(problem.blend), *others]
+    known = [*_parameters(problem), *others]
     if name not in known:
         raise BadInput(f"this problem can vary {', '.join(known)}, but not `{name}`{suggestion(name, known)}")
 
@@ -43,13 +43,9 @@ def changes_prefix(name: str) -> bool:
 
 def problem_at(problem: Problem, values: Mapping[str, float]) -> Problem:
     """The problem with these parameters. Raises BadInput if one is out of range."""
-    steering = [
-        replace(entry, alpha=values.get(name, entry.alpha))
-        for name, entry in zip(strengths(len(problem.steering)), problem.steering, strict=True)
-    ]
-    blend = problem.blend and replace(problem.blend, weight=values.get("blend", problem.blend.weight))
-    plain = {name: values[name] for name in (*SCALES, "memory") if name in values}
-    return problem.replace(steering=steering, blend=blend, **plain).checked()
+    return problem.replace(
+        **{name: values[name] for name in _parameters(problem) if name in values}
+    ).checked()
 
 
 def subject_at(subject: LanguageModel, values: Mapping[str, float | Dyadic]) -> LanguageModel:

@@ -71,6 +71,25 @@ def test_overrides(path):
     assert problem.replace(log10_temperature=0.0).temperature is None
 
 
+def test_replace_takes_parameters_and_parts_of_the_prompt(path):
+    problem = Problem.load(path)
+    changed = problem.replace(steering=problem.steering * 2, alpha2=0.5, blend=0.25, user="Bye").checked()
+    assert [entry.alpha for entry in changed.steering] == [0.07, 0.5] and problem.steering[0].alpha == 0.07
+    assert changed.blend == Blend(position=1, token_id=5, weight=0.25)
+    assert changed.prompt == Prompt(system="Be\nbrief.", user="Bye")
+    assert problem.replace(token_ids=[1]).prompt == Prompt(token_ids=[1])
+    with refused("alpha2 was given"):
+        problem.replace(alpha2=0.1)
+
+
+def test_a_string_is_a_plain_text(path):
+    problem = Problem.load(path)
+    plain = [problem.replace(prompt="a"), problem.replace(text="a"), Problem.load(path, text="a")]
+    path.write_text('model = "m"\ntemperature = 1\nprompt = "a"')
+    plain += [Problem.load(path), Problem(model="m", temperature=1, prompt="a")]
+    assert [problem.checked().prompt for problem in plain] == [Prompt(text="a")] * 5
+
+
 def test_overrides_suffice_without_a_file():
     expected = Problem(model="m", log10_temperature=0.0, prompt=Prompt(user="Hi"))
     assert Problem.load(None, model="m", user="Hi", log10_temperature=0.0) == expected
@@ -89,6 +108,10 @@ def test_overrides_suffice_without_a_file():
         ({"temperature": 0.0}, "must be positive"),
         ({"temperature": float("nan")}, "must be positive"),
         ({"alpha": 0.1}, "no .*steering"),
+        ({"text": "a"}, "exactly one of `user`"),
+        ({"user": None, "text": "a", "system": "s"}, "needs a `user`"),
+        ({"blend": 0.5}, r"no \[blend\]"),
+        ({"temprature": 0.5}, "did you mean `temperature`"),
     ],
 )
 def test_bad_overrides(changes, words):
