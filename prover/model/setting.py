@@ -131,17 +131,12 @@ def restore(subject: subjects.LanguageModel, model: str | Path | None, adapter: 
         name = source.name if given is None else str(given)
         return sources.find(name, source.revision if name == source.name else None)
 
-    def require_same(source: subjects.Source, files: PinnedFiles) -> None:
-        for name, digest in files.digests.items():
-            if source.files.get(name) != digest:
-                raise BadInput(f"{files.folder / name} is not the file that the archive is about")
-
     folder = found(subject.checkpoint, model)
     own = found(subject.adapter, adapter) if subject.adapter else None
     files = sources.pin_checkpoint(folder, own, needs_tokenizer=False)
-    require_same(subject.checkpoint, files)
+    _require_same(subject.checkpoint, files)
     if subject.adapter and own:
-        require_same(subject.adapter, sources.pin_adapter(own))
+        _require_same(subject.adapter, sources.pin_adapter(own))
     checkpoint = structs.replace(subject.checkpoint, files=files.digests)
     setting = Setting(structs.replace(subject, checkpoint=checkpoint), folder.path, own.path if own else None)
     network, vectors = setting.network, [entry.vector for entry in subject.steering]
@@ -151,6 +146,21 @@ def restore(subject: subjects.LanguageModel, model: str | Path | None, adapter: 
     if any(x.shape != (width,) for x in vectors) or (bias and bias.shape != (network.vocabulary,)):
         raise BadInput("the archive's vectors do not fit its model")
     return setting
+
+
+@refusing()
+def tokenizer_of(source: subjects.Source) -> Tokenizer:
+    """The tokenizer of an archive's checkpoint. The weights are neither fetched nor read."""
+    folder = sources.find(source.name, source.revision)
+    files = folder.pin([layout.CONFIG, *layout.tokenizer_files(source.files.keys())])
+    _require_same(source, files)
+    return _required_tokenizer(files)
+
+
+def _require_same(source: subjects.Source, files: PinnedFiles) -> None:
+    for name, digest in files.digests.items():
+        if source.files.get(name) != digest:
+            raise BadInput(f"{files.folder / name} is not the file that the archive is about")
 
 
 def check_sequence(network: Network, ids: list[int], following: int, name: str) -> None:
@@ -179,7 +189,7 @@ def _check_ranges(problem: Problem | subjects.LanguageModel, network: Network, i
 
 
 def read_array(path: str | Path) -> np.ndarray:
-    """The floats of a .npy or .safetensors file, exactly, as float64."""
+    """The floats of a vector file, exactly, as float64."""
     with reading(f"cannot read {path}"):
         return read_floats(Path(path))
 

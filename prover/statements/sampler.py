@@ -3,7 +3,9 @@
 import bisect
 import functools
 import itertools
+import logging
 import random
+from collections.abc import Callable
 
 from prover.files.reading import reading
 from prover.runtime.errors import BadInput, NotProved, check_count
@@ -11,10 +13,27 @@ from prover.statements.reach import field_of
 from prover.statements.result import Result, Written
 from witnesses.records.decoding import Growing
 from witnesses.records.forecasts import Reach
+from witnesses.records.subjects import LanguageModel
+from witnesses.statements.display import printable
 from witnesses.statements.facts import Facts
 
 MAX_SAMPLES = 100_000
 MAX_LABEL = 1024  # characters of one token
+BROKEN = "\ufffd"  # stands in a token's text for bytes that make no whole character
+
+
+def _decoder(result: Result[Facts]) -> Callable[[list[int]], str | None]:
+    """Only the tokenizer can join the bytes of several tokens. Without it they have no text."""
+    from prover.model.setting import tokenizer_of  # slow to import
+
+    subject = result.located().subject
+    try:
+        if isinstance(subject, LanguageModel):
+            return tokenizer_of(subject.checkpoint).decode
+    except BadInput as error:
+        warning = f"a path that splits a character between tokens has no text without the tokenizer: {error}"
+        logging.getLogger("orbitproof").warning(printable(warning))
+    return lambda ids: None
 
 
 def sample_steered(result: Result[Facts], count: int = 1, seed: int | None = None) -> list[Written]:
@@ -31,6 +50,7 @@ def sample_steered(result: Result[Facts], count: int = 1, seed: int | None = Non
     if max(map(len, claim.labels or [""])) > MAX_LABEL:
         raise BadInput(f"the archive has a token of more than {MAX_LABEL} characters")
     field, stream, goals = field_of(claim), random.Random(seed), len(claim.goals)
+    decoder = functools.cache(functools.partial(_decoder, result))
 
     @functools.cache
     def choices(steps: int, state: int) -> tuple[list[int], list[int]]:
@@ -45,8 +65,9 @@ def sample_steered(result: Result[Facts], count: int = 1, seed: int | None = Non
         while path[-1] >= goals:
             columns, totals = choices(claim.steps + 1 - len(path), path[-1] - goals)
             path.append(columns[bisect.bisect(totals, stream.randrange(totals[-1]))])
-        text = claim.labels and "".join(claim.labels[column] for column in path[1:])
-        return Written([field.ids[column] for column in path[1:]], text if isinstance(text, str) else None)
+        ids = [field.ids[column] for column in path[1:]]
+        text = "".join(claim.labels[column] for column in path[1:]) if claim.labels else None
+        return Written(ids, decoder()(ids) if text and BROKEN in text else text)
 
     with reading("the archive"):
         return [draw() for _ in range(count)]
