@@ -22,6 +22,7 @@ from prover.runtime.errors import OUT_OF_MEMORY, TRY_NEARBY, BadInput, NotProved
 from prover.runtime.shelf import Shelf
 from prover.runtime.workers import Workers
 from prover.search.given import Points, read_states
+from prover.search.rotation import readable
 from prover.search.shooting import Solver, residuals_of
 from prover.statements.result import Result
 from witnesses.archive import VERSION, Archive, Claim
@@ -112,6 +113,12 @@ class MapJob(Job[Map]):
             raise BadInput(f"expected a problem or a map, not a {type(problem).__name__}")
         subject = LanguageMap(resolve(problem)) if isinstance(problem, Problem) else problem
         super().__init__(subject, executor, progress)
+
+    def readable(self, cycle: np.ndarray) -> np.ndarray:
+        """A cycle that a search has found, from the phase at which its text reads best."""
+        if not isinstance(self.map, LanguageMap) or len(cycle) == 1:
+            return cycle
+        return readable(cycle, self.map.floats.logits(cycle).argmax(axis=-1), self.map.setting)
 
     def local_models(self, centers: Sequence[Array]) -> Shelf[LocalModel]:
         self.await_preparation()
