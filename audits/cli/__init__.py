@@ -37,7 +37,6 @@ hours_option = click.option(
     show_default=True,
     help="Refuse an archive that may need more processor time than this.",
 )
-MAX_REASON = 600  # characters, since a reason may quote the archive
 
 
 @contextmanager
@@ -87,7 +86,7 @@ def audit(
         for path in paths:
             with progress() as report:
                 results.append(audits.audit(path, progress=partial(_checking, report), **options))
-            for line in [] if as_json else audit_lines(results[-1]):
+            for line in [] if as_json else results[-1].lines():
                 _print(line)
     if as_json:
         click.echo(json.dumps(audits_json(results)))
@@ -99,7 +98,7 @@ def audit(
 @click.option(
     "--point",
     type=click.Path(path_type=Path),
-    help="A .npy or .safetensors file of points, or a text file with one exact point on each line.",
+    help="A .npy, .npz or .safetensors file of points, or a text file with one exact point on each line.",
 )
 @memory_option
 @hours_option
@@ -150,23 +149,6 @@ def _print(line: str, err: bool = False) -> None:
     click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
-def audit_lines(result: "audits.Audit") -> Iterator[str]:
-    """The verdict on one line. After a pass, the theorem, its hypotheses and its limits, all indented."""
-    if not (result.theorem and result.hypotheses):
-        yield f"{result.path}: rejected: {(result.reason or '')[:MAX_REASON]}"
-        return
-    facts = result.theorem.facts
-    given = "" if result.verdict == "verified" else ", if the saved bounds are true"
-    yield f"{result.path}: {result.verdict}: {facts.title(result.quote)}"
-    for heading, lines in (
-        (f"Theorem{given}", facts.words(result.quote)),
-        ("Hypotheses", result.hypotheses.words(result.quote)),
-        ("Not checked", result.not_checked),
-    ):
-        yield f"  {heading}:"
-        yield from (f"    {line}" for line in lines)
-
-
 def audits_json(results: list["audits.Audit"]) -> dict[str, Any]:
     """The keys of the first rejected archive or of the only one, and all results under `archives`."""
     rejected = [result for result in results if result.verdict == "rejected"]
@@ -177,7 +159,7 @@ def audits_json(results: list["audits.Audit"]) -> dict[str, Any]:
 
 
 def basin_lines(result: "audits.Basin") -> Iterator[str]:
-    yield from audit_lines(result.audit)
+    yield from result.audit.lines()
     for index, orbit in enumerate(result.audit.theorem.orbits if result.audit.theorem else []):
         if orbit.contraction is not None:
             yield (

@@ -1,13 +1,15 @@
 """What follows a failure: another try, a note, or its translation into a rejection or into no verdict."""
 
+import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from audits.outcomes.failures import Rejected, Unavailable
-from witnesses.archive import Archive, ArchiveError, read
+from witnesses.archive import Archive, ArchiveError, read, write
 from witnesses.sources import Unobtainable, Unsupported
 
 Choice = TypeVar("Choice")
@@ -55,6 +57,45 @@ def judging() -> Iterator[None]:
         raise Rejected(str(error)) from error
     except Unobtainable as error:
         raise Unavailable(str(error)) from error
+
+
+@runtime_checkable
+class Held(Protocol):
+    """An archive in memory, such as a prover's result."""
+
+    @property
+    def archive(self) -> Archive | None: ...
+
+    @property
+    def reason(self) -> str | None: ...
+
+    def located(self) -> Archive: ...
+
+
+Given = str | os.PathLike[str] | Held
+
+
+def name_of(given: Given) -> Path:
+    """What a verdict calls the archive."""
+    return Path(given if isinstance(given, str | os.PathLike) else "result")
+
+
+@contextmanager
+def on_disk(given: Given) -> Iterator[Path]:
+    """The archive's file. One in memory is written, so that it is read as a referee would read it."""
+    if isinstance(given, str | os.PathLike):
+        yield Path(given)
+        return
+    if not isinstance(given, Held):
+        raise Unavailable(f"expected the path of an archive or a result, not a {type(given).__name__}")
+    if given.archive is None:
+        raise Unavailable(f"the result holds no theorem: {given.reason}")
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            write(given.located(), file := Path(folder, "result.zip"))
+        except ArchiveError as error:
+            raise Rejected(str(error)) from error
+        yield file
 
 
 def load(path: Path) -> Archive:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
@@ -17,8 +17,10 @@ from witnesses.records.subjects import LanguageModel, Source
 from witnesses.statements.display import above, below, quoted
 from witnesses.statements.facts import Facts
 from witnesses.statements.orbits import basin_radii
+from witnesses.statements.shown import Shown
 from witnesses.statements.subject import Hypotheses, source_name
 
+MAX_REASON = 600  # characters, since a reason may quote the archive
 FLOATS = "That any floating-point run keeps within a tolerance, or follows the exact map."
 TUBES = "The tolerances, and the tubes that prove them, from which the basin radii may come."
 
@@ -87,7 +89,7 @@ class Theorem:
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(Shown):
     """The verdict on one archive: the reason if it is rejected, and else the theorem and its limits."""
 
     path: Path
@@ -100,6 +102,25 @@ class Audit:
     def quote(self, text: str) -> str:
         """A text that stands for tokens, which only the checkpoint's tokenizer can confirm."""
         return quoted(text) if self.verdict == "verified" else f"{quoted(text)} [text not checked]"
+
+    def lines(self) -> Iterator[str]:
+        """The verdict on one line. After a pass, the theorem, its hypotheses and its limits, all indented."""
+        if not (self.theorem and self.hypotheses):
+            yield f"{self.path}: rejected: {(self.reason or '')[:MAX_REASON]}"
+            return
+        facts = self.theorem.facts
+        given = "" if self.verdict == "verified" else ", if the saved bounds are true"
+        yield f"{self.path}: {self.verdict}: {facts.title(self.quote)}"
+        for heading, lines in (
+            (f"Theorem{given}", facts.words(self.quote)),
+            ("Hypotheses", self.hypotheses.words(self.quote)),
+            ("Not checked", self.not_checked),
+        ):
+            yield f"  {heading}:"
+            yield from (f"    {line}" for line in lines)
+
+    def _shown(self) -> list[str]:
+        return list(self.lines())
 
     def json(self) -> dict[str, Any]:
         head = {"archive": str(self.path), "verdict": self.verdict}

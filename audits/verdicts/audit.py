@@ -1,6 +1,5 @@
 """The audit of one archive, from its file to its verdict."""
 
-import os
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from audits.first_level.evidence import Evidence, check_subject
 from audits.outcomes import results
 from audits.outcomes.failures import Imprecise, Rejected, Unavailable, require
-from audits.outcomes.handling import load, retried
+from audits.outcomes.handling import Given, load, name_of, on_disk, retried
 from audits.outcomes.results import Audit, Theorem
 from audits.planning import effort, precision
 from audits.planning.effort import Budget
@@ -20,7 +19,7 @@ from witnesses.statements.subject import Hypotheses
 
 
 def audit(
-    path: str | os.PathLike[str],
+    path: Given,
     *,
     witnesses_only: bool = False,
     model: str | Path | None = None,
@@ -30,7 +29,7 @@ def audit(
     max_memory: int = effort.MAX_MEMORY,
     max_hours: float = effort.MAX_HOURS,
 ) -> Audit:
-    """Recheck one archive.
+    """Recheck one archive, which is given by its path or as a result of the prover.
 
     The verdict is "verified" if its claim follows from its local models and those hold for the
     checkpoint. With `witnesses_only` the first half alone is checked, and a pass is "consistent".
@@ -44,20 +43,21 @@ def audit(
 
     Raises Unavailable if the archive or the model cannot be had, or a worker is lost.
     """
-    path = Path(path)
+    name = name_of(path)
     try:
-        archive = load(path)
-        theorem, evidence = derive(archive, max_memory, max_hours, path.stat().st_size)
-        if witnesses_only:
-            return results.consistent(path, archive, theorem)
-        confirmations = kind_of(archive).confirmations(archive)
-        departures = verify(evidence, confirmations, path, model, adapter, executor, progress)
+        with on_disk(path) as file:
+            archive = load(file)
+            theorem, evidence = derive(archive, max_memory, max_hours, file.stat().st_size)
+            if witnesses_only:
+                return results.consistent(name, archive, theorem)
+            confirmations = kind_of(archive).confirmations(archive)
+            departures = verify(evidence, confirmations, file, model, adapter, executor, progress)
     except Rejected as error:
-        return Audit(path, "rejected", str(error))
+        return Audit(name, "rejected", str(error))
     except (OSError, MemoryError) as error:
         raise Unavailable(str(error) or "out of memory") from error
     limits = departures + results.after_second_level(archive, model, adapter)
-    return Audit(path, "verified", None, theorem, Hypotheses.of(archive), limits)
+    return Audit(name, "verified", None, theorem, Hypotheses.of(archive), limits)
 
 
 def derive(archive: Archive, *limits: Any) -> tuple[Theorem, Evidence]:

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +16,7 @@ from audits.first_level.evidence import Local, squared_distance
 from audits.first_level.orbits import Shape
 from audits.network.tensors import as_rationals
 from audits.outcomes.failures import Rejected, Unavailable
-from audits.outcomes.handling import load
+from audits.outcomes.handling import Given, load, name_of, on_disk
 from audits.outcomes.results import Audit, consistent, fraction
 from audits.planning import effort
 from audits.verdicts.audit import derive
@@ -112,7 +111,7 @@ class _Phase:
 
 
 def basin(
-    path: str | os.PathLike[str],
+    path: Given,
     points: Iterable[Any] | os.PathLike[str] | None = None,
     *,
     max_memory: int = effort.MAX_MEMORY,
@@ -127,13 +126,14 @@ def basin(
 
     Raises Unavailable if the archive cannot be opened or the points do not fit it.
     """
-    path = Path(path)
+    name = name_of(path)
     try:
-        archive = load(path)
-        theorem, evidence = derive(archive, max_memory, max_hours, path.stat().st_size)
+        with on_disk(path) as file:
+            archive = load(file)
+            theorem, evidence = derive(archive, max_memory, max_hours, file.stat().st_size)
     except Rejected as error:
-        return Basin(Audit(path, "rejected", str(error)), "rejected", str(error))
-    checked = consistent(path, archive, theorem)
+        return Basin(Audit(name, "rejected", str(error)), "rejected", str(error))
+    checked = consistent(name, archive, theorem)
     balls = []
     for index, orbit in enumerate(theorem.orbits):
         for phase, (k, radius) in enumerate(zip(orbit.models, orbit.basin_radii, strict=False)):

@@ -23,6 +23,7 @@ from witnesses.records.forecasts import Reach
 from witnesses.statements import facts_of
 from witnesses.statements.facts import Facts
 from witnesses.statements.reach import ReachFacts
+from witnesses.statements.shown import Shown
 from witnesses.statements.subject import Hypotheses
 
 F = TypeVar("F", bound=Facts, covariant=True)
@@ -49,7 +50,7 @@ class Written:
 
 
 @dataclass(frozen=True)
-class Result(Generic[F]):
+class Result(Shown, Generic[F]):
     """A theorem, or the reason why there is none. A result with both proves less than was asked."""
 
     archive: Archive | None
@@ -58,6 +59,14 @@ class Result(Generic[F]):
     @property
     def proved(self) -> bool:
         return self.archive is not None and self.reason is None
+
+    @property
+    def verdict(self) -> str:
+        return "proved" if self.proved else "not proved"
+
+    def _shown(self) -> list[str]:
+        head = f"{self.verdict}: {self.reason or self.facts.title()}"
+        return [head, *f"{self.words()}\n\n{self.hypotheses()}".split("\n")] if self.archive else [head]
 
     def _held(self) -> Archive:
         if self.archive is None:
@@ -101,7 +110,7 @@ class Result(Generic[F]):
     def json(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         facts = msgspec.to_builtins(self.facts) if self.archive else {}
-        return {"verdict": "proved" if self.proved else "not proved", "reason": self.reason, **facts}
+        return {"verdict": self.verdict, "reason": self.reason, **facts}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the archive, whole or not at all, through the guard of `prover.files.outputs`.
@@ -128,8 +137,9 @@ class Claimed(Result[F]):
     def proved(self) -> bool:
         return False
 
-    def json(self) -> dict[str, Any]:
-        return super().json() | {"verdict": "claimed"}
+    @property
+    def verdict(self) -> str:
+        return "claimed"
 
     def located(self) -> Archive:
         return places.renamed(self._held(), lambda s: str(places.find(s, self.origin) or s.name))
@@ -137,6 +147,8 @@ class Claimed(Result[F]):
 
 def show(path: str | os.PathLike[str]) -> Result[Facts]:
     """What an archive claims. Nothing is checked, so `proved` is false: that is the auditor's work."""
+    if not isinstance(path, str | os.PathLike):
+        raise BadInput(f"expected the path of an archive, not a {type(path).__name__}")
     if os.path.exists(path) and not os.path.isfile(path):
         raise BadInput(f"cannot read {path}: it is not a regular file")
     try:

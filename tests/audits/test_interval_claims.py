@@ -11,7 +11,6 @@ from numpy.polynomial.chebyshev import chebinterpolate, chebval
 
 import audits
 import prover
-from audits.cli import audit_lines
 from audits.outcomes.failures import Rejected
 from audits.verdicts.audit import derive
 from tests.audits.conftest import proved
@@ -104,7 +103,7 @@ def test_a_window_is_printed_inward(archives):
 )
 def test_words_and_basins(archives, tmp_path, name, words):
     write(archives[name], tmp_path / "a.zip")
-    assert words in "".join(audit_lines(audits.audit(tmp_path / "a.zip", witnesses_only=True)))
+    assert words in str(audits.audit(tmp_path / "a.zip", witnesses_only=True))
     assert "custom map" in audits.audit(tmp_path / "a.zip").reason
     basin = audits.basin(tmp_path / "a.zip", [0.5])
     assert basin.verdict == "not proved" and "certify orbit" in basin.reason
