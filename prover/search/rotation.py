@@ -26,7 +26,7 @@ def first_phase(prompt: str, texts: Sequence[str]) -> int:
     return max(range(len(texts)), key=merit)
 
 
-def readable(cycle: np.ndarray, token_ids: Sequence[int], setting: Setting) -> np.ndarray:
+def readable(cycle: np.ndarray, token_ids: np.ndarray, setting: Setting) -> np.ndarray:
     """The cycle whose phases write these tokens, from its `first_phase` on."""
     turns = (np.roll(token_ids, -phase).tolist() for phase in range(len(cycle)))
     prompt, *texts = (setting.decode(ids) or "" for ids in (setting.subject.token_ids, *turns))
