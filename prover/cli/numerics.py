@@ -31,10 +31,8 @@ trajectory_options = together(
     click.option("--transient", default=300, show_default=True, help="Steps before the measured ones."),
     click.option("--measured", default=300, show_default=True, help="Steps that are measured."),
     device_option,
-    click.option(
-        "--precision", type=click.Choice(["float64", "float32"]), default="float64", show_default=True
-    ),
 )
+PRECISION = click.Choice(["float64", "float32"])
 
 
 def computed(compute: Command, as_json: bool, **options: Any) -> Any:
@@ -79,6 +77,7 @@ def _report(compute: Command, as_json: bool, **options: Any) -> None:
     help="Trace this many curves of folds and flips at most.  [default: 6 with --follow]",
 )
 @trajectory_options
+@click.option("--precision", type=PRECISION, default="float64", show_default=True)
 @click.option("--batch", default=128, show_default=True, help="States in one forward pass.")
 @json_option
 @scheduler_option
@@ -136,7 +135,8 @@ def trace(**options: Any) -> None:
 @click.option("--count", default=4, show_default=True, help="How many exponents.")
 @start_option
 @trajectory_options
+@click.option("--precision", type=PRECISION, help="[default: float64, but float32 while the run wanders]")
 @json_option
 def lyapunov(**options: Any) -> None:
-    """Estimate the leading Lyapunov exponents and the Kaplan–Yorke dimension."""
+    """Estimate the leading Lyapunov exponents, and the network's and the readout's share of the first."""
     _report(prover.lyapunov_spectrum, **options)

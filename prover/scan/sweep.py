@@ -52,7 +52,7 @@ class Batch:
         return list(zip(self.runs, results, strict=True))
 
 
-def _fitting(setting: Setting) -> int:
+def fitting(setting: Setting) -> int:
     """How many processes can hold the weights in both precisions."""
     return int(0.8 * total_memory()) // (memory_needs(setting)[0] * 3 // 2 + 2 * PREFIX_BYTES)
 
@@ -69,7 +69,7 @@ def _pool(
         yield None, 1
     else:
         workers_for(setting, None, False)  # refuses a model that cannot fit
-        pool = processes.pool(count := max(1, min(_fitting(setting), loky.cpu_count())))
+        pool = processes.pool(count := max(1, min(fitting(setting), loky.cpu_count())))
         try:
             yield pool, count
         except BaseException:
@@ -166,6 +166,6 @@ class Sweeper:
 def sweeping(
     grid: Grid, labeller: Labeller, journal: Journal, device: Device, rows: int, workers: Workers
 ) -> Iterator[Sweeper]:
-    labeller = replace(labeller, hurried=device == Device() and _fitting(grid.setting) > 0)
+    labeller = replace(labeller, hurried=device == Device() and fitting(grid.setting) > 0)
     with _pool(grid.setting, device, workers.executor) as (executor, at_once):
         yield Sweeper(grid, labeller, journal, device, rows, replace(workers, executor=executor), at_once)

@@ -37,13 +37,14 @@ def rows(scan: Scan) -> Iterator[dict[str, Any]]:
             "certified": run in scan.certified,
             "centers": centers_name(run) if label.period else None,
             "command": command(scan, run),
+            **label.mechanism.json(),
         }
 
 
 def page(scan: Scan, palette: Palette) -> bytes:
     source = importlib.resources.files("prover.scan").joinpath("page.html").read_text("utf-8")
     keys = "numerical_label", "period", "text", "multiplier", "exponent", "resolution"
-    more = "certified", "attractors", "command"
+    more = "certified", "attractors", "command", "network_gain", "readout_gain", "token_entropy"
     runs = [[palette.colour(row["run"]), *(row[key] for key in keys + more)] for row in rows(scan)]
     axes = [{"name": axis.name, "values": axis.values} for axis in scan.grid.axes]
     curves = [curve.outline() for curve in scan.curves]

@@ -16,7 +16,7 @@ from prover.runtime.errors import BadInput
 from prover.search.derivatives import Parameters
 from prover.search.devices import Device, OnDevice
 from prover.search.floats import Floats
-from prover.search.lockstep import Ask, Differentiable, Reply
+from prover.search.lockstep import Ask, Differentiable, Reply, unsplit
 from prover.search.products import in_threads
 from prover.search.tangents import Dual, Tangents
 from witnesses.numbers import Dyadic
@@ -182,10 +182,12 @@ class FloatFamily:
         count, shape = ask.directions.shape[1], (len(values), self._subject.window, -1)
         forward, states = self._loaded(values, count > 0), self.device.put(ask.state).reshape(shape)
         epsilons = np.full(len(values), self.device.resolution.epsilon)
+        memories = np.array([self._member(row).memory for row in values])
         if not count:
             logits = forward.last_logits(states)
             images = forward.advance(states, forward.soft_token(logits))
             tangents, lifts, blurs = ask.directions, 0 * epsilons, 0 * epsilons
+            hidden, spreads = unsplit(ask)
         else:
             tangents = ask.directions.swapaxes(0, 1).reshape(count, *shape)
             duals = Dual(states, self.device.put(tangents))
@@ -193,25 +195,36 @@ class FloatFamily:
             probabilities, leads = cast(Tangents, forward.ops).lifted_softmax(scores)
             token, leads = forward.average(probabilities), self._fetch(leads).ravel()
             logits, images = both.value, forward.advance(duals, token).value
-            tangents, lifts = self._advanced(values, tangents, self._fetch(token.tangent), leads)
-            largest = self._fetch(self.device.xp.amax(scores.value, axis=-1)).ravel()
-            blurs = LOGIT_NOISE * epsilons * (np.abs(largest) + leads)
+            direct = (memories == 0) & (self._subject.window == 1)  # the token is the whole of the next state
+            lifts = np.where(direct, leads, 0)
+            tangents = self._advanced(values, tangents, self._fetch(token.tangent), lifts - leads)
+            largest = self.device.xp.amax(scores.value, axis=-1, keepdims=True)
+            blurs = LOGIT_NOISE * epsilons * (np.abs(self._fetch(largest).ravel()) + leads)
+            hidden = np.where(direct[:, None, None], self._hidden(cast(Tangents, forward.ops)), np.nan)
+            spreads = self._spreads(probabilities.value, largest - scores.value, leads)
         images, tokens = self._fetch(images).reshape(ask.state.shape), self.device.fetch(logits.argmax(-1))
-        memories = np.array([self._member(row).memory for row in values])
-        return Reply(images, tokens[:, 0], tangents, lifts, blurs, epsilons, memories)
+        return Reply(images, tokens[:, 0], tangents, lifts, blurs, epsilons, memories, hidden, spreads)
 
     def _advanced(
-        self, values: Sequence[Parameters], tangents: np.ndarray, token: np.ndarray, leads: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The next states' tangents in float64 and their lifts, from the soft token's times exp(leads).
+        self, values: Sequence[Parameters], tangents: np.ndarray, token: np.ndarray, logs: np.ndarray
+    ) -> np.ndarray:
+        """The next states' tangents in float64, from the states' and the soft token's over exp(logs)."""
+        token = token * np.exp(logs)[:, None, None]
+        rows = [self._member(row).advance(tangents[:, i], token[:, i]) for i, row in enumerate(values)]
+        return np.array(rows).reshape(len(rows), len(tangents), -1)
 
-        They can stay lifted only where the token is the whole of the next state.
-        """
-        members = [self._member(row) for row in values]
-        lifts = np.where([self._subject.window == 1 and not member.memory for member in members], leads, 0)
-        token = token * np.exp(lifts - leads)[:, None, None]
-        rows = [member.advance(tangents[:, i], token[:, i]) for i, member in enumerate(members)]
-        return np.array(rows).reshape(len(rows), len(tangents), -1), lifts
+    def _hidden(self, ops: Tangents) -> np.ndarray:
+        """δh / ‖h‖, by state and direction, after a pass that has ended with the output matrix."""
+        h = ops.last_input()
+        return self._fetch(h.tangent)[:, :, 0].swapaxes(0, 1) / np.linalg.norm(
+            self._fetch(h.value), axis=-1, keepdims=True
+        )
+
+    def _spreads(self, probabilities: Tensor, lags: Tensor, leads: np.ndarray) -> np.ndarray:
+        """From how far each score is behind the leader's, and the least of these lags."""
+        top = self._fetch(self.device.xp.amax(probabilities, axis=-1)).ravel()
+        mean_lag = self._fetch(probabilities @ lags.swapaxes(-1, -2)).ravel()
+        return np.column_stack([mean_lag - np.log(top), -top * np.expm1(-leads)])
 
     def at(self, values: Parameters) -> Differentiable:
         return Differentiable(lambda ask: self.reply([values] * len(ask.state), ask))

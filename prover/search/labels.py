@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from prover.runtime.errors import BadInput
 from prover.search.devices import RESOLUTIONS, Resolution
 from prover.search.exponents import ALIGNING, benettin_step
+from prover.search.gains import Mechanism, of_cycle, of_step
 from prover.search.lockstep import DOUBLE, Ask, Walk, finely, no_directions
 from prover.search.multipliers import (
     LOG_RANGE,
@@ -59,6 +60,7 @@ class Label(msgspec.Struct, frozen=True):
     exponent: float | None = None  # nats per step
     multiplier: tuple[float, float] | None = None  # real and imaginary part of the leading one
     unresolved: str | None = None  # why the multiplier or the exponent is missing
+    mechanism: Mechanism = Mechanism()
 
     @property
     def period(self) -> int | None:
@@ -76,6 +78,7 @@ class Underway(msgspec.Struct, frozen=True):
     tangent: list[float] | None = None
     growth: float = 0.0  # the sum of the tangent's log stretches, or NaN if one was not resolved
     wandering: bool = False  # whether it is far from returning
+    sums: list[float] | None = None  # of the measured steps' terms of a `Mechanism`
 
 
 class Ended(msgspec.Struct, frozen=True):
@@ -91,6 +94,19 @@ def size(start: np.ndarray, length: float) -> float:
 def coordinates(states: np.ndarray, start: np.ndarray) -> tuple[float, ...]:
     """Along the fixed start."""
     return tuple((states @ start / (np.linalg.norm(start) or 1)).tolist())
+
+
+def gaps(states: Sequence[np.ndarray], start: np.ndarray) -> np.ndarray:
+    """Entry q − 1 is the relative distance of the last state from the one q steps before."""
+    distances = np.linalg.norm(np.array(states[-2::-1]) - states[-1], axis=1)
+    return distances / (size(start, float(np.linalg.norm(states[-1]))) or 1)
+
+
+def coarser(x: np.ndarray, start: np.ndarray) -> Walk[str | None]:
+    """float32, if its step from x is well within the return that it should show."""
+    coarse = yield Ask(x, no_directions(x), "float32")
+    error = np.linalg.norm((yield Ask(x, no_directions(x))).images - coarse.images)
+    return "float32" if error < COARSE.returned / 3 * size(start, float(np.linalg.norm(x))) else None
 
 
 class _Look(NamedTuple):
@@ -140,21 +156,23 @@ class Labeller:
         """Take these steps, or fewer if the state returns to an attracting cycle."""
         states, tokens, growth = [np.array(run.state)], list[int](), run.growth
         tangent = np.array([run.tangent]) if run.tangent else directions(1, len(run.state))
+        sums = np.array(run.sums or [np.nan if steps.start > self.transient else 0.0] * 4)
         resume, second, total, near = 0, -1, self.transient + self.measured, COARSE.returned
-        precision = (yield from self._coarser(states[0])) if self.hurried and run.wandering else None
+        precision = (yield from coarser(states[0], self.start)) if self.hurried and run.wandering else None
         for time in steps:
             if time < self.transient - ALIGNING:
                 reply = yield Ask(states[-1], no_directions(states[-1]), precision)
             else:
                 reply, tangent, logs = yield from benettin_step(states[-1], tangent, 1, precision)
-                growth += float(logs[0]) if time >= self.transient else 0
+                if time >= self.transient:
+                    growth, sums = growth + float(logs[0]), sums + of_step(states[-1], reply, logs[0])
             if precision and not np.isfinite(reply.images.sum()):
                 return (yield from self.walk(replace(run, wandering=False), steps))
             if not np.isfinite(reply.images.sum()):
                 return Ended(Label("overflow", time + 1), [])
             states = [*states[-MAX_PERIOD:], reply.images]
             tokens = [*tokens[1 - MAX_PERIOD :], int(reply.tokens)]
-            if precision and steps.stop == total and self._gaps(states).min() < COARSE.returned:
+            if precision and steps.stop == total and gaps(states, self.start).min() < COARSE.returned:
                 precision = None  # no later stage would show a finer return
             if time >= GRACE and not self._writes(tokens[-2 * len(self.text) :]):
                 return Ended(Label("lost", time + 1, tuple(tokens)), [])
@@ -174,27 +192,17 @@ class Labeller:
                     return ended
                 near = self.resolution.returned
         if steps.stop < total:
-            return Underway(
-                states[-1].tolist(), tangent[0].tolist(), growth, bool(self._gaps(states).min() > WANDERING)
-            )
+            wandering = bool(gaps(states, self.start).min() > WANDERING)
+            return Underway(states[-1].tolist(), tangent[0].tolist(), growth, wandering, sums.tolist())
         exponent, samples = growth / self.measured, coordinates(np.array(states[:-1]), self.start)
-        if math.isnan(exponent):
-            return Ended(Label("unsettled", steps.stop, tuple(tokens), samples, unresolved=LOST), [])
         kind: Kind = "chaotic" if exponent > CHAOTIC else "unsettled"
-        return Ended(Label(kind, steps.stop, tuple(tokens), samples, exponent), [])
+        label = Label(kind, steps.stop, tuple(tokens), samples, mechanism=Mechanism.of(sums / self.measured))
+        return Ended(
+            replace(label, unresolved=LOST) if math.isnan(exponent) else replace(label, exponent=exponent), []
+        )
 
     def _size(self, x: np.ndarray) -> float:
         return size(self.start, float(np.linalg.norm(x, axis=-1).max()))
-
-    def _coarser(self, x: np.ndarray) -> Walk[str | None]:
-        """float32, if its step from x is well within the return that it should show."""
-        coarse = yield Ask(x, no_directions(x), "float32")
-        error = np.linalg.norm((yield Ask(x, no_directions(x))).images - coarse.images)
-        return "float32" if error < COARSE.returned / 3 * self._size(x) else None
-
-    def _gaps(self, states: list[np.ndarray]) -> np.ndarray:
-        """Entry q − 1 is the relative distance of the last state from the one q steps before."""
-        return np.linalg.norm(np.array(states[-2::-1]) - states[-1], axis=1) / (self._size(states[-1]) or 1)
 
     def _writes(self, tokens: Sequence[int]) -> bool:
         """Whether the tokens are a part of the endless text of the attractor that is followed, if any."""
@@ -203,18 +211,20 @@ class Labeller:
 
     def _will_return(self, states: list[np.ndarray], exponent: float | None, steps: int) -> bool:
         """Whether the state has returned, or will in so many steps towards a cycle with this exponent."""
-        return bool(self._gaps(states).min() * exp(min(exponent or 0, 0) * steps) <= self.resolution.returned)
+        return bool(
+            gaps(states, self.start).min() * exp(min(exponent or 0, 0) * steps) <= self.resolution.returned
+        )
 
     def _period(self, states: list[np.ndarray], near: float) -> int | None:
-        if not (close := self._gaps(states) <= near).any():
+        if not (close := gaps(states, self.start) <= near).any():
             return None
         return self._shortest(np.array(states[-int(close.argmax()) - 1 :]))
 
     def _shortest(self, turn: np.ndarray) -> int:
         """With a multiplier near −1, two turns close up well before one does."""
-        gaps = (np.linalg.norm(turn - np.roll(turn, q, axis=0), axis=1) for q in range(1, len(turn) + 1))
+        moves = (np.linalg.norm(turn - np.roll(turn, q, axis=0), axis=1) for q in range(1, len(turn) + 1))
         return next(
-            q for q, gap in enumerate(gaps, 1) if gap.max() <= self.resolution.same * self._size(turn)
+            q for q, move in enumerate(moves, 1) if move.max() <= self.resolution.same * self._size(turn)
         )
 
     def _periodic(self, x: np.ndarray, period: int, time: int) -> Walk[Ended | None]:
@@ -251,9 +261,11 @@ class Labeller:
         log = float(np.log(abs(value))) + found.log
         error = found.errors[0] + found.ritz.conditions[0] * miss / abs(value)
         if log < -LOG_RANGE and error + blur / -log < TOLERANCE:
-            return replace(label, exponent=log / len(cycle), unresolved=UNDERFLOW)
-        if abs(log) <= LOG_RANGE and error + blur < TOLERANCE:
+            label = replace(label, exponent=log / len(cycle), unresolved=UNDERFLOW)
+        elif abs(log) <= LOG_RANGE and error + blur < TOLERANCE:
             parts = multiplier.real, abs(multiplier.imag)
-            return replace(label, exponent=log / len(cycle), multiplier=parts)
-        hopeless = not found.floors[0] + turn.blur / (-log if log < -LOG_RANGE else 1) < TOLERANCE / 2
-        return replace(label, unresolved=LOST if hopeless else UNCONVERGED)
+            label = replace(label, exponent=log / len(cycle), multiplier=parts)
+        else:
+            hopeless = not found.floors[0] + turn.blur / (-log if log < -LOG_RANGE else 1) < TOLERANCE / 2
+            label = replace(label, unresolved=LOST if hopeless else UNCONVERGED)
+        return replace(label, mechanism=of_cycle(found, turn, label.exponent))

@@ -31,6 +31,12 @@ class Reply(NamedTuple):
     blurs: np.ndarray  # an estimate of the relative error that rounded logits leave in the tangents
     epsilons: np.ndarray  # of the precision
     memories: np.ndarray  # DF is this multiple of the identity, plus a matrix with few large singular values
+    hidden: np.ndarray  # δh / ‖h‖ on each direction, for the h of docs/mechanism.md; NaN where there is none
+    spreads: np.ndarray  # the entropy and the top-two gap of the probabilities; NaN without directions
+
+    def along(self, count: int) -> "Reply":
+        """One state's reply on its first directions."""
+        return self._replace(tangents=self.tangents[:count], hidden=self.hidden[:count])
 
 
 Walk = Generator[Ask, Reply, T]  # is sent the reply to each ask, and returns its result
@@ -48,6 +54,11 @@ class Differentiable:
 
 def no_directions(x: np.ndarray) -> np.ndarray:
     return np.zeros((*x.shape[:-1], 0, x.shape[-1]))
+
+
+def unsplit(ask: Ask) -> tuple[np.ndarray, np.ndarray]:
+    """The last two fields of a reply that has nothing to say in them."""
+    return np.full((*ask.directions.shape[:2], 1), np.nan), np.full((len(ask.state), 2), np.nan)
 
 
 def finely(walk: Walk[T]) -> Walk[T]:
@@ -82,7 +93,7 @@ def together(walks: Sequence[Walk[T]], reply: Callable[[list[int], Ask], Reply])
         for index, *fields in zip(owners, *replies, strict=True):
             try:
                 answer = Reply(*(field.copy() for field in fields))
-                asked[index] = walks[index].send(answer._replace(tangents=answer.tangents[: counts[index]]))
+                asked[index] = walks[index].send(answer.along(counts[index]))
             except StopIteration as end:
                 results[index] = end.value
                 del asked[index]
@@ -99,7 +110,7 @@ def _differences(step: FloatStep, ask: Ask, rough: bool = False) -> Reply:
     rows = step(np.vstack([x, np.reshape(moved, (-1, x.shape[1]))]))
     images, (ahead, *others) = rows[: len(x)], rows[len(x) :].reshape(np.shape(moved))
     change = ahead - images[:, None] if rough else (8 * (ahead - others[0]) - (others[1] - others[2])) / 12
-    return Reply(images, none.astype(int), change / offsets, none, none, none + DOUBLE, none)
+    return Reply(images, none.astype(int), change / offsets, none, none, none + DOUBLE, none, *unsplit(ask))
 
 
 def replier(step: FloatStep, rough: bool = False) -> Callable[[Ask], Reply]:

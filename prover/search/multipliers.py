@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from prover.search.lockstep import DOUBLE, Ask, Walk
+from prover.search.lockstep import DOUBLE, Ask, Reply, Walk
 
 TOLERANCE = 0.01  # a multiplier or a stretch is resolved if its estimated relative error is below this
 NOISE = 4  # the rounding error of a tangent, in units of the precision's epsilon
@@ -35,6 +35,14 @@ def exp(log: float) -> float:
     return math.exp(min(max(log, -LOG_RANGE), LOG_RANGE))
 
 
+class Phase(NamedTuple):
+    """One step of a turn. Its directions have been divided by exp(`log`) on the way to it."""
+
+    directions: np.ndarray
+    log: float
+    reply: Reply
+
+
 @dataclass(frozen=True)
 class Turn:
     """Once round a cycle. The monodromy takes some directions to `tangents` · exp(`log` − `lift`)."""
@@ -47,14 +55,16 @@ class Turn:
     lift: float  # depends on the states alone
     blur: float
     epsilon: float
+    phases: list[Phase]
 
 
 def around(x: np.ndarray, period: int, tangents: np.ndarray, jitter: float = 0) -> Walk[Turn]:
     """From x. Before each step every coordinate moves at random by the share `jitter` of itself."""
-    states, tokens, log, lift, blur = [], [], 0.0, 0.0, 0.0
+    states, tokens, phases, log, lift, blur = [], [], [], 0.0, 0.0, 0.0
     for signs in np.random.default_rng(0).choice([-1, 1], (period, len(x))) if jitter else [0] * period:
         reply = yield Ask(x * (1 + jitter * signs), tangents)
         states.append(x)
+        phases.append(Phase(tangents, log, reply))
         tokens.append(int(reply.tokens))
         x, tangents, lift, blur = reply.images, reply.tangents, lift + reply.lifts, blur + reply.blurs
         if 0 < (size := np.abs(tangents).max(initial=0)) < np.inf:
@@ -62,7 +72,7 @@ def around(x: np.ndarray, period: int, tangents: np.ndarray, jitter: float = 0) 
         else:
             tangents = np.zeros_like(tangents)
     lift = float(np.nan_to_num(lift))
-    return Turn(np.array(states), tokens, x, tangents, log, lift, float(blur), float(reply.epsilons))
+    return Turn(np.array(states), tokens, x, tangents, log, lift, float(blur), float(reply.epsilons), phases)
 
 
 class Ritz(NamedTuple):
@@ -147,9 +157,13 @@ class Projection:
 
 @dataclass(frozen=True)
 class Monodromy(Projection):
-    """The derivative around `turn`, as one factor."""
+    """The derivative around `turn`, as one factor. The directions of `turns`, in order, are its basis."""
 
-    turn: Turn
+    turns: tuple[Turn, ...]
+
+    @property
+    def turn(self) -> Turn:
+        return self.turns[0]
 
     def correction(self, residual: np.ndarray) -> np.ndarray:
         """Newton's step to the cycle. NaN if there is none.
@@ -170,7 +184,7 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
     return np.linalg.norm(rows, axis=-1)
 
 
-def _new_directions(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def new_directions(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Orthonormal rows that span what the vectors add to the basis."""
     for least in 1e-14 * np.abs(vectors).max(), 0.5:
         _, lengths, vectors = np.linalg.svd(vectors - vectors @ basis.T @ basis, full_matrices=False)
@@ -182,15 +196,15 @@ def monodromy(x: np.ndarray, period: int, block: np.ndarray, tolerance: float) -
     """Of the cycle through x, on the Krylov space of the rows of `block`, until that has converged."""
     basis = np.linalg.qr(block.T)[0].T
     first = turn = yield from around(x, period, basis)
-    images = first.tangents
-    for turns in range(1, MOST_TURNS + 1):
-        found = Monodromy(basis[None], images[None], first.log - first.lift, first.epsilon, first)
-        spent = turns == MOST_TURNS or len(basis) >= MOST_DIRECTIONS
-        if spent or (turns >= FEWEST_TURNS and found.converged(tolerance, turns)):
+    images, turns = first.tangents, [first]
+    for count in range(1, MOST_TURNS + 1):
+        found = Monodromy(basis[None], images[None], first.log - first.lift, first.epsilon, tuple(turns))
+        spent = count == MOST_TURNS or len(basis) >= MOST_DIRECTIONS
+        if spent or (count >= FEWEST_TURNS and found.converged(tolerance, count)):
             break
-        if not len(block := _new_directions(basis, turn.tangents)):
+        if not len(block := new_directions(basis, turn.tangents)):
             break
-        turn = yield from around(x, period, block)
+        turns.append(turn := (yield from around(x, period, block)))
         basis = np.vstack([basis, block])
         images = np.vstack([images, turn.tangents * exp(turn.log - first.log)])
     return found

@@ -10,7 +10,7 @@ import numpy as np
 
 from prover.model.activations import Pointwise
 from prover.model.forward import Tensor, Values
-from prover.model.network import Mixture
+from prover.model.network import Dense, Mixture
 
 
 class Dual:
@@ -122,6 +122,15 @@ class Differentiated(Values):
 
 class Tangents(Differentiated):
     """Derivatives over floats, with a rule for the softmax that does not cancel where it is flat."""
+
+    def linear(self, dense: Dense, x: Dual) -> Dual:
+        self._last = dense.before, x
+        return super().linear(dense, x)
+
+    def last_input(self) -> Dual:
+        """What the matrix of the latest dense layer has read."""
+        before, x = self._last
+        return self.affine(before, x) if before else x
 
     def softmax(self, scores: Dual, visible: np.ndarray | None = None) -> Dual:
         if visible is not None:

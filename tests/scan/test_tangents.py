@@ -226,7 +226,8 @@ def test_the_spectrum_of_a_cycle_is_that_of_its_multipliers(tmp_path):
 
 
 def test_an_interrupted_spectrum_resumes(tmp_path, monkeypatch):
-    problem, reply, calls = plain(tmp_path, 2), FloatFamily.reply, []
+    problem, reply, calls = plain(tmp_path, 2).replace(log10_temperature=-0.15), FloatFamily.reply, []
+    options = {"transient": 50, "measured": 50, "precision": "float64"}
 
     def counted(*arguments):
         calls.append(None)
@@ -235,11 +236,11 @@ def test_an_interrupted_spectrum_resumes(tmp_path, monkeypatch):
         return reply(*arguments)
 
     monkeypatch.setattr(FloatFamily, "reply", counted)
-    whole = lyapunov_spectrum(problem, transient=50, measured=50)
+    whole = lyapunov_spectrum(problem, **options)
     monkeypatch.setenv("ORBITPROOF_CACHE", str(tmp_path / "cut"))
     with pytest.raises(KeyboardInterrupt):
-        lyapunov_spectrum(problem, transient=50, measured=50)
-    assert lyapunov_spectrum(problem, transient=50, measured=50) == whole and len(calls) == 210
+        lyapunov_spectrum(problem, **options)
+    assert lyapunov_spectrum(problem, **options) == whole and len(calls) == 210
 
 
 @pytest.mark.parametrize(("error", "hurries"), [(0, True), (1e-3, False), (np.nan, False)])
