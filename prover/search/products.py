@@ -38,9 +38,20 @@ def _by_vectors(rows: np.ndarray, blocks: np.ndarray) -> np.ndarray:
     return (blocks[:, None] @ rows[:, :, None]).swapaxes(0, 1).reshape(len(rows), -1)
 
 
+def _by_sums(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """rows · matrix, as a sum over blocks of the matrix's rows."""
+    total, size = np.zeros((len(rows), 1, matrix.shape[1]), rows.dtype), 2 * SMALL // matrix.shape[1] + 1
+    for first in range(0, len(matrix), size):
+        total += rows[:, None, first : first + size] @ matrix[first : first + size]
+    return total[:, 0]
+
+
 def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """rows · matrixᵀ."""
     count, width = rows.shape
+    few = 1 < count <= VECTOR_ROWS and matrix.size > SMALL and _blas()
+    if few and matrix.flags.f_contiguous and _blas().num_threads == 1:
+        return _by_sums(np.ascontiguousarray(rows), matrix.T)
     if not (1 < count <= BLOCK_ROWS and matrix.size > SMALL and matrix.flags.c_contiguous and _blas()):
         return rows @ matrix.T
     if (threads := _blas().num_threads) <= 2 and getattr(_blas(), "architecture", None) in UNCOPIED:

@@ -17,4 +17,5 @@ def test_every_way_to_multiply_gives_the_product(monkeypatch, architecture, thre
     for count in 1, 2, 6, 7, 33:
         for outputs in 1, 31, 64, 131:
             rows, matrix = stream.randint(-9, 9, (count, 7)) / 1, stream.randint(-9, 9, (outputs, 7)) / 1
-            assert np.array_equal(products.product(rows, matrix), rows @ matrix.T)
+            for laid in matrix, np.asfortranarray(matrix):
+                assert np.array_equal(products.product(rows, laid), rows @ matrix.T)
