@@ -28,12 +28,14 @@ from .premises.local import LocalModel as LocalModel
 from .replay.run import replay_archive as replay_archive
 from .runtime.errors import BadInput as BadInput
 from .runtime.errors import NotProved as NotProved
+from .scan.attractor_plot import plot_attractor as plot_attractor
 from .scan.follow import follow_orbit as follow_orbit
 from .scan.grid import Axis as Axis
 from .scan.spectrum import lyapunov_spectrum as lyapunov_spectrum
 from .scan.survey import scan_parameters as scan_parameters
 from .scan.trace import trace_curve as trace_curve
 from .search.floats import float_map as float_map
+from .statements.archive_plot import plot_archive as plot_archive
 from .statements.result import Result as Result
 from .statements.result import show as show
 from .statements.sampler import sample_steered as sample_steered

@@ -1,5 +1,6 @@
 """`scan`, `follow`, `trace` and `lyapunov`: the commands whose results are numerical."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,8 +9,10 @@ import prover
 from prover.cli.options import (
     FILE,
     FOLDER,
+    OUTPUT,
     Command,
     finish,
+    guard,
     json_option,
     problem_options,
     scheduler_option,
@@ -24,8 +27,18 @@ orbit_options = together(
     click.option("--period", type=int, help="The period of the orbit to begin with."),
     click.option("--centers", type=FILE, help="Rough states of that orbit, one row a phase."),
 )
-folder_option = click.option(
-    "-o", "--output", "folder", type=FOLDER, help="A folder for the table, the centers and the pictures."
+figures_option = click.option(
+    "--figures",
+    type=click.Choice(["png", "svg", "pdf"]),
+    default="png",
+    show_default=True,
+    help="The format of the folder's pictures.",
+)
+folder_option = together(
+    click.option(
+        "-o", "--output", "folder", type=FOLDER, help="A folder for the table, the centers and the pictures."
+    ),
+    figures_option,
 )
 trajectory_options = together(
     click.option("--transient", default=300, show_default=True, help="Steps before the measured ones."),
@@ -65,6 +78,7 @@ def _report(compute: Command, as_json: bool, **options: Any) -> None:
 @click.option(
     "-o", "--output", "folder", type=FOLDER, required=True, help="The folder to write, or to resume."
 )
+@figures_option
 @click.option("--certify", is_flag=True, help="Prove one cell of every distinct loop.")
 @click.option("--starts", default=1, help="Starts in each cell: the fixed one, then random tokens.")
 @click.option("--more-starts", type=FILE, help="Further starts for each cell, one a row.")
@@ -136,7 +150,17 @@ def trace(**options: Any) -> None:
 @start_option
 @trajectory_options
 @click.option("--precision", type=PRECISION, help="[default: float64, but float32 while the run wanders]")
+@click.option("--plot", type=OUTPUT, help="Draw the attractor and its return map: .png, .svg or .pdf.")
 @json_option
-def lyapunov(**options: Any) -> None:
+def lyapunov(plot: Path | None, as_json: bool, **options: Any) -> None:
     """Estimate the leading Lyapunov exponents, and the network's and the readout's share of the first."""
-    _report(prover.lyapunov_spectrum, **options)
+    from prover.files import outputs
+
+    if plot:
+        guard(*options["problem"].files()).file(plot, outputs.PICTURE)
+    result = computed(prover.lyapunov_spectrum, as_json, **options)
+    try:
+        finish(result.json() if as_json else result.words())
+    finally:  # a picture that cannot be written does not cost the report
+        if plot:
+            prover.plot_attractor(result, plot)

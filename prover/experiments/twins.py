@@ -14,6 +14,7 @@ from prover.enclosure.cached import remembered
 from prover.experiments import growth
 from prover.experiments.growth import STAGE, Advance
 from prover.experiments.programs import Feedback, Program, Step
+from prover.files.figures import caption
 from prover.model.problem import Problem
 from prover.model.setting import check_sequence, resolve
 from prover.replay.library import LibraryMap
@@ -63,9 +64,11 @@ class Twins:
     separation_step: int | None  # the first with a distance above 1e-2
     first_difference: int | None  # the first with different tokens
     parting: Parting | None
+    caption: str  # of its figure
 
     def json(self) -> dict[str, Any]:
-        return {"numerical": True} | {key: value for key, value in asdict(self).items() if key != "parting"}
+        facts = {key: value for key, value in asdict(self).items() if key not in ("parting", "caption")}
+        return {"numerical": True} | facts
 
     def _forecast(self) -> str:
         if not self.initial_distance:
@@ -279,4 +282,5 @@ def twin_runs(
         separation_step=next((n for n in range(steps) if distances[n] > APART), None),
         first_difference=parted,
         parting=parting,
+        caption=caption(setting.subject),
     )

@@ -1,26 +1,30 @@
-"""The picture of two runs' distance. It holds no text of the user's."""
+"""The picture of two runs' distance."""
 
 import os
+from typing import Any
 
 import numpy as np
 
 from prover.experiments.twins import APART, Twins
-from prover.files import outputs
+from prover.files.figures import figure_file, logarithmic
 
 MEASURED, FORECAST, GREY = "#0072B2", "#D55E00", "#777777"
 
 
 def plot_twins(twins: Twins, path: str | os.PathLike[str]) -> None:
     """Draw the distance at each step against its forecast, to a .png, .svg or .pdf file."""
-    from matplotlib.figure import Figure  # slow to import
+    with figure_file(path, twins.caption, (7, 4.4)) as figure:
+        _draw(figure, twins)
 
-    outputs.Outputs().file(path, outputs.PICTURE)
+
+def _draw(figure: Any, twins: Twins) -> None:
     distances, d = np.array(twins.distances), twins.initial_distance
     steps, equal = np.arange(len(distances)), distances == 0
     floor = min([*distances[~equal], d or 1e-16, APART]) / 10
     ceiling = 10 * max(1, distances.max())
-    axes = (figure := Figure((7, 4.4), layout="constrained")).subplots()
-    axes.set(yscale="log", ylim=(floor / 3, ceiling), xlim=(-1, len(steps)))
+    axes = figure.subplots()
+    axes.set(ylim=(floor / 3, ceiling), xlim=(-1, len(steps)))
+    logarithmic(axes)
     axes.axhline(APART, color=GREY, linewidth=0.8)
     axes.plot(steps, np.where(equal, np.nan, distances), ".-", color=MEASURED, ms=3, lw=1, label="measured")
     if equal.any():
@@ -41,4 +45,3 @@ def plot_twins(twins: Twins, path: str | os.PathLike[str]) -> None:
     axes.set_title("First: {}.  Second: {}.".format(*(run.program for run in twins.runs)), fontsize=9)
     axes.set(xlabel="step", ylabel="relative distance of the states")
     figure.legend(loc="outside lower center", ncols=2, fontsize=9, frameon=False)
-    outputs.write_figure(path, figure)

@@ -26,7 +26,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -36,9 +35,6 @@ from witnesses import archive as archives
 from witnesses.archive.places import renamed
 from witnesses.statements.display import printable
 from witnesses.system.atomic import replacing
-
-if TYPE_CHECKING:  # matplotlib is slow to import
-    from matplotlib.figure import Figure
 
 Name = str | os.PathLike[str]
 
@@ -137,17 +133,6 @@ def writing(path: Name, sort: Sort, supersede: bool = True) -> Iterator[Path]:
 def write(path: Name, sort: Sort, data: bytes) -> None:
     with writing(path, sort) as draft, replacing(draft) as file:
         file.write(data)
-
-
-def write_figure(path: Name, figure: "Figure") -> None:
-    """In the format of the name's suffix. The same figure gives the same bytes."""
-    from matplotlib import rc_context
-
-    suffix = Path(path).suffix[1:].lower()
-    undated: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-    with rc_context({"svg.hashsalt": "orbitproof"}):
-        figure.savefig(picture := io.BytesIO(), format=suffix, dpi=120, metadata=undated.get(suffix))
-    write(path, PICTURE, picture.getvalue())
 
 
 def array_bytes(array: np.ndarray) -> bytes:

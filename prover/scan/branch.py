@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from prover.files import outputs
+from prover.files.figures import BESIDE
 from prover.scan.bundle import Bundle
-from prover.scan.drawing import BESIDE, COORDINATE, Write, draw_multipliers, picture
+from prover.scan.drawing import COORDINATE, Album, draw_multipliers
 from prover.scan.wording import NUMERICAL, resolution, shown, writing
 from prover.search.continuation import Event
 from prover.search.landmarks import Landmark
 from prover.search.normal_forms import Coefficients
 from prover.search.passages import MAX_LAPS, Passage
 
-DIAGRAM, MULTIPLIERS = "branch.png", "branch-multipliers.png"
+DIAGRAM, MULTIPLIERS = "branch", "branch-multipliers"
 FILES = Bundle("branch", b",period,numerical_event,", (DIAGRAM, MULTIPLIERS))
 FORMS = {"fold": "u′ = u + aε + bu²", "flip": "η′ = −(1 + β)η + cη³"}
 NAMES = {"neimark-sacker": "Neimark–Sacker point", "superstable": "superstable point"}
@@ -107,6 +108,7 @@ class Branch:
     parameter: str
     orbits: list[Orbit]
     ending: str | None
+    caption: str = field(default="", repr=False)  # of its pictures
 
     @property
     def events(self) -> list[Orbit]:
@@ -154,14 +156,14 @@ class Branch:
             lines.append(f"Ratios of the gaps between flips: {', '.join(f'{r:.4f}' for r in self.ratios)}")
         return "\n".join(lines + ([f"Stopped early: {self.ending}."] if self.ending else []))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write branch.csv, each row's centers, branch.png and branch-multipliers.png.
+    def save(self, folder: str | os.PathLike[str], figures: str = "png") -> None:
+        """Write branch.csv, each row's centers, and the pictures branch and branch-multipliers.
 
         The files of another branch move together into a folder of their own.
         """
-        FILES.fill(Path(folder), self.files())
+        FILES.drawn_as(figures).fill(Path(folder), self.files(figures))
 
-    def files(self) -> dict[str, bytes]:
+    def files(self, figures: str) -> dict[str, bytes]:
         files, rows = {}, []
         for index, orbit in enumerate(self.orbits):
             files[centers := FILES.centers(index)] = outputs.array_bytes(orbit.centers)
@@ -183,15 +185,17 @@ class Branch:
             )
         files[FILES.table] = outputs.table_bytes(rows)
         runs = [(orbit.value, orbit.multipliers) for orbit in self.orbits]
-        draw_multipliers(files.__setitem__, MULTIPLIERS, self.parameter, runs)
-        self._draw(files.__setitem__)
+        draw_multipliers(
+            album := Album(files.__setitem__, figures, self.caption), MULTIPLIERS, self.parameter, runs
+        )
+        self._draw(album)
         return files
 
-    def _draw(self, write: Write) -> None:
+    def _draw(self, album: Album) -> None:
         from prover.scan.palette import hues  # which imports matplotlib
 
         colours = hues(orbit.period for orbit in self.orbits)
-        with picture(write, DIAGRAM, "Bifurcation diagram") as axes:
+        with album.picture(DIAGRAM, "Bifurcation diagram") as axes:
             for (period, style), group in itertools.groupby(itertools.pairwise(self.orbits), _line):
                 pairs = list(group)
                 orbits = [pairs[0][0], *(orbit for _, orbit in pairs)]

@@ -3,12 +3,13 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from prover.files import outputs
+from prover.files.figures import FORMATS, check_format
 from prover.files.reading import reading
 
 LOCK = ".orbitproof.lock"
@@ -20,7 +21,19 @@ class Bundle:
 
     name: str
     columns: bytes
-    pictures: tuple[str, ...]
+    stems: tuple[str, ...]  # of the pictures
+    format: str = "png"
+
+    def drawn_as(self, format: str) -> "Bundle":
+        check_format(format)
+        return replace(self, format=format)
+
+    def _pictures(self, home: Path) -> list[str]:
+        """Those of another format count only beside a table, with which they were made."""
+        formats = FORMATS if (home / self.table).exists() else ()
+        paths = (home / f"{stem}.{format}" for format in formats for stem in self.stems)
+        others = (path.name for path in paths if path.is_file() and outputs.PICTURE.holds(path))
+        return [*(f"{stem}.{self.format}" for stem in self.stems), *others]
 
     @property
     def table(self) -> str:
@@ -37,10 +50,11 @@ class Bundle:
         """The table, the pictures, and those centers that exist."""
         with reading(home / self.name):
             names = [path.name for path in (home / self.name).glob("*")]
+            pictures = self._pictures(home)
         return {
             **{f"{self.name}/{name}": outputs.ARRAY for name in names if re.fullmatch(r"\d+\.npy", name)},
             self.table: outputs.Sort(f"the table of a {self.name}", self._is_table),
-            **dict.fromkeys(self.pictures, outputs.PICTURE),
+            **dict.fromkeys(pictures, outputs.PICTURE),
         }
 
     def check(self, home: Path, inputs: Iterable[object] = ()) -> None:
@@ -54,7 +68,7 @@ class Bundle:
 
     def _holds_another(self, home: Path, present: list[str], files: Mapping[str, bytes]) -> bool:
         """Whether the folder holds anything of a result but the beginning of this one."""
-        if not (names := [name for name in present if name not in self.pictures]):
+        if not (names := [name for name in present if Path(name).suffix[1:] not in FORMATS]):
             return bool(present)
         return not all(name in files and files[name].startswith((home / name).read_bytes()) for name in names)
 
@@ -82,5 +96,8 @@ class Bundle:
                         f"the earlier {self.name} is kept in {earlier.name}"
                     )
                 (home / self.name).mkdir(exist_ok=True)
+                # Beside the same table, a picture that differs has been edited, and is kept.
+                again = (table := home / self.table).exists() and table.read_bytes() == files[self.table]
             for name, data in files.items():
-                outputs.write(home / name, outputs.OWN, data)
+                edited = again and name.endswith(self.format)
+                outputs.write(home / name, outputs.PICTURE if edited else outputs.OWN, data)

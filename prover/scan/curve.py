@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from prover.files import outputs
+from prover.files.figures import BESIDE
 from prover.scan.bundle import Bundle
-from prover.scan.drawing import BESIDE, draw_curves, picture
+from prover.scan.drawing import Album, draw_curves
 from prover.scan.wording import NUMERICAL, shown, writing
 from prover.search.continuation import Event
 
-PICTURE = "curve.png"
+PICTURE = "curve"
 FILES = Bundle("curve", b",period,numerical_event,", (PICTURE,))
 
 
@@ -45,6 +46,7 @@ class Curve:
     orbits: list[CurvePoint]
     closed: bool
     endings: list[str]
+    caption: str = field(default="", repr=False)  # of its picture
 
     @property
     def period(self) -> int:
@@ -124,12 +126,15 @@ class Curve:
                 "c": orbit.c,
             }
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write curve.csv, each row's centers and curve.png. Another curve's files move aside together."""
+    def save(self, folder: str | os.PathLike[str], figures: str = "png") -> None:
+        """Write curve.csv, each row's centers and a picture. Another curve's files move aside together."""
+        bundle = FILES.drawn_as(figures)
         files = {FILES.centers(row): outputs.array_bytes(own.centers) for row, own in enumerate(self.orbits)}
         rows = [row | {"centers": name} for row, name in zip(self.rows(), files, strict=True)]
         files[FILES.table] = outputs.table_bytes(rows)
-        with picture(files.__setitem__, PICTURE, f"Curve of {self.event}s") as axes:
+        with Album(files.__setitem__, figures, self.caption).picture(
+            PICTURE, f"Curve of {self.event}s"
+        ) as axes:
             axes.legend(handles=draw_curves(axes, [self.outline()]), **BESIDE)
             axes.set(xlabel=self.parameters[0], ylabel=self.parameters[1], xlim=self.box[0], ylim=self.box[1])
-        FILES.fill(Path(folder), files)
+        bundle.fill(Path(folder), files)

@@ -1,61 +1,50 @@
-"""What all pictures share."""
+"""What the pictures of scans, branches and curves share."""
 
-import io
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from prover.files.figures import drawing
 
 if TYPE_CHECKING:  # matplotlib is slow to import, and a branch without a folder has no picture
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-_STYLE: Any = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "font.family": "DejaVu Sans",
-    "legend.fontsize": 8,
-}
-BESIDE: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1.01), "frameon": False}  # of a legend
-Write = Callable[[str, bytes], None]  # takes the name of a file and its content
 UNRESOLVED = "not resolved"
 INKS = {"fold": "#000000", "flip": "#c00060"}
 COORDINATE = "state along the fixed start"
 
 
-@contextmanager
-def picture(write: Write, name: str, title: str, height: float = 5.6) -> Iterator["Axes"]:
-    """Axes that are saved as a PNG. Text is never read as mathematics."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
+@dataclass(frozen=True)
+class Album:
+    """Where the pictures of a folder go, in which format, and with which caption."""
 
-    with rc_context(_STYLE):
-        axes = (figure := Figure(figsize=(6.6, height))).subplots()
-        axes.set_title(f"{title} (numerical)")
-        yield axes
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=130, bbox_inches="tight")
-    write(name, buffer.getvalue())
+    write: Callable[[str, bytes], None]  # takes the name of a file and its content
+    format: str
+    caption: str
 
-
-def drawable(text: str) -> str:
-    """The text with the characters that the font lacks escaped."""
-    from matplotlib import font_manager
-
-    font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
-    return "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in text)
+    @contextmanager
+    def picture(self, stem: str, title: str, height: float = 5.6) -> Iterator["Axes"]:
+        write = functools.partial(self.write, f"{stem}.{self.format}")
+        with drawing(write, self.format, self.caption, (6.6, height)) as figure:
+            (axes := figure.subplots()).set_title(f"{title} (numerical)")
+            yield axes
 
 
 def draw_multipliers(
-    write: Write, name: str, parameter: str, runs: Sequence[tuple[float, Sequence[complex]]]
+    album: Album, stem: str, parameter: str, runs: Sequence[tuple[float, Sequence[complex]]]
 ) -> None:
     """The multipliers at each value of a parameter, and their conjugates. Values without any are counted."""
     from matplotlib.patches import Circle
 
     multipliers = [multiplier for _, own in runs for multiplier in own]
     values, missing = [value for value, own in runs for _ in own], sum(not own for _, own in runs)
-    with picture(write, name, "Multipliers" + f", without {missing} {UNRESOLVED}" * bool(missing)) as axes:
+    with album.picture(stem, "Multipliers" + f", without {missing} {UNRESOLVED}" * bool(missing)) as axes:
         points = np.array([*multipliers, *np.conj(multipliers)], complex)
         axes.add_patch(Circle((0, 0), 1, fill=False, color="grey"))
         dots = axes.scatter(points.real, points.imag, s=14, c=[*values, *values], zorder=3)

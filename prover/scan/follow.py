@@ -76,6 +76,7 @@ def follow_orbit(
     passages: Sequence[float] | None = None,
     device: str | None = None,
     folder: str | os.PathLike[str] | None = None,
+    figures: str = "png",
     progress: bool = False,
 ) -> Branch:
     """Follow an orbit numerically from the problem's value of `vary` towards `to`, locating flips and folds.
@@ -85,8 +86,9 @@ def follow_orbit(
     `first_event`. With `doublings` it turns onto the doubled orbit at that many flips, and stops at the
     next. Each event gets its normal form, and a fold the laps of the `passages` at these distances past it,
     by default four short ones. Raises BadInput, or NotProved if there is no orbit to begin with; a branch
-    that is lost later is returned with its `ending`. The branch is saved in `folder`, as far as it has got
-    if the call is interrupted. Every point goes into the cache, so the same call then resumes.
+    that is lost later is returned with its `ending`. The branch is saved in `folder`, with `figures` as
+    "png", "svg" or "pdf", and as far as it has got if the call is interrupted. Every point goes into the
+    cache, so the same call then resumes.
     """
     system, workers = System(problem, [vary], Device(device)), Workers(None, progress)
     system.check(vary, to)
@@ -97,8 +99,9 @@ def follow_orbit(
     distances = None if passages is None else [check_number("a passage's distance", own) for own in passages]
     if distances and not (min(distances) > 0 and len(distances) <= MAX_PASSAGES):
         raise BadInput(f"give at most {MAX_PASSAGES} passages, each at a positive distance")
+    bundle = FILES.drawn_as(figures)
     if folder is not None:
-        FILES.check(Path(folder), [centers, *system.files()])
+        bundle.check(Path(folder), [centers, *system.files()])
     sought = system.sought(period, centers)
 
     def follow() -> Iterator[Orbit]:
@@ -142,9 +145,9 @@ def follow_orbit(
         ending = str(failure)
     except KeyboardInterrupt:
         if folder is not None and orbits:
-            FILES.fill(Path(folder), Branch(vary, orbits, None).files(), whole=False)
+            bundle.fill(Path(folder), Branch(vary, orbits, None, system.caption).files(figures), whole=False)
         raise
-    branch = Branch(vary, orbits, ending)
+    branch = Branch(vary, orbits, ending, system.caption)
     if folder is not None:
-        branch.save(folder)
+        branch.save(folder, figures)
     return branch

@@ -14,6 +14,7 @@ from prover.model.setting import Setting, resolve
 from prover.runtime.errors import BadInput, check_count
 from prover.search.family import changes_prefix, check_parameter, problem_at
 from prover.search.given import Points, given_states
+from witnesses.sources.points import is_binary
 from witnesses.statements.display import quoted
 
 MAX_RUNS = 2**18
@@ -57,7 +58,7 @@ def _corner(setting: Setting, given: Points | int) -> np.ndarray:
     """A token's id, a token's text, or else one state or its file."""
     if isinstance(given, int):
         return setting.token_state(given)
-    if isinstance(given, str) and not given.lower().endswith((".npy", ".safetensors")):
+    if isinstance(given, str) and not is_binary(given):
         if len(ids := setting.encode(given, special_tokens=False)) != 1:
             raise BadInput(f"towards: {quoted(given[:40])} is {len(ids)} tokens, not one")
         return setting.token_state(ids[0])

@@ -11,23 +11,22 @@ from matplotlib.axes import Axes
 from matplotlib.colors import TwoSlopeNorm, to_rgb
 from matplotlib.patches import Patch
 
+from prover.files.figures import BESIDE
 from prover.scan.atlas import Scan
 from prover.scan.drawing import (
-    BESIDE,
     COORDINATE,
     UNRESOLVED,
-    Write,
+    Album,
     draw_curves,
     draw_multipliers,
-    drawable,
-    picture,
 )
 from prover.scan.palette import Palette
 
-NAMES = "phases.png", "basins.png", "multipliers.png", "bifurcation.png", "lyapunov.png"
+STEMS = "phases", "basins", "multipliers", "bifurcation", "lyapunov", "gains"
 _CERTIFIED = {"marker": "*", "s": 110, "label": "certified"}
 _COEXISTING = {"marker": "o", "s": 12, "label": "coexisting attractors"}
 _MISSING = "#7f7f7f"
+SATURATED = 30  # a cell whose exponent is below minus this would flatten all others
 
 
 def _missing(scan: Scan) -> str:
@@ -73,7 +72,7 @@ def _plane(axes: Axes, scan: Scan, cells: np.ndarray, **style: Any) -> tuple[Any
 
 
 def _legend(axes: Axes, palette: Palette, marks: list[Artist]) -> None:
-    patches = [Patch(color=colour, label=drawable(words)) for colour, words in palette.legend]
+    patches = [Patch(color=colour, label=words) for colour, words in palette.legend]
     axes.legend(handles=[*patches, *marks], **BESIDE)
 
 
@@ -92,20 +91,20 @@ def _number(axes: Axes, scan: Scan, palette: Palette) -> None:
         axes.text(x, y, str(scan.loop_of[run].number), color=ink, size=7, ha="center", va="center")
 
 
-def _phases(scan: Scan, palette: Palette, write: Write) -> None:
+def _phases(scan: Scan, palette: Palette, album: Album) -> None:
     name, title = ("basins", "Basins") if palette.basins else ("phases", "Phase map")
     title = "Domain of one attractor" if scan.followed else title
-    with picture(write, f"{name}.png", title, 5.6 if scan.grid.axes[1:] else 1.5) as axes:
+    with album.picture(name, title, 5.6 if scan.grid.axes[1:] else 1.5) as axes:
         _, marks = _plane(axes, scan, np.array([to_rgb(palette.colour(run)) for run in scan.grid.cells]))
         _legend(axes, palette, marks)
         _number(axes, scan, palette)
 
 
-def _exponent_plane(scan: Scan, write: Write) -> None:
+def _exponent_plane(scan: Scan, album: Album) -> None:
     exponents = np.array([scan.labels[run].exponent for run in scan.grid.cells], float)
     known = exponents[np.isfinite(exponents)]
     norm = TwoSlopeNorm(0, max(-3, known.min(initial=-0.1)), known.max(initial=0.1))
-    with picture(write, "lyapunov.png", "Largest Lyapunov exponent") as axes:
+    with album.picture("lyapunov", "Largest Lyapunov exponent") as axes:
         image, marks = _plane(
             axes, scan, exponents, cmap=colormaps["RdBu_r"].with_extremes(bad=_MISSING), norm=norm
         )
@@ -132,26 +131,43 @@ def _along_axis(
     axes.set_xlabel(scan.grid.axes[0].name)
 
 
-def draw(scan: Scan, palette: Palette, write: Write) -> None:
-    _phases(scan, palette, write)
+def _gains(scan: Scan, palette: Palette, album: Album) -> None:
+    """The exponent is the sum of a run's two coordinates, so chaos lies above the line."""
+    pairs = np.array([(own.mechanism.network_gain, own.mechanism.readout_gain) for own in scan.labels], float)
+    if not len(runs := np.flatnonzero(np.isfinite(pairs[:, 0])).tolist()):
+        return
+    with album.picture("gains", "The split of the exponent") as axes:
+        axes.scatter(pairs[runs, 0], pairs[runs, 1], s=18, c=[*map(palette.colour, runs)], linewidths=0)
+        line = axes.axline((0, 0), slope=-1, color="grey", linewidth=0.6, label="exponent 0")
+        axes.set(xlabel="network's gain, nats per step", ylabel="readout's gain, nats per step")
+        axes.set_ylim(max(axes.get_ylim()[0], -SATURATED), pairs[runs, 1].max(initial=0) + 1)
+        below = (
+            [Patch(color="none", label=f"{n} runs lie below")] if (n := sum(pairs[:, 1] < -SATURATED)) else []
+        )
+        _legend(axes, palette, [line, *below])
+
+
+def draw(scan: Scan, palette: Palette, album: Album) -> None:
+    _phases(scan, palette, album)
     if palette.basins:
         return
     periodic = list(scan.loop_of)
     multipliers = [[complex(*pair)] if (pair := scan.labels[run].multiplier) else [] for run in periodic]
     runs = list(zip(_across(scan, periodic), multipliers, strict=True))
-    draw_multipliers(write, "multipliers.png", scan.grid.axes[0].name, runs)
+    draw_multipliers(album, "multipliers", scan.grid.axes[0].name, runs)
+    _gains(scan, palette, album)
     if scan.grid.axes[1:]:
-        _exponent_plane(scan, write)
+        _exponent_plane(scan, album)
         return
-    with picture(write, "bifurcation.png", "Bifurcation diagram") as axes:
+    with album.picture("bifurcation", "Bifurcation diagram") as axes:
         _along_axis(axes, scan, palette, [label.samples for label in scan.labels], 7)
         axes.set_ylabel(COORDINATE)
-    with picture(write, "lyapunov.png", "Largest Lyapunov exponent") as axes:
+    with album.picture("lyapunov", "Largest Lyapunov exponent") as axes:
         exponents = [[] if label.exponent is None else [label.exponent] for label in scan.labels]
         _along_axis(axes, scan, palette, exponents, 18)
         axes.axhline(0, color="grey", linewidth=0.6)
         axes.set_ylabel("nats per step")
-        if axes.get_ylim()[0] < -30:  # a saturated cell would flatten all others
+        if axes.get_ylim()[0] < -SATURATED:
             axes.set_yscale("symlog")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.autoscale()

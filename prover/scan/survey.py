@@ -7,12 +7,14 @@ from pathlib import Path
 
 from prover.enclosure.cached import identity
 from prover.files import outputs
+from prover.files.figures import caption, check_format
 from prover.model.problem import Problem
 from prover.runtime.errors import BadInput, check_count
 from prover.runtime.workers import Workers
 from prover.scan import pictures, proofs, table
 from prover.scan.atlas import Scan
 from prover.scan.domain import flood
+from prover.scan.drawing import Album
 from prover.scan.edges import find_curves
 from prover.scan.grid import PLANE, Axis, Grid
 from prover.scan.journal import Journal, open_journal
@@ -25,7 +27,7 @@ from prover.search.labels import Labeller, check_steps
 
 MAX_BATCH = 2**14
 MAX_CURVES, FOLLOWED_CURVES = 64, 6
-REPORTS = "scan.csv", "curves.csv", "scan.html", "problem.toml", *pictures.NAMES
+REPORTS = "scan.csv", "curves.csv", "scan.html", "problem.toml"
 
 
 def scan_parameters(
@@ -46,6 +48,7 @@ def scan_parameters(
     device: str | None = None,
     precision: str = "float64",
     batch: int = 128,
+    figures: str = "png",
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Scan:
@@ -58,8 +61,8 @@ def scan_parameters(
     the problem's values. Up to `curves` curves of folds and flips are traced from the edges of the periodic
     cells; by default six with `follow`, and else none. `certify` proves one run of every distinct loop.
     Batches of `batch` states run on `executor`, by default on local processes, with numpy or on the
-    torch `device`. A call with the same grid and folder resumes. Raises BadInput, or NotProved if a
-    worker is lost.
+    torch `device`. The `figures` are "png", "svg" or "pdf". A call with the same grid and folder resumes.
+    Raises BadInput, or NotProved if a worker is lost.
     """
     check_steps(transient, measured)
     check_count("the batch", batch, 1, MAX_BATCH)
@@ -80,7 +83,7 @@ def scan_parameters(
         )
     if not follow and (period is not None or centers is not None):
         raise BadInput("a period or centers name the attractor to follow, so they need `follow`")
-    _check_outputs(home := Path(folder).absolute())
+    _check_outputs(home := Path(folder).absolute(), figures)
     grid = Grid.of(problem, axes, starts, more_starts, towards)
     spans = [(axis.name, axis.values) for axis in axes]
     subject = identity(grid.setting.subject)
@@ -95,33 +98,35 @@ def scan_parameters(
             else:
                 sweeper.sweep()
         scan = Scan(grid, where, home, [*map(journal.label, range(grid.size))], follow)
+        album = Album(journal.write, figures, caption(grid.setting.subject, grid.names))
         proofs.write_inputs(scan, journal)
         proofs.find_proofs(scan, journal, workers)
         if certify or curves:
-            _report(scan, journal)  # curves and proofs may take far longer than the scan
+            _report(scan, journal, album)  # curves and proofs may take far longer than the scan
         if curves:
             with system.threads():
                 find_curves(scan, journal, system, curves, progress)
         if certify:
             proofs.prove_loops(scan, journal, workers)
-        _report(scan, journal)
+        _report(scan, journal, album)
     return scan
 
 
-def _check_outputs(home: Path) -> None:
+def _check_outputs(home: Path, figures: str) -> None:
     """Refuse now what would fail after the trajectories."""
+    check_format(figures)
     declared = outputs.Outputs()
     for name in "", *proofs.FOLDERS:
         declared.folder(home / name)
-    for name in REPORTS if home.exists() else ():
+    for name in (*REPORTS, *(f"{stem}.{figures}" for stem in pictures.STEMS)) if home.exists() else ():
         declared.file(home / name, outputs.OWN)
 
 
-def _report(scan: Scan, journal: Journal) -> None:
+def _report(scan: Scan, journal: Journal, album: Album) -> None:
     palette = Palette(scan)
     journal.write("scan.csv", outputs.table_bytes(table.rows(scan)))
     if scan.curves:
         rows = ({"curve": number} | row for number, own in enumerate(scan.curves, 1) for row in own.rows())
         journal.write("curves.csv", outputs.table_bytes(rows))
     journal.write("scan.html", table.page(scan, palette))
-    pictures.draw(scan, palette, journal.write)
+    pictures.draw(scan, palette, album)

@@ -11,6 +11,7 @@ import numpy as np
 
 from prover.certify.memory import is_small
 from prover.enclosure.cached import remembered
+from prover.files.figures import caption
 from prover.maps.formula import FormulaFamily
 from prover.model.problem import Problem
 from prover.model.setting import Setting, resolve
@@ -22,6 +23,7 @@ from prover.search.family import FloatFamily, check_parameter, problem_at, value
 from prover.search.given import Points, Sought, given_states, read_states
 from prover.search.orbits import shortest
 from prover.search.products import idle_threads
+from witnesses.records.subjects import Custom
 
 T = TypeVar("T")
 
@@ -83,6 +85,14 @@ class System:
     @property
     def start(self) -> np.ndarray:
         return self._floats[1]
+
+    @property
+    def caption(self) -> str:
+        """Of a figure in which its parameters vary."""
+        if isinstance(self.given, FormulaFamily):
+            return caption(Custom(self.given.name))
+        assert self.setting
+        return caption(self.setting.subject, self.names)
 
     def threads(self) -> AbstractContextManager[object]:
         return nullcontext() if is_small(self.setting) else idle_threads()

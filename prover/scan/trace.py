@@ -42,7 +42,7 @@ def traced(
             CurvePoint(own.values, *system.writes(own.tokens), own.others, mark.b, mark.c, own.states)
         )
     orbits = [*reversed(sides[-1]), *sides[0], *sides[1]]
-    return Curve(kind, system.names, locus.box.tolist(), orbits, locus.closed, locus.endings)
+    return Curve(kind, system.names, locus.box.tolist(), orbits, locus.closed, locus.endings, system.caption)
 
 
 def trace_curve(
@@ -55,6 +55,7 @@ def trace_curve(
     strides: int = 16,
     device: str | None = None,
     folder: str | os.PathLike[str] | None = None,
+    figures: str = "png",
     progress: bool = False,
 ) -> Curve:
     """Follow a "flip" or a "fold" numerically through a box of two parameters, and locate its cusps.
@@ -62,8 +63,8 @@ def trace_curve(
     `vary` has (name, low, high) for each. The orbit is the one that `certify_orbit` would take at the
     point of the box that is nearest to the problem's values, and the event is the nearest along the first
     parameter. A step is at most about 1 / `strides` of the box. Raises BadInput, or NotProved if there is no
-    such event; a curve that is lost later is returned with its `endings`. The curve is saved in `folder`.
-    Every point goes into the cache, so an interrupted call resumes.
+    such event; a curve that is lost later is returned with its `endings`. The curve is saved in `folder`,
+    with `figures` as "png", "svg" or "pdf". Every point goes into the cache, so an interrupted call resumes.
     """
     if event not in CRITICAL:
         raise BadInput(f"the event must be {' or '.join(CRITICAL)}, not {event!r}")
@@ -76,8 +77,9 @@ def trace_curve(
         if not high - low > 1e-9 * max(abs(low), abs(high), 1e-3):
             raise BadInput(f"`{name}` needs a range from low to high, of at least 1e-9 times their size")
     check_count("the strides", strides, 1, MAX_POINTS // 4)
+    bundle = FILES.drawn_as(figures)
     if folder is not None:
-        FILES.check(Path(folder), [centers, *system.files()])
+        bundle.check(Path(folder), [centers, *system.files()])
     box, sought = np.array([ends for _, *ends in vary], float), system.sought(period, centers)
     first, second = np.clip(system.values, *box.T).tolist()
 
@@ -98,5 +100,5 @@ def trace_curve(
         locus = Locus(system.maps, event, box, strides, system.memory)
         curve = traced(system, locus, point, (point.value, second), 1, progress)
     if folder is not None:
-        curve.save(folder)
+        curve.save(folder, figures)
     return curve

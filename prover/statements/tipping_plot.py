@@ -1,8 +1,9 @@
-"""The picture of a conversation's tipping forecasts. It holds no text of the user's."""
+"""The picture of a conversation's tipping forecasts."""
 
 import os
+from typing import Any
 
-from prover.files import outputs
+from prover.files.figures import caption, figure_file
 from prover.statements.result import Result
 from witnesses.statements.tipping import TippingFacts
 
@@ -16,11 +17,13 @@ STYLES = {
 
 def plot_tipping(result: Result[TippingFacts], path: str | os.PathLike[str]) -> None:
     """Draw C·(D − B) and ln n* against the turn, marked by class, to a .png, .svg or .pdf file."""
-    from matplotlib.figure import Figure  # slow to import
+    words = caption(result.located().subject, ["temperature"])  # which plays no part
+    with figure_file(path, words, (max(6.4, 0.3 * len(result.facts.turns)), 5.2)) as figure:
+        _draw(figure, result.facts)
 
-    outputs.Outputs().file(path, outputs.PICTURE)
-    turns = list(enumerate(result.facts.turns, 1))
-    figure = Figure((max(6.4, 0.3 * len(turns)), 5.2), layout="constrained")
+
+def _draw(figure: Any, facts: TippingFacts) -> None:
+    turns = list(enumerate(facts.turns, 1))
     top, bottom = figure.subplots(2, sharex=True)
     top.axhline(0, color="black", linewidth=0.8)
     leans = {number: sum(turn.lean) / 2 for number, turn in turns if turn.lean}
@@ -38,4 +41,3 @@ def plot_tipping(result: Result[TippingFacts], path: str | os.PathLike[str]) -> 
     top.legend()
     bottom.set(ylabel="ln n*")
     bottom.set_xticks(range(1, len(turns) + 1), [f"{n} {turn.role}" for n, turn in turns], rotation=60)
-    outputs.write_figure(path, figure)
