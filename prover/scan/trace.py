@@ -30,9 +30,14 @@ def traced(
     kind, sides = locus.corrector.event, {side: list[CurvePoint]() for side in (-1, 0, 1)}
 
     def words(item: tuple[int, Mark], count: int, seconds: float) -> tuple[str, bool]:
-        mark, crossing = item[1], seconds / max(1, count - 1) / locus.longest
+        side, mark = item
+        places = [[own.values for own in (*sides[0], *sides[way])] for way in (-1, 1)]
+        places[side > 0].append(mark.point.values)
+        length = sum(
+            np.linalg.norm(np.diff(own, axis=0) / locus.spans, axis=1).sum() for own in places if own
+        )
         at = ", ".join(f"{value:.7g}" for value in mark.point.values)
-        left = f"; about {crossing:.0f} s to cross the box" if count > 2 else ""
+        left = f"; at this pace, {seconds / length:.0f} s to cross the box" if count > 4 and length else ""
         return f"{kind if mark.c is None else 'cusp'} at ({at}){left}", mark.c is not None
 
     marks = locus.marks(event, values, fixed)
