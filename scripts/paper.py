@@ -1,8 +1,9 @@
-"""Build the steering vector of arXiv:2610.31692, then find, prove and audit its four orbits.
+"""Find, prove and audit the four orbits of arXiv:2610.31692, with its published vector or a rebuilt one.
 
 See docs/paper.md. The exit status is 0 if all are verified and, on the paper's model, are the paper's.
 """
 
+import hashlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from prover.model.setting import Setting, resolve
 from prover.search.floats import FloatMap
 from prover.search.orbits import find_cycle, trajectory
 from prover.steer import steer
+from witnesses.records.subjects import LanguageModel
 
 PROBLEMS = Path(__file__).parents[1] / "problems" / "paper"
 # For each archive, the problem files of its orbits. The files of one archive define the same map.
@@ -29,6 +31,37 @@ EXPECTED = {
     "period-2": (2, " is it"),
     "period-3": (3, "\n\nThe existence"),
 }
+# The authors' map, as certificates/llm-p8-certificate-final-001.json of their repository records it.
+VECTORS = "b630bb7bef06bde87f8e6a7ca5e8672f83d24bc0585bf19048e9e494a4357f41"
+FILES = {
+    "model.safetensors": "fdf756fa7fcbe7404d5c60e26bff1a0c8b8aa1f72ced49e7dd0210fe288fb7fe",
+    "config.json": "18e18afcaccafade98daf13a54092927904649e1dd4eba8299ab717d5d94ff45",
+}
+PREFIX = (
+    "151644 8948 198 2610 525 458 15235 7404 448 2441 15235 13 1446 614 4583 11290 13 31733 1910 311 22729 "
+    "8820 498 1366 13 151645 198 151644 872 198 9707 0 151645 198 151644 77091 198"
+)
+LAYER = 12
+
+
+def differences(subject: LanguageModel, vectors: Path | None) -> list[str]:
+    """The parts of this map that are not the authors'."""
+    same = {
+        "the vector": vectors is not None and hashlib.sha256(vectors.read_bytes()).hexdigest() == VECTORS,
+        "the model's files": FILES.items() <= subject.checkpoint.files.items(),
+        "the prefix": subject.token_ids == list(map(int, PREFIX.split())),
+        "the layer": subject.steering[0].layer == LAYER,
+    }
+    return [part for part, agrees in same.items() if not agrees]
+
+
+def rebuild(problem: Problem) -> None:
+    """Make the problem's vector by the paper's recipe."""
+    (steering,) = problem.steering
+    positive, negative = (read_sentences(PROBLEMS / f"{side}.txt") for side in ("positive", "negative"))
+    vector = steer(problem.model, positive, negative, steering.layer, revision=problem.revision)
+    vector.save(steering.vector)
+    click.echo(f"Raw length {vector.raw_length:.4g} (paper: 8.096), scale {vector.scale:.5g} (paper: 188.99)")
 
 
 def load(name: str, model: str | None, vector: Path, layer: int | None) -> Problem:
@@ -96,16 +129,16 @@ def prove(problem: Problem, cycles: list[np.ndarray], names: list[str], path: Pa
     return audit.verdict == "verified", same
 
 
-def run(folder: Path, model: str | None, layer: int | None, count: int) -> bool:
+def run(folder: Path, model: str | None, vectors: Path | None, layer: int | None, count: int) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
-    problems = {
-        key: load(names[0], model, folder / "philosophy.npy", layer) for key, names in ARCHIVES.items()
-    }
-    first = problems["period-8"]
-    positive, negative = (read_sentences(PROBLEMS / f"{side}.txt") for side in ("positive", "negative"))
-    vector = steer(first.model, positive, negative, first.steering[0].layer)
-    vector.save(first.steering[0].vector)
-    click.echo(f"Raw length {vector.raw_length:.4g} (paper: 8.096), scale {vector.scale:.5g} (paper: 188.99)")
+    vector = Path(f"{vectors}:philosophy") if vectors else folder / "philosophy.npy"
+    problems = {key: load(names[0], model, vector, layer) for key, names in ARCHIVES.items()}
+    if not vectors:
+        rebuild(problems["period-8"])
+    if different := " and ".join(differences(resolve(problems["period-8"]).subject, vectors)):
+        click.echo(f"This is not the authors' exact map. It differs in {different}.")
+    else:
+        click.echo("This is the authors' exact map: the vector, the model's files and the prefix are theirs.")
 
     earlier: list[np.ndarray] = []
     passed = True
@@ -122,12 +155,17 @@ def run(folder: Path, model: str | None, layer: int | None, count: int) -> bool:
 
 @click.command(help=__doc__)
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="The folder to fill.")
+@click.option(
+    "--vectors",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The authors' vectors.npz. Without it the vector is rebuilt.",
+)
 @click.option("--model", help="Another hub name or folder. Whichever orbits it has are proved.")
 @click.option("--layer", type=int, help="Steer after this layer instead of layer 12.")
 @click.option("--starts", "count", type=click.IntRange(0, 10_000), default=32, help="Random starts to try.")
-def main(output: Path, model: str | None, layer: int | None, count: int) -> None:
+def main(output: Path, model: str | None, vectors: Path | None, layer: int | None, count: int) -> None:
     try:
-        sys.exit(0 if run(output, model, layer, count) else 1)
+        sys.exit(0 if run(output, model, vectors, layer, count) else 1)
     except (BadInput, audits.Unavailable, OSError) as error:
         click.echo(f"error: {error}", err=True)
         sys.exit(2)
