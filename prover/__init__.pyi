@@ -36,6 +36,7 @@ from .scan.survey import scan_parameters as scan_parameters
 from .scan.trace import trace_curve as trace_curve
 from .search.floats import float_map as float_map
 from .statements.archive_plot import plot_archive as plot_archive
+from .statements.referee import publish_archive as publish_archive
 from .statements.result import Result as Result
 from .statements.result import show as show
 from .statements.sampler import sample_steered as sample_steered

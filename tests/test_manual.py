@@ -79,7 +79,9 @@ def shell(line, proof):
         subprocess.run([sys.executable, *words], env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
     else:
         assert program == "orbitproof", line
+        words, printed = (words[:-2], words[-1]) if words[-2:-1] == [">"] else (words, os.devnull)
         done = CliRunner().invoke(main, words, catch_exceptions=False)
+        Path(printed).write_text(done.stdout)
         assert done.exit_code in ((0, 1) if words[0] in SEARCHES else (0,)), f"{line}\n{done.output}"
         if done.exit_code and words[0] == "certify":  # later lines may read the archive
             proof.save(words[words.index("-o") + 1])

@@ -1,24 +1,27 @@
-"""`show`, `replay` and `sample`: the commands that read an archive without checking it."""
+"""`show`, `publish`, `replay` and `sample`: the commands that read an archive without checking it."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import prover
-from prover.cli.options import DTYPE, FILE, OUTPUT, finish, guard, json_option
+from prover.cli.options import DTYPE, FILE, FOLDER, OUTPUT, finish, guard, json_option
 from prover.runtime.errors import BadInput, NotProved
+from witnesses.statements.display import printable
+
+if TYPE_CHECKING:
+    from prover.files.outputs import Outputs
 
 
-def _export(result: "prover.Result", path: Path) -> None:
+def _export(result: "prover.Result", path: Path, declared: "Outputs") -> None:
     from prover.files import outputs
 
     orbits = result.centers()
     if not orbits:
         raise BadInput("this archive holds no orbit, so it has no centers to export")
     paths = [path, *(path.with_stem(f"{path.stem}-{number}") for number in range(2, len(orbits) + 1))]
-    declared = guard()
     for place in paths:
         declared.file(place, outputs.ARRAY)
     for place, centers in zip(paths, orbits, strict=True):
@@ -30,17 +33,44 @@ def _export(result: "prover.Result", path: Path) -> None:
 @click.option(
     "--export-centers", type=OUTPUT, help="Save the centers as F.npy, further orbits as F-2.npy, ..."
 )
+@click.option("--latex", is_flag=True, help="Print the theorem with its hypotheses, for a paper.")
+@click.option("--figure", "--plot", type=OUTPUT, help="Draw the theorem: .png, .svg or .pdf.")
 @json_option
-def show(archive: Path, export_centers: Path | None, as_json: bool) -> None:
+def show(archive: Path, export_centers: Path | None, latex: bool, figure: Path | None, as_json: bool) -> None:
     """Print the theorem that an archive claims. Use `audit` to check it."""
-    result = prover.show(archive)
+    from prover.files.outputs import PICTURE
+
+    result, declared = prover.show(archive), guard()
+    if figure:
+        declared.file(figure, PICTURE)
     if export_centers:
-        _export(result, export_centers)
+        _export(result, export_centers, declared)
+    if figure:
+        prover.plot_archive(result, figure)
     if as_json:
         claimed = {key: value for key, value in result.json().items() if key not in ("verdict", "reason")}
-        finish(claimed | {"subject": result.subject(), "hypotheses": result.hypotheses().splitlines()})
+        claimed |= {"subject": result.subject(), "hypotheses": result.hypotheses().splitlines()}
+        finish(claimed | ({"latex": result.latex()} if latex else {}))
+    if latex:
+        finish(result.latex())
     click.echo(f"{result.words()}\n\n{result.hypotheses()}\n")
     finish("This is what the archive claims. `orbitproof audit` checks it.")
+
+
+@click.command()
+@click.argument("archive", type=FILE)
+@click.option("-o", "--output", type=FOLDER, required=True, help="The folder to write: a new or empty one.")
+@json_option
+def publish(archive: Path, output: Path, as_json: bool) -> None:
+    """Write a folder for a referee: the archive, its statement, and the commands that check and remake it.
+
+    Nothing is checked or uploaded.
+    """
+    names = [path.name for path in prover.publish_archive(archive, output)]
+    if as_json:
+        finish({"folder": output, "files": names})
+    click.echo(f"Wrote {printable(str(output))}: {', '.join(names)}")
+    finish("Its README.md has the commands. Run them there before you send it, since nothing was checked.")
 
 
 @click.command()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from audits.cli import audit, basin, receipts_line
-from prover.cli.archives import replay, sample, show
+from prover.cli.archives import publish, replay, sample, show
 from prover.cli.certify import certify
 from prover.cli.edits import edit, steer
 from prover.cli.experiments import loops, twins
@@ -63,6 +63,7 @@ class _Refusing(click.Group):
         audit,
         basin,
         show,
+        publish,
         replay,
         sample,
         edit,

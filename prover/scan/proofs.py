@@ -1,27 +1,23 @@
 """From a run of a scan to its proof. Names of files are relative to the scan's folder."""
 
 import contextlib
-import posixpath
+import functools
 import shlex
-from pathlib import Path, PurePath
 from typing import Any
-
-import msgspec
-from msgspec.structs import replace
 
 from prover.certify.chaos import certify_chaos
 from prover.certify.orbit import certify_orbit
 from prover.enclosure.cached import identity
 from prover.files import outputs
-from prover.model.problem import PLACE, Problem
 from prover.runtime.errors import BadInput
 from prover.runtime.workers import Workers
 from prover.scan.atlas import Scan, canonical
 from prover.scan.journal import Journal
 from prover.search.family import problem_at, subject_at
+from prover.statements.inputs import problem_bytes, problem_of
 from prover.statements.result import Result, show
-from witnesses.archive import Archive, places
-from witnesses.records.subjects import LanguageModel, Source
+from witnesses.archive import Archive
+from witnesses.records.subjects import LanguageModel
 
 OVERRIDES = {"temperature", "log10_temperature", "alpha"}  # parameters that are options of `certify`
 ATTEMPTS = 3  # runs of one loop that are tried
@@ -42,52 +38,13 @@ def _problem_name(scan: Scan, run: int) -> str:
     return f"problems/{run // len(scan.grid.starts)}.toml"
 
 
-def problem_bytes(problem: Problem) -> bytes:
-    def given(item: object) -> object:
-        if isinstance(item, dict):
-            return {key: given(value) for key, value in item.items() if value is not None}
-        return item
-
-    return msgspec.toml.encode(given(msgspec.to_builtins(problem, enc_hook=PurePath.as_posix)))
-
-
-def _pinned(scan: Scan, journal: Journal, top: str) -> Problem:
-    """The problem with its own copies of the vectors, so that later edits cannot change the cells' maps.
-
-    `top` leads from the problem's file to the scan's folder.
-    """
-    problem, subject = scan.grid.problem, scan.grid.setting.subject
-
-    def located(source: Source, role: str) -> str:
-        if source.place != "folder":
-            return source.name
-        way = places.public_name(source, scan.folder.resolve())
-        if places.ANY in way.split("/")[:-1]:  # the folders on the way are private
-            journal.write(role + PLACE, msgspec.json.encode(replace(source, name=way)))
-            way = role + PLACE
-        return posixpath.normpath(f"{top}/{way}")
-
-    steering = []
-    for number, (entry, exact) in enumerate(zip(problem.steering, subject.steering, strict=True), 1):
-        journal.write(name := f"steering-{number}.npy", outputs.array_bytes(exact.vector.floats()))
-        steering.append(replace(entry, vector=Path(top, name)))
-    if subject.logit_bias is not None:
-        journal.write(name := "logit-bias.npy", outputs.array_bytes(subject.logit_bias.floats()))
-        problem = problem.replace(logit_bias=Path(top, name))
-    return problem.replace(
-        model=located(subject.checkpoint, "model"),
-        revision=subject.checkpoint.revision,
-        adapter=subject.adapter and located(subject.adapter, "adapter"),
-        steering=steering,
-    )
-
-
 def write_inputs(scan: Scan, journal: Journal) -> None:
-    """Every file that `command` names."""
-    journal.write("problem.toml", problem_bytes(_pinned(scan, journal, ".")))
+    """Every file that `command` names. The vectors are copies, so later edits cannot change the maps."""
+    pinned = functools.partial(problem_of, scan.grid.setting.subject, scan.folder, journal.write)
+    journal.write("problem.toml", problem_bytes(pinned(".")))
     (scan.folder / "proofs").mkdir(exist_ok=True)
     if not OVERRIDES.issuperset(scan.grid.names):
-        problem = _pinned(scan, journal, "..")
+        problem = pinned("..")
         for run in scan.grid.cells:
             journal.write(
                 _problem_name(scan, run), problem_bytes(problem_at(problem, scan.grid.parameters(run)))

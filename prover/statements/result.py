@@ -1,6 +1,7 @@
 """The result of a prover, and the same view of an archive on disk."""
 
 import functools
+import hashlib
 import math
 import os
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import numpy as np
 from prover.files import outputs
 from prover.files.reading import reading
 from prover.runtime.errors import BadInput, NotProved
+from prover.statements.latex import theorem
 from prover.statements.reach import field_of
 from witnesses import archive as archives
 from witnesses.archive import Archive, places
@@ -64,6 +66,11 @@ class Result(Shown, Generic[F]):
     def verdict(self) -> str:
         return "proved" if self.proved else "not proved"
 
+    @property
+    def file(self) -> Path | None:
+        """The file from which the archive was read."""
+        return None
+
     def _shown(self) -> list[str]:
         head = f"{self.verdict}: {self.reason or self.facts.title()}"
         return [head, *f"{self.words()}\n\n{self.hypotheses()}".split("\n")] if self.archive else [head]
@@ -88,6 +95,11 @@ class Result(Shown, Generic[F]):
     def hypotheses(self) -> str:
         """The map that the theorem is about, with its hashes."""
         return "\n".join(Hypotheses.of(self._held()).words())
+
+    def latex(self) -> str:
+        """The theorem with its hypotheses, as a file that compiles by itself and that a paper can input."""
+        file = (self.file.name, hashlib.sha256(self.file.read_bytes()).hexdigest()) if self.file else None
+        return theorem(self.facts, Hypotheses.of(self._held()), file)
 
     def subject(self) -> dict[str, Any]:
         """The same, as the JSON key `subject`."""
@@ -140,6 +152,10 @@ class Claimed(Result[F]):
     @property
     def verdict(self) -> str:
         return "claimed"
+
+    @property
+    def file(self) -> Path:
+        return self.origin
 
     def located(self) -> Archive:
         return places.renamed(self._held(), lambda s: str(places.find(s, self.origin) or s.name))

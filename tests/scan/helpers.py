@@ -4,9 +4,9 @@ from prover import Blend, FormulaFamily, Problem, Prompt, Steering
 from prover.model.setting import resolve
 from prover.scan import sweep
 from prover.scan.bundle import LOCK
-from prover.scan.proofs import problem_bytes
 from prover.search.family import problem_at
 from prover.search.floats import FloatMap
+from prover.statements.inputs import problem_bytes
 from tests import tiny
 
 

@@ -1,6 +1,7 @@
 """The archive as a whole, and its container: a zip file of one manifest and the arrays that it names."""
 
 import hashlib
+import io
 import json
 import math
 import os
@@ -149,15 +150,22 @@ def _unpack(container: zipfile.ZipFile) -> dict[str, bytes]:
     return members
 
 
-def write(archive: Archive, path: str | os.PathLike[str]) -> None:
-    """Write an archive that `read` accepts, replacing `path` only once all of it is on disk."""
+def packed(archive: Archive) -> bytes:
+    """The file of an archive, which `read` accepts."""
     members = encode(archive)
     decode(members)
-    with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as container:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as container:
         for name, data in members.items():
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o644 << 16
             container.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
+
+
+def write(archive: Archive, path: str | os.PathLike[str]) -> None:
+    """Replace `path` only once all of the archive is on disk."""
+    with replacing(Path(path)) as file:
+        file.write(packed(archive))
 
 
 def from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -9,14 +9,27 @@ import numpy as np
 from witnesses.archive import Archive
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.base import MAX_DIMENSION
-from witnesses.records.decoding import Decode
-from witnesses.records.forecasts import Tipping
+from witnesses.records.decoding import Decode, Growing
+from witnesses.records.forecasts import Reach, Tipping
 from witnesses.records.intervals import Varied
 from witnesses.records.subjects import Chat, Custom, LanguageModel, Source, Subject
 from witnesses.statements.display import printable, quoted
 from witnesses.statements.tokens import Quote
 
 MAX_VOCABULARY = 2**20  # a longer bias is only named by its hash
+MEANINGS = {  # by the part of the subject that calls for each
+    "soft": "Let F(x) = Eᵀ softmax(z([P; x]) / T). The state x is a vector that follows the prefix P, "
+    "z is the model's logits there, and the rows of E are its input embeddings. A state writes the token "
+    "with the largest logit, and the fixed start is the embedding of the prefix's last token. An orbit's "
+    "centers are saved in the archive, and its multipliers are the eigenvalues of its Jacobians' product.",
+    "window": "With a window of K, a state is K such vectors, and a step drops the first and appends one.",
+    "memory": "With a memory of β, a step gives β times the old state plus 1 − β times the new one.",
+    "steering": "Steering adds alpha times its vector to the residual stream at every position, "
+    "after a layer that is counted from 0.",
+    "logit_bias": "The bias is added to the logits.",
+    "blend": "A blend mixes a token's embedding into a position of the prefix, counted from 0.",
+    "adapter": "The adapter is a LoRA, applied without rounding.",
+}
 
 
 def exactly(number: Dyadic) -> float | str:
@@ -81,13 +94,15 @@ class Hypotheses(msgspec.Struct, frozen=True):
     subject: Subject
     varied: tuple[str, ...]
     greedy: bool
+    soft: bool  # whether the theorem is about soft tokens
 
     @staticmethod
     def of(archive: Archive) -> "Hypotheses":
         subject, claim = archive.subject, archive.claim
         varied = getattr(claim, "varied", ())
         names = (parameter_name(subject, x) for x in (varied if isinstance(varied, tuple) else (varied,)))
-        return Hypotheses(subject, tuple(names), isinstance(claim, Tipping | Decode))
+        greedy = isinstance(claim, Tipping | Decode)
+        return Hypotheses(subject, tuple(names), greedy, not (greedy or isinstance(claim, Reach | Growing)))
 
     def _constant(self, name: str, number: Dyadic) -> float | str | None:
         return None if name in self.varied else exactly(number)
@@ -141,7 +156,7 @@ class Hypotheses(msgspec.Struct, frozen=True):
             return [f"F is any map that satisfies the archive's bounds. It is called {quoted(subject.name)}."]
         lines = [
             "F is the exact real-number map of these constants, not a floating-point run of it.",
-            "Each decimal below stands for its nearest binary64.",
+            "Each decimal among them stands for its nearest binary64.",
             *_source_words("model", subject.checkpoint),
             *(_source_words("adapter", subject.adapter) if subject.adapter else []),
             *_prompt(subject, quote),
@@ -164,6 +179,18 @@ class Hypotheses(msgspec.Struct, frozen=True):
         parts = {"adapter": subject.adapter, "steering": subject.steering, "logit bias": subject.logit_bias}
         absent = [f"no {name}" for name, part in parts.items() if not part]
         return lines + [f"  {', '.join(absent)}"] * bool(absent)
+
+    def definitions(self) -> list[str]:
+        """What the terms mean, for a reader who does not have the manual. It holds no text of the user's."""
+        subject = self.subject
+        if isinstance(subject, Custom):
+            return []
+        applies = {
+            "soft": self.soft,
+            "window": subject.window > 1,
+            "memory": self._constant("memory", subject.memory) != 0,
+        }
+        return [meaning for part, meaning in MEANINGS.items() if applies.get(part, getattr(subject, part, 0))]
 
 
 def _value(number: float | str | None) -> str:

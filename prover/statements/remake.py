@@ -1,0 +1,148 @@
+"""The `certify` command that proves an archive's theorem again, for each kind of claim.
+
+It starts from the archive's own centers, so it finds the same orbit however the author came by it.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from numpy.polynomial.chebyshev import chebval
+
+from prover.files import outputs
+from prover.model.problem import Problem
+from prover.statements.inputs import Write
+from prover.statements.result import Result
+from witnesses.records.decoding import MAX_NODES, Growing
+from witnesses.records.forecasts import MAX_STATES, Centroid
+
+
+class NoCommand(Exception):
+    """The command line cannot ask for this theorem."""
+
+
+@dataclass
+class Request:
+    """An archive's claim, and the problem from which it is remade. A parameter that varies may be moved."""
+
+    result: Result[Any]
+    problem: Problem
+    write: Write
+
+    @property
+    def claim(self) -> Any:
+        return self.result.located().claim
+
+    def file(self, option: str, name: str, data: bytes) -> list[str]:
+        self.write(name, data)
+        return [f"--{option}={name}"]
+
+    def centers(self, orbit: int, name: str = "centers.npy") -> list[str]:
+        return self.file("centers", name, outputs.array_bytes(self.result.centers()[orbit]))
+
+    def starting(self, values: dict[str, Any], orbit: int = 0) -> list[str]:
+        """Begin with one of the archive's orbits, at the values of the parameters that it has."""
+        self.problem = self.problem.replace(**{name: float(value) for name, value in values.items()})
+        return self.centers(orbit)
+
+
+def _tolerance(proved: bool) -> list[str]:
+    return [] if proved else ["--no-tolerance"]
+
+
+def _orbits(request: Request) -> list[str]:
+    orbits = request.result.facts.orbits
+    centers = (word for n in range(len(orbits)) for word in request.centers(n, f"centers-{n + 1}.npy"))
+    return ["orbit", *centers, *_tolerance(any(orbit.logit_tolerance for orbit in orbits))]
+
+
+def _fate(request: Request) -> list[str]:
+    words, facts = ["fate"], request.result.facts
+    if not facts.fixed_start:
+        start = request.result.located().models[request.claim.models[0]].center
+        words += request.file("start", "start.npy", outputs.array_bytes(start.floats()))
+    return words + _tolerance(bool(facts.logit_tolerance or facts.orbits[0].logit_tolerance))
+
+
+def _chaos(request: Request) -> list[str]:
+    return ["chaos", *request.centers(0)]
+
+
+def _window(request: Request) -> list[str]:
+    name, (low, high) = request.result.facts.parameter, request.result.facts.parameter_interval
+    return ["window", f"--vary={name}", f"--from={low}", f"--to={high}", *request.starting({name: low})]
+
+
+def _branch(request: Request) -> list[str]:
+    """From the end at which the orbit attracts."""
+    claim, facts = request.claim, request.result.facts
+    kind, end = claim.__struct_config__.tag, int(facts.orbits[0].stability != "attracting")
+    ends = chebval([-1, 1], claim.parameter.floats().ravel()) if kind == "fold" else (claim.low, claim.high)
+    centers = request.starting({facts.parameter: ends[end]}, end)
+    return [kind, f"--vary={facts.parameter}", "--no-generic", *centers]
+
+
+def _generic(request: Request) -> list[str]:
+    claim, facts = request.claim, request.result.facts
+    names = facts.parameters if claim.event == "cusp" else [facts.parameter]
+    centers = request.starting(dict(zip(names, claim.parameters.floats(), strict=True)))
+    return [claim.event, *(f"--vary={name}" for name in names), *["--generic"] * (len(names) == 1), *centers]
+
+
+def _lines(centroid: Centroid) -> bytes:
+    texts = [phrase.text or "" for phrase in centroid.phrases]
+    if not all(text and text.isprintable() and text == text.strip() for text in texts):
+        raise NoCommand("only `prover.certify_tipping` takes a phrase that is not a plain line of text")
+    return "".join(f"{text}\n" for text in texts).encode()
+
+
+def _tipping(request: Request) -> list[str]:
+    claim = request.claim
+    words = ["tipping"]
+    for side, lines in [(side, _lines(getattr(claim, side))) for side in ("desirable", "undesirable")]:
+        words += request.file(side, f"{side}.txt", lines)
+    if messages := [msgspec.structs.asdict(turn.message) for turn in claim.turns if turn.message]:
+        words += request.file("conversation", "conversation.json", json.dumps(messages, indent=1).encode())
+    return words
+
+
+def _reach(request: Request) -> list[str]:
+    claim, (low, high) = request.claim, request.result.facts.probability
+    growing, width = isinstance(claim, Growing), min(1.0, (high - low) * 1.01)  # bounds vary with the machine
+    return [
+        "reach",
+        *["--growing"] * growing,
+        *(f"--goal-id={goal}" for goal in claim.goals),
+        f"--steps={claim.steps}",
+        f"--width={max(width, 1e-12):.3g}",
+        f"--budget={min(2 * len(claim.states), MAX_NODES if growing else MAX_STATES)}",
+    ]
+
+
+def _decode(request: Request) -> list[str]:
+    claim = request.claim
+    return ["decode", f"--steps={len(claim.tokens)}", *[f"--context={claim.context}"] * bool(claim.context)]
+
+
+COMMANDS: dict[str, Callable[[Request], list[str]]] = {  # by the tag of the claim
+    "orbits": _orbits,
+    "fate": _fate,
+    "chaos": _chaos,
+    "window": _window,
+    "flip": _branch,
+    "fold": _branch,
+    "generic": _generic,
+    "tipping": _tipping,
+    "reach": _reach,
+    "growing": _reach,
+    "decode": _decode,
+}
+
+
+def command(request: Request) -> list[str]:
+    """The kind and the options of `certify`, after writing the files that they name. Raises NoCommand."""
+    if (tag := request.claim.__struct_config__.tag) not in COMMANDS:
+        raise NoCommand("this release derives no command from this kind of claim")
+    return COMMANDS[tag](request)
