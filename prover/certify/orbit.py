@@ -49,7 +49,8 @@ def certify_orbit(
 
     def prove() -> Result[OrbitsFacts]:
         job.prepare()
-        cycles = [Cycle(job, states) for states in sought.cycles(job.map.step, job.map.start, job.workers)]
+        found = sought.cycles(job.map.step, job.map.start, job.workers)
+        cycles = [Cycle(job, states if centers else job.readable(states)) for states in found]
         orbits = [cycle.proved() for cycle in cycles]
         for (i, first), (j, second) in itertools.combinations(enumerate(orbits, 1), 2):
             require(

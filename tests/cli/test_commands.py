@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from prover import certify_orbit
+from prover import Problem, certify_orbit, float_map
+from tests import tiny
 from tests.commands import run
 from tests.maps import henon
 
@@ -129,3 +130,20 @@ def test_a_closed_pipe_ends_quietly():
     run = subprocess.run([sys.executable, "-c", code, "show", archive], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (run.returncode, run.stderr) == (1, b"")
+
+
+@pytest.mark.parametrize("text", ["abc", "bca", "cab"])
+def test_a_loop_that_quotes_the_prompt_begins_as_the_quotation_does(tmp_path, text):
+    model = tiny.cycling(tmp_path, 3)
+    table = json.loads((model / "tokenizer.json").read_text())
+    pieces = [*"abcd", "<s>"]
+    table["model"]["vocab"], table["post_processor"] = {piece: i for i, piece in enumerate(pieces)}, None
+    (model / "tokenizer.json").write_text(json.dumps(table | {"added_tokens": []}))
+    problem = Problem(model=model, temperature=0.5, prompt=f"{text}da")
+    result = certify_orbit(problem, tolerance=False)
+    (orbit,), (centers,) = result.facts.orbits, result.centers()
+    assert (
+        orbit.text == text and float_map(problem).logits(centers).argmax(axis=1).tolist() == orbit.token_ids
+    )
+    turned = certify_orbit(problem, centers=[np.roll(centers, -1, axis=0)], tolerance=False)
+    assert turned.facts.orbits[0].text == text[1:] + text[0]
