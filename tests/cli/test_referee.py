@@ -13,7 +13,7 @@ import pytest
 import prover
 from prover import BadInput, Problem, publish_archive, show
 from prover.statements.remake import COMMANDS
-from tests import cases
+from tests import cases, tiny
 from tests.commands import run
 from tests.intervals import cases as events
 from witnesses.archive import Claim
@@ -46,7 +46,7 @@ def refereed(archive, folder, monkeypatch):
     return old.facts, new.facts
 
 
-@pytest.mark.parametrize("name", ["orbit-variants", "fate", "chaos", "tipping", "reach"])
+@pytest.mark.parametrize("name", ["orbit-variants", "chaos", "tipping", "reach"])
 def test_a_point_theorem_is_checked_and_remade(name, tmp_path, monkeypatch):
     old, new = refereed(FIXTURES / f"{name}.zip", tmp_path / "new/folder", monkeypatch)
     if name == "reach":
@@ -64,13 +64,15 @@ def test_a_theorem_about_a_parameter_is_checked_and_remade(name, tmp_path, monke
     "prove",
     [
         lambda problem: prover.certify_decode(problem, 12, context=1),
-        lambda problem: prover.certify_reach(problem, ["e"], 2, growing=True, width=0.1),
+        lambda problem: prover.certify_reach(problem, [1], 2, growing=True, width=0.1),
         lambda problem: prover.certify_fate(problem, start=np.ones(16) / 3, tolerance=False),
+        lambda problem: prover.certify_fate(problem.replace(temperature=0.5)),
     ],
 )
-def test_a_result_is_checked_and_remade(prove, folder, monkeypatch):
+def test_a_result_is_checked_and_remade(prove, tmp_path, monkeypatch):
     text = "hi'\"; $(x) \\ é\n"
-    refereed(prove(Problem.load("p.toml", text=text)), folder / "for review", monkeypatch)
+    problem = Problem(model=tiny.cycling(tmp_path / "model", 2, layers=1), temperature=1, prompt=text)
+    refereed(prove(problem), tmp_path / "for review", monkeypatch)
     assert Problem.load("problem.toml").prompt.text == text and "$(x)" not in read(".")
 
 
@@ -94,7 +96,7 @@ def test_an_archive_of_a_hub_model_keeps_its_hash(tmp_path):
 
 
 def test_a_folder_that_has_travelled_names_no_private_path(tmp_path, monkeypatch):
-    problem = cases.cycling(tmp_path / "secret", "llama")
+    problem = cases.problem(tmp_path / "secret", seed=417)  # a model that no other test has saved
     for file in publish_archive(prover.certify_decode(problem, 2), tmp_path / "sent"):
         assert b"secret" not in file.read_bytes()
     shutil.move(problem.model, tmp_path / "received")
