@@ -43,9 +43,9 @@ def examples(page):
 
 
 def shrunk(text, model):
-    """With the stand-in for each model, a layer that it has, and no cluster."""
+    """With the stand-in for each model, a layer that it has, and no cluster or revision."""
     text = re.sub(r"\b(layer[ =]+)\d\d\b", r"\g<1>1", MODELS.sub(str(model), text))
-    return re.sub(r" --scheduler \S+", "", text)
+    return re.sub(r" --scheduler \S+|\nrevision = .*", "", text)
 
 
 @pytest.fixture(scope="module")
