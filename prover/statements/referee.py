@@ -37,8 +37,7 @@ Its certificate is `{proof}`, which has this SHA-256 hash:
 
 ## Checking it
 
-Install orbitproof {version} or later, and run these commands in this folder. \
-Until one of them passes, the theorem is only a claim.
+Install orbitproof {version} or later, and work in this folder. Writing it checked nothing.
 
     orbitproof audit {proof} --witnesses-only
 
