@@ -62,6 +62,19 @@ def test_a_figure_has_the_same_bytes_whatever_its_text_and_the_users_settings(tm
         assert float(re.search('width="([\\d.]+)pt"', data.decode())[1]) < 5 * 72 and len(shown) < 600
 
 
+def test_a_caption_lies_below_a_legend(tmp_path):
+    gaps = []
+    with figures.figure_file(tmp_path / "a.png", "a\ncaption", (3, 2)) as figure:
+        legend = figure.legend(figure.subplots().plot([1]), ["line"], loc="outside lower center")
+        figure.canvas.mpl_connect(
+            "draw_event",
+            lambda _: gaps.extend(
+                legend.get_window_extent().y0 - t.get_window_extent().y1 for t in figure.texts
+            ),
+        )
+    assert gaps[-1] > 0
+
+
 def test_a_caption_names_every_constant_that_does_not_vary(tmp_path):
     subject = resolve(cases.problem(tmp_path, variants=cases.VARIANTS)).subject
     fixed, varying = (

@@ -99,6 +99,8 @@ def _bytes(figure: "Figure", words: str, format: str) -> bytes:
         text.set_text(_drawable(text.get_text()))
     figure.draw_without_rendering()
     figure.set_layout_engine(None)
+    for legend in figure.legends:  # which would follow the edges when they are cut
+        legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     box = figure.get_tightbbox()
     wrapper = textwrap.TextWrapper(int(box.width * 72 / (0.56 * CAPTION_SIZE)), break_on_hyphens=False)
     below = figure.text(
