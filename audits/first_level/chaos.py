@@ -1,86 +1,100 @@
-"""A horseshoe and its entropy: Lemmas 17 and 18."""
+"""A graph of cells, its entropy, and that of the tokens that it writes: Lemma 18."""
 
-from gmpy2 import mpq
+from collections.abc import Sequence
 
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import exp
-from audits.arithmetic.matrices import Matrix
-from audits.arithmetic.rationals import at_most, exact, less
-from audits.first_level.evidence import Evidence, Local, counted, positive, squared_distance, token_ids
-from audits.first_level.frames import Crossing, Frame
-from audits.first_level.norms import Adapted
+from audits.arithmetic.rationals import at_most, entries, exact, less
+from audits.first_level.cells import Cell, check_links
+from audits.first_level.evidence import Evidence, counted, positive, squared_distance
 from audits.first_level.orbits import check_orbit
-from audits.outcomes.failures import Rejected, require, within
+from audits.outcomes.failures import require, within
 from audits.outcomes.results import Theorem
-from witnesses.records import claims
-from witnesses.statements.chaos import ChaosFacts
+from witnesses.records.cells import Fences, Graph, Growth, Texts
+from witnesses.statements.chaos import GraphFacts
 
 
-class HSet:
-    """The set N of Lemma 17, which lies within `reach` of its center."""
+def check(claim: Graph, evidence: Evidence) -> Theorem:
+    evidence.chain(claim.orbit.models, tokens_needed=False)  # so that the dimension is known
+    cells = check_links(claim.cells, claim.links, evidence)
+    following: list[list[int]] = [[] for _ in cells]
+    for link in claim.links:
+        following[link.source].append(link.target)
+    _disjoint(cells, counted(claim.symbols, len(cells), "symbols"), claim.fences)
+    for i, after in enumerate(following):
+        require(len({claim.symbols[j] for j in after}) == len(after), f"cell {i} leads to one symbol twice")
+    _grows(following, claim.growth)
+    if claim.texts:
+        with within("the texts"):
+            _distinct(claim.texts, cells, following)
+            _grows(claim.texts.successors, claim.texts.growth)
 
-    def __init__(self, model: Local, frame: claims.Frame, sizes: claims.HSet) -> None:
-        self.exit, self.entry = positive([sizes.exit, sizes.entry], 2, "sizes of a set")
-        self.model, self.frame = model, Frame(frame, model.dimension, 1)
-        self.reach = self.frame.exits.norm * self.exit + self.entry
-
-
-def check(claim: claims.Chaos, evidence: Evidence) -> Theorem:
-    saddle = claim.orbit.stability
-    if not isinstance(saddle, claims.Unstable):
-        raise Rejected("the orbit is not stated to be unstable")
-    cycle = evidence.chain(claim.orbit.models, tokens_needed=False)
-    chain = evidence.chain(claim.models, tokens_needed=False)
-    evidence.budget.reserve(evidence.dimension, cycle)
-    period, length = len(cycle), len(chain) + 1
-    short, away = _sets(cycle, saddle.frames, claim.orbit_sets), _sets(chain, claim.frames, claim.sets)
-    rates = positive(claim.rates, length, "rates")
-    evidence.wording(token_ids([cycle[0], *chain]), claim.text)
-    _separated(short, away, claim.separator)
-    _entropy(exact(claim.entropy), period, length)
-
+    require(max(claim.loop) < len(cells), "the loop names a cell that does not exist")
+    steps = zip(claim.loop, claim.loop[1:] + claim.loop[:1], strict=True)
+    require(all(j in following[i] for i, j in steps), "the loop is not a closed path")
+    tokens = [token for i in claim.loop if (token := cells[i].saved.token) is not None]
+    written = tokens if len(tokens) == len(claim.loop) else None
+    evidence.wording(written, claim.text)
     with within("orbit"):
-        orbit, cones = check_orbit(claim.orbit, evidence, tokens_needed=False)
-    for t, rate in enumerate(saddle.norms.rates):
-        with within(f"short loop, position {t}"):
-            _covers(short[t], short[(t + 1) % period], cones[t + 1], exact(rate))
-    loop, norm = [short[0], *away, short[0]], cones[0]
-    for t in reversed(range(length)):
-        with within(f"long loop, position {t}"):
-            earlier = norm.before(loop[t].model, rates[t], loop[t].frame)
-            _covers(loop[t], loop[t + 1], norm, rates[t] if t else rates[t] * earlier.kappa)
-            norm = earlier
-    extras = {"loop_length": length, "loop_token_ids": token_ids([cycle[0], *chain])}
-    return Theorem("chaos", [orbit], ChaosFacts.of(evidence.archive), extras)
+        orbit, _ = check_orbit(claim.orbit, evidence, tokens_needed=False)
+    extras = {"loop_length": len(claim.loop), "loop_token_ids": written}
+    return Theorem("chaos", [orbit], GraphFacts.of(evidence.archive), extras)
 
 
-def _sets(models: list[Local], frames: list[claims.Frame], sizes: list[claims.HSet]) -> list[HSet]:
-    count = len(models)
-    return list(map(HSet, models, counted(frames, count, "frames"), counted(sizes, count, "sets")))
+def _disjoint(cells: Sequence[Cell], symbols: list[int], fences: Fences) -> None:
+    """Two cells with different symbols are parted by a fence, by their balls, or by one coordinate."""
+    centers = [cell.center() for cell in cells]
+    fitting = fences.normals.shape == (len(fences.pairs), len(centers[0]))
+    require(fitting, "the fences do not have one normal each")
+    for k, (i, j) in enumerate(fences.pairs):
+        require(max(i, j) < len(cells), "a fence names a cell that does not exist")
+        normal = entries(fences.normals.row(k))
+        less(
+            cells[i].support(normal),
+            -cells[j].support(-normal),
+            f"cell {i} < cell {j} along their fence (Lemma 18)",
+        )
+
+    axis = max(range(len(centers[0])), key=lambda k: max(c[k] for c in centers) - min(c[k] for c in centers))
+    fenced, met = {frozenset(pair) for pair in fences.pairs}, list[int]()
+    for j in sorted(range(len(cells)), key=lambda j: centers[j][axis] - cells[j].reach):
+        start = centers[j][axis] - cells[j].reach
+        met = [i for i in met if centers[i][axis] + cells[i].reach >= start]
+        for i in met:
+            if symbols[i] != symbols[j] and frozenset((i, j)) not in fenced:
+                inequality = f"cells {i} and {j}: (r + r′)² < ‖c − c′‖² (Lemma 18)"
+                less(
+                    (cells[i].reach + cells[j].reach) ** 2,
+                    squared_distance(centers[i], centers[j]),
+                    inequality,
+                )
+        met.append(j)
 
 
-def _covers(source: HSet, target: HSet, norm: Adapted, rate: mpq) -> None:
-    """Lemma 17, where `norm` measures the target."""
-    model, a, b = source.model, source.exit, source.entry
-    at_most(source.reach, model.radius, "ηa + b ≤ R (Lemma 17)")
-    step = Crossing(model, source.frame, target.frame, norm)
-    miss, r = Matrix.of(model.value() - target.model.center()).T, source.reach
-    remainder = model.value_error + model.jacobian_error * r + model.growth * r * r / 2  # n(r) of Lemma 6
-    along = step.mu * a - step.chi * b - step.phi * remainder - (target.frame.readers.T @ miss).norm
-    less(target.exit, along, "a′ < μa − χb − φn(r) − |F′ᵀv| (Lemma 17)")
-    across = step.psi * a + rate * b + norm.kappa * remainder + norm.of(miss)
-    less(across, target.entry, "ψa + θb + κ′n(r) + ‖v‖ < b′ (Lemma 17)")
-
-
-def _separated(short: list[HSet], away: list[HSet], index: int) -> None:
-    require(index < len(away), f"the long loop has no set {index} to be its separator")
-    separator, center = away[index], away[index].model.center()
-    for other in short + away[:index] + away[index + 1 :]:
-        apart = squared_distance(center, other.model.center())
-        less((separator.reach + other.reach) ** 2, apart, "separator: (r_j + r_i)² < ‖c_j − c_i‖² (Lemma 18)")
-
-
-def _entropy(entropy: mpq, period: int, length: int) -> None:
+def _grows(following: Sequence[list[int]], growth: Growth) -> None:
+    """A graph in which no node has a successor twice has at least a multiple of exp(hn) paths of n steps."""
+    weights, entropy = positive(growth.weights, len(following), "weights"), exact(growth.entropy)
     less(0, entropy, "0 < h (Lemma 18)")
-    short, long = (exp(Balls.of(-entropy * steps, 128)) for steps in (period, length))
-    at_most(1, (short + long).lower(), "1 ≤ exp(−hp) + exp(−hL) (Lemma 18)")
+    less(entropy, 16, "h < 16")
+    factor = exp(Balls.of(-entropy, 128)).lower()
+    for i, after in enumerate(following):
+        at_most(
+            weights[i], factor * sum(weights[j] for j in after), f"node {i}: v_i ≤ exp(−h) Σ v_j (Lemma 18)"
+        )
+
+
+def _distinct(texts: Texts, cells: Sequence[Cell], following: Sequence[list[int]]) -> None:
+    """Every path of the groups is followed by a path of cells, and different ones write different tokens."""
+    groups, successors = texts.groups, counted(texts.successors, len(texts.groups), "lists of successors")
+    require(max(map(max, groups)) < len(cells), "a group names a cell that does not exist")
+    require(max(map(max, successors)) < len(groups), "a successor does not exist")
+    tokens = [cells[group[0]].saved.token for group in groups]
+    for k, (group, token, after) in enumerate(zip(groups, tokens, successors, strict=True)):
+        alike = token is not None and all(cells[i].saved.token == token for i in group)
+        require(alike, f"the cells of group {k} do not all write one token")
+        require(len({tokens[j] for j in after}) == len(after), f"two successors of group {k} write one token")
+        reached = {j for i in set(group) for j in following[i]}
+        require(
+            all(reached.issuperset(groups[j]) for j in after),
+            f"group {k} does not lead to all of a successor",
+        )

@@ -28,6 +28,7 @@ from witnesses.sources.layout import (
 )
 
 if TYPE_CHECKING:
+    from audits.first_level.cells import Cell
     from audits.first_level.orbits import Passage
 
 Item = TypeVar("Item")
@@ -122,6 +123,7 @@ class Evidence:
         self.length = 0  # of the longest sequence that the claim runs besides the subject's map
         self.consulted: set[str] = set()  # further files, which must be pinned if the model has them
         self.passages: dict[int, Passage] = {}  # by the local model that each starts from
+        self.cells: list[Cell] = []
         self.checks: list[Callable[[Network], None]] = []
         for index, saved in enumerate(archive.models):
             with within(f"local model {index}"):

@@ -28,7 +28,7 @@ def first_seconds(archive: Archive) -> float:
     ranks = [size if m.carry.mantissa or m.shift else m.left.shape[-1] for m in archive.models]
     arrays = ((m.center, m.value, m.left, m.right) for m in archive.models)
     steps = [effort.step(size, rank, own) for rank, own in zip(ranks, arrays, strict=True)]
-    orbits, chain = (claim.orbits, []) if isinstance(claim, Orbits) else ([claim.orbit], claim.models)
+    orbits, chain = claim.orbits if isinstance(claim, Orbits) else [claim.orbit], getattr(claim, "models", [])
     seconds = sum(steps[index] for index in chain if index < len(steps))
     for orbit in orbits:
         cycle = [index for index in orbit.models if index < len(steps)]

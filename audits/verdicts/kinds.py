@@ -37,7 +37,8 @@ class Kind(NamedTuple):
 KINDS = {  # by the tag of the claim
     "orbits": Kind("orbits:check", LOCAL_MODELS, "points"),
     "fate": Kind("fate:check", LOCAL_MODELS, "points"),
-    "chaos": Kind("chaos:check", LOCAL_MODELS, "points"),
+    "chaos": Kind("two_loops:check", LOCAL_MODELS, "points"),
+    "graph": Kind("chaos:check", "points.cells:confirm", "cells"),
     "window": Kind("intervals:check_window", "curves.cycles:confirm", "curves"),
     "flip": Kind("intervals:check_flip", "curves.cycles:confirm", "curves"),
     "fold": Kind("intervals:check_fold", "curves.cycles:confirm", "curves"),

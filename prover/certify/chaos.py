@@ -1,224 +1,150 @@
 """`certify chaos`."""
 
-import functools
-import itertools
-import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from concurrent.futures import Executor
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from prover.arithmetic.balls import balls, midpoints, point, require
-from prover.certify.cycles import TOLERANCES, Cycle, ProvedOrbit, coarsest, frames_of
+from prover.arithmetic.balls import require
+from prover.certify.cells import FINE
+from prover.certify.cycles import Cycle, ProvedOrbit
+from prover.certify.growth import USED, Graph, Seed
 from prover.certify.job import MapJob
-from prover.certify.saving import Saver
+from prover.certify.saving import quantized
+from prover.enclosure.cached import remembered
+from prover.maps.formula import FormulaMap
 from prover.maps.protocol import Map
 from prover.model.problem import Problem
-from prover.runtime.errors import NotProved
-from prover.runtime.workers import counted
+from prover.runtime.errors import NotProved, check_count
+from prover.search import graphs
+from prover.search.fences import Coding
 from prover.search.given import Points, Sought
-from prover.search.homoclinic import Saddle, homoclinic_loops, loop_solver, refine_loop
-from prover.search.orbits import STEPS, limit_cycle, passed_cycles, settle, trajectory
-from prover.search.shooting import push
-from prover.search.spectra import transport
+from prover.search.saddles import Saddle, saddles
+from prover.search.shooting import FloatStep
 from prover.statements.result import Result
-from prover.theorems import horseshoe
-from prover.theorems.horseshoe import Sizes, Station
-from witnesses.numbers import Array, Dyadic
-from witnesses.records import claims
+from prover.theorems import entropy
+from witnesses.records import cells as records
 from witnesses.statements.chaos import ChaosFacts
 
-MAX_SADDLES = 4
-MAX_LOOP = 1024
-SHRINKINGS = (1, 2.0**-6)  # of the sets, when a loop fails at the size that the saddle suggests
-MARGIN_LOSS = 2.0**-8  # of a token: wide sets make short loops
-MAX_RATE = 0.7  # per step, across the exit, on the long loop
+BUDGETS = {False: 2000, True: 72}  # by whether models are costly, which those of a formula are not
+FIRST_LOOP = 1024  # the most that a default budget is raised to, so that it holds one detour
+KEPT_WIDTH = 128  # from here on a model's float steps are worth caching
 
 
-class Horseshoe:
-    """The search for a horseshoe about one saddle, and its proof."""
+def _steps(job: MapJob) -> FloatStep:
+    """A run with a larger budget finds the float steps of the smaller in the cache, as it does its models."""
+    if (setting := job.setting) is None or setting.network.width < KEPT_WIDTH:
+        return job.map.step
+    return lambda x: remembered(setting, ("float steps", x), np.ndarray, lambda: job.map.step(x))
 
-    def __init__(self, job: MapJob, states: np.ndarray) -> None:
-        self.job, self.cycle, self.period = job, Cycle(job, states, MARGIN_LOSS), len(states)
-        self.split = self.cycle.splitting
-        exits, readers = map(np.array, (self.split.directions.exits, self.split.directions.readers))
-        require(
-            self.cycle.multiplier > 1 and self.split.fastest_rest < 1 and exits.shape[2] == 1,
-            f"the orbit of period {self.period} does not have exactly one unstable multiplier",
+
+def _best_graph(
+    seed: Seed, budget: int, costly: bool, asked: bool, advance: Callable[[float], None]
+) -> Graph:
+    """A graph that is full leaves budget for one of shorter cells."""
+    best = graph = Graph(seed, USED * seed.size)
+    while True:
+        full = graph.grow(budget, costly, advance)
+        if graph.wanted and not (full or asked or best.chart.entropy > 0) and graph.wanted < FIRST_LOOP:
+            graph.grow(graph.mesh.spent + graph.wanted, costly, advance)
+        best, budget = max(best, graph, key=lambda g: g.chart.entropy), budget - graph.mesh.spent
+        if not best.chart.entropy and graph.length < USED * seed.size / 4:
+            return best
+        if not full or budget < 1.5 * graph.mesh.spent or graph.length < seed.size * 2.0**-12:
+            return best
+        share = max(1 / 4, min(2 / 3, (graph.mesh.spent / budget) ** 0.8))
+        graph = Graph(seed, graph.length * share)
+
+
+def _texts(cells: list[records.Cell], links: list[records.Link]) -> records.Texts | None:
+    found = graphs.words([cell.token for cell in cells], [(link.source, link.target) for link in links])
+    if found is None:
+        return None
+    growth = entropy.growth(found.successors, found.weights, found.radius)
+    entropy.distinct(texts := records.Texts(found.groups, found.successors, growth), cells, links)
+    return texts
+
+
+def _result(job: MapJob, orbit: ProvedOrbit, graph: Graph) -> Result[ChaosFacts]:
+    mesh, period = graph.mesh, len(orbit.models)
+    cells, links = mesh.proved()
+    coding, kept = Coding(mesh.sites, mesh.cells, mesh.links), mesh.linked()
+    symbols, close = coding.symbols[kept].tolist(), np.searchsorted(kept, coding.pairs).tolist()
+    fences = records.Fences([(i, j) for i, j in close], quantized(coding.normals, FINE))
+    entropy.coded(cells, links, symbols, fences)
+    pairs = [(link.source, link.target) for link in links]
+    radius, weights = graphs.perron(matrix := graphs.adjacency(len(cells), pairs))
+    successors = [row.tolist() for row in np.split(matrix.indices, matrix.indptr[1:-1])]
+    loop = graphs.shortest_loop(matrix, [(i, j) for i, j in pairs if i < period and j != (i + 1) % period])
+    tokens = [token for i in loop if (token := cells[i].token) is not None]
+    claim = records.Graph(
+        orbit=orbit.claim(job),
+        cells=cells,
+        links=links,
+        symbols=symbols,
+        fences=fences,
+        growth=entropy.growth(successors, weights, radius),
+        texts=_texts(cells, links),
+        loop=loop,
+        text=job.setting.decode(tokens) if job.setting and len(tokens) == len(loop) else None,
+    )
+    return job.result(orbit.models, claim)
+
+
+def _about(job: MapJob, step: FloatStep, saddle: Saddle, asked: int | None) -> Result[ChaosFacts]:
+    default = BUDGETS[costly := not isinstance(job.map, FormulaMap)]
+    cycle = Cycle(job, saddle.states)
+    orbit = cycle.proved(undecided=False)
+    require(cycle.multiplier > 1, f"the orbit of period {cycle.period} is not unstable")
+    with threadpool_limits(1), job.workers.bar("Growing the graph", asked or default) as advance:
+        seed = Seed(job, step, saddle, max(saver.model.growth for saver in cycle.savers))
+        advance(spent := cycle.period + seed.spent)
+        graph = _best_graph(seed, (asked or default) - spent, costly, asked is not None, advance)
+    if graph.chart.entropy > 0:
+        return _result(job, orbit, graph)
+    if graph.wanted:
+        raise NotProved(
+            f"the budget of {asked or default} local models holds no loop besides the saddle's own; "
+            f"the shortest that was found needs --budget {spent + graph.mesh.spent + graph.wanted}"
         )
-        self.saddle = Saddle(states, exits[..., 0], readers[..., 0], self.cycle.multiplier)
-        self.stretches = np.array(self.split.directions.stretches)
-        cone = self.cycle.proved(undecided=False).cone_norms
-        self.centers = np.array([balls(center) for center in self.cycle.centers])
-        assert cone
-        self.gain = max(map(float, cone.gains))
-
-    def orbit_sizes(self, shrinking: float) -> list[Sizes]:
-        """Sets that each step stretches alike, small enough for the curvature not to matter."""
-        room = min(1 - self.split.rest_rate, 1 - 1 / self.cycle.multiplier) / self.period
-        even = self.stretches / self.cycle.multiplier ** (1 / self.period)
-        widths = np.cumprod([1.0, *even[:-1]])
-        limits = [
-            min(saver.radius / 4, room * min(stretch, 1) / (4 * self.gain * saver.model.growth + 1e-300))
-            / width
-            for saver, stretch, width in zip(self.cycle.savers, even, widths, strict=True)
-        ]
-        widths *= min(limits) * shrinking / math.sqrt(self.gain)
-        return [Sizes(float(a), float(a) / math.sqrt(self.gain)) for a in widths]
-
-    def long_centers(self, loop: np.ndarray, home: Sizes) -> list[Array]:
-        """Positions 1 to L − 1 of the loop, lengthened until both its ends are well inside `home`."""
-        step, saddle, period = self.job.map.step, self.saddle, self.period
-        growth, decay = math.log(saddle.multiplier), -math.log(max(self.split.fastest_rest, 1e-3))
-        first, last = np.linalg.norm(loop[[0, -1]] - saddle.cycle[0], axis=1) + 1e-300
-        landing = home.entry / (4 * self.gain)
-        before = math.ceil(max(0, math.log(4 * first / home.exit) / growth))
-        # A set that the excursion has squeezed along its exit needs turns to grow back.
-        regrowth = math.ceil(math.log(4 / self._narrowest(loop)) / growth)
-        after = math.ceil(max(0, math.log(last / landing) / decay)) + regrowth + 1
-        require(
-            len(loop) + period * (before + after) <= MAX_LOOP, f"the loop needs more than {MAX_LOOP} steps"
-        )
-        longer = refine_loop(step, saddle, loop, before, after)
-        if longer is None:
-            raise NotProved("Newton's method loses the homoclinic loop as it is lengthened")
-
-        # The ends go exactly onto the lines through the saddle's exact center.
-        exit_, reader = saddle.exits[0], saddle.readers[0]
-        leaving, arriving = longer[[0, -1]] - saddle.cycle[0]
-        chain = balls(longer)
-        chain[0] = self.centers[0] + balls(exit_ * (exit_ @ leaving))
-        chain[-1] = self.centers[0] + balls(arriving - exit_ * (reader @ arriving) / (reader @ exit_))
-        solver = loop_solver(step, saddle, keep_end=True)
-        centers = self.job.sharpened([point(x) for x in chain], solver, closed=False)
-        distances = [np.linalg.norm(midpoints(balls(center) - self.centers[0])) for center in centers]
-        starts = range(0, period * before + 1, period)
-        ends = range(len(centers) - 1 - period * (after - regrowth), len(centers), period)
-        start = max((t for t in starts if distances[t] < home.exit / 2), default=0)
-        return centers[start + 1 : min((t for t in ends if distances[t] < landing), default=ends[-1])]
-
-    def _narrowest(self, loop: np.ndarray) -> float:
-        """The share of its width that a set has left at the loop's end, if it never exceeds the first."""
-        direction, width = self.saddle.exits[:1], 1.0
-        for x, image in zip(loop, self.job.map.step(loop[:-1]), strict=False):
-            direction = push(self.job.map.step, x, image, direction)
-            stretch = float(np.linalg.norm(direction)) + 1e-100
-            direction, width = direction / stretch, min(1.0, width * stretch * 0.8)
-        return max(width, 1e-100)
-
-    def _short_loop(self, tolerance: float, sizes: list[Sizes]) -> tuple[ProvedOrbit, list[Station]]:
-        orbit = self.cycle.decided(list(tolerance * np.minimum(self.stretches, 1)))
-        assert orbit.cone_norms
-        stations = [Station(*pair) for pair in zip(orbit.located.steps, orbit.cone_norms.frames, strict=True)]
-        horseshoe.short_loop(stations, orbit.cone_norms, sizes)
-        return orbit, stations
-
-    def prove(self, loop: np.ndarray, shrinking: float) -> Result[ChaosFacts]:
-        job, directions = self.job, self.split.directions
-        short_sizes = self.orbit_sizes(shrinking)
-        # The short loop is cheap, so a saddle that cannot carry one fails before the long loop is computed.
-        short_loop = functools.lru_cache(1)(lambda tolerance: self._short_loop(tolerance, short_sizes))
-        _, enough = coarsest(job, lambda tolerance: (short_loop(tolerance), tolerance))
-        savers = [
-            Saver(model, MARGIN_LOSS) for model in job.local_models(self.long_centers(loop, short_sizes[0]))
-        ]
-        jacobians = [self.cycle.jacobians[0], *(saver.model.matrix() for saver in savers)]
-        along = transport(jacobians, directions.exits[0], directions.readers[0])
-        frames = frames_of(along)[1:]
-        rates = [
-            min(stretch * MAX_RATE, max(MAX_RATE, self.split.rest_rate ** (1 / self.period)))
-            for stretch in along.stretches
-        ]
-        phases = [
-            int(np.linalg.norm(self.saddle.cycle - s.model.center.floats(), axis=1).argmin()) for s in savers
-        ]
-        widest = [short_sizes[phase].exit for phase in (0, *phases)]
-
-        def attempt(tolerance: float) -> Result[ChaosFacts]:
-            orbit, short = short_loop(tolerance)
-            assert orbit.cone_norms
-            long = [
-                Station(saver.step(2 * tolerance * min(stretch, 1), short[phase].step), frame)
-                for saver, stretch, phase, frame in zip(
-                    savers, along.stretches[1:], phases, frames, strict=True
-                )
-            ]
-            sizes = horseshoe.long_loop(
-                [short[0], *long], rates, short_sizes[0], orbit.cone_norms.first, widest
-            )
-            models = [station.step.record for station in long]
-            far, near = list(zip(long, sizes, strict=True)), list(zip(short, short_sizes, strict=True))
-            claim = claims.Chaos(
-                orbit=orbit.claim(job),
-                orbit_sets=_sets(short_sizes),
-                models=list(range(self.period, self.period + len(long))),
-                frames=[frame.record for frame in frames],
-                sets=_sets(sizes),
-                rates=[Dyadic.of(rate) for rate in rates],
-                separator=horseshoe.separator(far, near),
-                entropy=Dyadic.of(horseshoe.entropy(self.period, len(rates))),
-                text=job.text([orbit.models[0], *models]),
-            )
-            return job.result(orbit.models + models, claim)
-
-        with job.workers.bar("Verifying the coverings", len(TOLERANCES)) as advance:
-            return coarsest(job, counted(attempt, advance), enough)
-
-
-def _sets(loop: list[Sizes]) -> list[claims.HSet]:
-    return [claims.HSet(Dyadic.of(sizes.exit), Dyadic.of(sizes.entry)) for sizes in loop]
-
-
-def _saddles(job: MapJob, sought: Sought) -> Iterable[np.ndarray]:
-    step = job.map.step
-    if sought.given:
-        return sought.cycles(step, job.map.start, job.workers)
-    seen, found = settle(job.workers.track("Searching", trajectory(step, job.map.start), STEPS + 1))
-    attractor = limit_cycle(step, seen, found)
-    # A start that settles may have wandered along a horseshoe first.
-    passed = passed_cycles(step, seen, sought.period, [] if attractor is None else [attractor])
-    first = next(passed, None)
-    if first is None:
-        fate = "" if attractor is None else f"settles on an orbit of period {len(attractor)} and "
-        raise NotProved(f"the start {fate}passes no saddle; give one with --centers, or try other parameters")
-    return itertools.islice(itertools.chain([first], passed), MAX_SADDLES)
+    raise NotProved(
+        f"no homoclinic loop of the saddle of period {cycle.period} is proved, as its cells outgrow their "
+        "sites; try a larger --budget, or another saddle with --period or --centers"
+    )
 
 
 def certify_chaos(
     problem: Problem | Map,
     *,
+    budget: int | None = None,
     period: int | None = None,
     centers: Points | None = None,
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Result[ChaosFacts]:
-    """Prove a horseshoe, and with it a positive lower bound on the topological entropy.
+    """Prove a graph of coverings, and with it lower bounds on the entropy of the map and of its text.
 
-    The horseshoe lies about a saddle orbit: the one near `centers`, or else one that the start's
-    trajectory passes, of `period` if that is given. The other arguments are those of `certify_orbit`.
+    The graph is grown with about `budget` local models, by default 2,000 for a formula and else 72. It starts
+    from a saddle orbit: the one near `centers`, or else one that the start's trajectory passes, of `period`
+    if that is given. The other arguments are those of `certify_orbit`.
     """
+    if budget is not None:
+        check_count("the budget", budget, 1, records.MAX_CELLS)
     job = MapJob(problem, executor, progress)
     sought = Sought(period, [] if centers is None else [job.states(centers, "centers")])
 
     def prove() -> Result[ChaosFacts]:
         job.prepare()
-        failure: NotProved
-        for states in _saddles(job, sought):
-            try:
-                attempt = Horseshoe(job, states)
-            except NotProved as error:
-                failure = error
-                continue
-            failure = NotProved(
-                f"no homoclinic loop was found for the saddle of period {len(states)}; "
-                "try another saddle with --period or --centers"
-            )
-            for loop in itertools.islice(homoclinic_loops(job.map.step, attempt.saddle), 2):
-                for shrinking in SHRINKINGS:
-                    try:
-                        return attempt.prove(loop, shrinking)
-                    except NotProved as error:
-                        failure = error
-        raise failure
+        step, failures = _steps(job), []
+        try:
+            for saddle in saddles(step, job.map.start, sought, job.workers):
+                try:
+                    return _about(job, step, saddle, budget)
+                except NotProved as failure:
+                    failures.append(failure)
+        except NotProved as failure:
+            failures.append(failure)
+        raise failures[0]
 
     return job.run(prove)

@@ -127,7 +127,8 @@ theorem(
 theorem("fate", "Prove where a start ends up, and every token on the way.", _tolerance_options, start_option)
 theorem(
     "chaos",
-    "Prove a horseshoe and a lower bound on the entropy.",
+    "Prove a graph of coverings, and lower bounds on the entropy of the map and of its text.",
+    click.option("--budget", type=int, help="Local models to spend. A larger one resumes.  [default: 72]"),
     click.option("--period", type=int, help="The period of the saddle to look for."),
     click.option("--centers", type=FILE, help="Rough states of a saddle orbit, one row a phase."),
 )

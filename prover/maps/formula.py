@@ -8,13 +8,25 @@ import numpy as np
 from flint import acb, arb
 
 from prover.arithmetic import chebyshev
-from prover.arithmetic.balls import balls, ceiling, length, midpoints, objects, point, precise, precision
+from prover.arithmetic.balls import (
+    balls,
+    ceiling,
+    length,
+    midpoints,
+    objects,
+    point,
+    precise,
+    precision,
+    sizes,
+    up,
+)
 from prover.arithmetic.ellipses import Ellipses
-from prover.arithmetic.matrices import Matrix
+from prover.arithmetic.matrices import Matrix, matrix_of
 from prover.arithmetic.matrix_curves import MatrixCurve
 from prover.maps.series import Series
 from prover.premises.curves import PROBE_BITS, SPARE_BITS, CurveModel, Path
-from prover.premises.local import LocalModel
+from prover.premises.local import Axes, LocalModel, Shape
+from prover.premises.sites import SiteModel
 from prover.runtime.errors import BadInput, check_number
 from witnesses.numbers import Array
 
@@ -88,6 +100,22 @@ class FormulaMap:
             jacobian=jacobian.mid,
             jacobian_error=ceiling(jacobian.rad),
             growth=ceiling(2 * length(half_bend)),
+        )
+
+    @precise
+    def site_model(self, center: Array, shape: Shape) -> SiteModel:
+        c, value = balls(center), self.value(center)
+        jacobian = Matrix.of(derivative(self.formula, c))
+        widths = up(matrix_of(shape.axes).row_norms() + shape.floor)
+        # The box holds the shape, so by Taylor's theorem these bound each coordinate of half the bend.
+        box = objects((arb(0, width) for width in widths), widths.shape)
+        halves = sizes(coefficient(self.formula, c + box, box, 2))
+        return SiteModel(
+            value=value,
+            value_error=ceiling(length(coefficient(self.formula, c, c, 0) - balls(value))),
+            jacobian=jacobian.mid,
+            rounding=ceiling(jacobian.rad * length(box)),
+            bend=Axes(np.diag(2 * up(np.sqrt(halves * up(halves.sum())))), 0.0),
         )
 
 

@@ -70,6 +70,10 @@ def _chaos(request: Request) -> list[str]:
     return ["chaos", *request.centers(0)]
 
 
+def _graph(request: Request) -> list[str]:
+    return [*_chaos(request), f"--budget={len(request.claim.cells) + len(request.claim.orbit.models)}"]
+
+
 def _window(request: Request) -> list[str]:
     name, (low, high) = request.result.facts.parameter, request.result.facts.parameter_interval
     return ["window", f"--vary={name}", f"--from={low}", f"--to={high}", *request.starting({name: low})]
@@ -130,6 +134,7 @@ COMMANDS: dict[str, Callable[[Request], list[str]]] = {  # by the tag of the cla
     "orbits": _orbits,
     "fate": _fate,
     "chaos": _chaos,
+    "graph": _graph,
     "window": _window,
     "flip": _branch,
     "fold": _branch,

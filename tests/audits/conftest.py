@@ -1,9 +1,11 @@
 """Archives from the prover's public interface."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from prover import Blend, Problem, Prompt, Steering, certify_chaos, certify_fate, certify_orbit
+from prover import Blend, Problem, Prompt, Steering, certify_fate, certify_orbit
 from tests import tiny
 from tests.maps import henon
 from witnesses.archive import read
@@ -24,7 +26,7 @@ def henon_archives():
         "unstable": proved(certify_orbit(henon(1.4), period=2)).archive,
         "pair": proved(certify_orbit(henon(0.5), centers=[centers, np.array([[0.878, 0.263]])])).archive,
         "fate": proved(certify_fate(henon(0.5), start=centers[0] + 1e-3)).archive,
-        "chaos": proved(certify_chaos(henon(1.4))).archive,
+        "chaos": read(Path(__file__).parents[1] / "fixtures/version2/two-loops.zip"),
     }
 
 

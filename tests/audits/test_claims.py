@@ -107,7 +107,7 @@ def test_a_step_removed(henon_archives):
     count = len(chaos.claim.models)
     shorter = [without_step(chaos, position, ["rates", "frames", "sets"]) for position in range(count)]
     for mutant in shorter[: count // 2 : 2]:
-        refuse(mutant, "Lemma 17")
+        refuse(mutant, "Lemma 18a")
     for mutant in shorter[-6:]:  # next to the saddle, a step may be spare
         assert passes(mutant) == (excess(mutant) <= 0)
 
@@ -125,7 +125,7 @@ def test_flipped_faces(henon_archives):
     across = (
         Array.of(x.integers()[::-1] * np.array([[1], [-1]]), x.exponent) for x in (frame.readers, frame.exits)
     )
-    refuse(put(archive, path, type(frame)(*across)), "Lemma 17")
+    refuse(put(archive, path, type(frame)(*across)), "Lemma 18a")
     refuse(
         put(
             archive,
@@ -140,7 +140,7 @@ def test_a_loop_run_backward(henon_archives):
     claim = henon_archives["chaos"].claim
     turned = {name: getattr(claim, name)[::-1] for name in ("models", "frames", "sets", "rates")}
     turned["separator"] = len(claim.models) - 1 - claim.separator
-    refuse(replace(henon_archives["chaos"], claim=replace(claim, **turned)), "Lemma 17")
+    refuse(replace(henon_archives["chaos"], claim=replace(claim, **turned)), "Lemma 18a")
 
 
 def test_overlapping_sets(henon_archives):
@@ -159,7 +159,7 @@ def test_the_entropy_is_bounded_by_the_lengths_of_the_loops(henon_archives):
     length = len(archive.claim.models) + 1
     most = math.log(np.roots([1, -1, *[0] * (length - 2), -1]).real.max())
     assert passes(put(archive, ("claim", "entropy"), Dyadic.of(most * (1 - 1e-9))))
-    refuse(put(archive, ("claim", "entropy"), Dyadic.of(most * (1 + 1e-9))), "Lemma 18")
+    refuse(put(archive, ("claim", "entropy"), Dyadic.of(most * (1 + 1e-9))), "Lemma 18a")
 
 
 def test_an_unused_local_model(henon_archives):

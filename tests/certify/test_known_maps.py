@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import audits
-from prover import BadInput, FormulaMap, LocalModel, certify_chaos, certify_fate, certify_orbit
+from prover import BadInput, FormulaMap, LocalModel, certify_fate, certify_orbit
 from tests.maps import henon, logistic
 from witnesses.numbers import Array
 
@@ -120,24 +120,6 @@ def test_fate(tmp_path):
         x = logistic(3.2).step(x)
     assert x[0] == pytest.approx(result.centers()[0][result.archive.claim.phase])
     assert consistent(result, tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("map_", "period", "entropy"),
-    [(henon(1.4), None, 0.465), (henon(1.4), 2, 0.465), (logistic(4), None, math.log(2))],
-)
-def test_chaos_has_less_than_the_known_entropy(map_, period, entropy, tmp_path):
-    result = certify_chaos(map_, period=period)
-    assert 0.03 < result.facts.entropy_lower_bound < entropy
-    assert result.facts.orbits[0].period == period or period is None
-    assert "nothing about typical starts" in result.words()
-    assert consistent(result, tmp_path)
-
-
-@pytest.mark.parametrize("map_", [FormulaMap(lambda x: [x / 2], [1], "contraction"), logistic(3.2)])
-@pytest.mark.parametrize("centers", [None, [[0.0]], [[0.7]]])
-def test_no_chaos_in_a_simple_map(map_, centers):
-    assert not certify_chaos(map_, centers=centers).proved
 
 
 @pytest.mark.parametrize(

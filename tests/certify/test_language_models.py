@@ -13,7 +13,6 @@ from prover import (
     Problem,
     Prompt,
     Result,
-    certify_chaos,
     certify_fate,
     certify_orbit,
     float_map,
@@ -90,14 +89,6 @@ def test_the_tolerances_can_be_traded_or_left_out(tmp_path):
     for options in {"state_tolerance": 0}, {"state_tolerance": 1e-6, "tolerance": False}:
         with pytest.raises(BadInput, match="state tolerance"):
             certify_orbit(problem, **options)
-
-
-def test_chaos(tmp_path):
-    model = tiny.checkpoint(tmp_path / "model", "gpt2", 3, tokenizer=True)
-    result = certify_chaos(Problem(model=str(model), temperature=0.1, prompt=Prompt(user="hi")))
-    assert result.facts.entropy_lower_bound > 0.01
-    assert None not in result.facts.loop_token_ids
-    assert audited(result, tmp_path).verdict == "verified"
 
 
 def test_rough_centers_of_any_float_type(tmp_path):

@@ -14,9 +14,8 @@ from prover.arithmetic.matrices import Matrix
 from prover.certify.cycles import frames_of
 from prover.certify.saving import Saver
 from prover.search.spectra import Directions
-from prover.theorems import horseshoe, orbits, stability
+from prover.theorems import orbits, stability
 from prover.theorems.fate import arrival
-from prover.theorems.horseshoe import Sizes, Station
 from prover.theorems.norms import CycleNorms, sweep
 from prover.theorems.steps import SavedJacobian, Step
 from witnesses.numbers import Array, Dyadic
@@ -103,33 +102,6 @@ def test_fate_needs_a_true_trajectory_that_arrives():
         arrival(chain[:1], target, arb(0.1))
     with refused(match="at step 1"):
         arrival([chain[0], target], target, arb(1))
-
-
-@precise
-def test_a_covering_needs_stretching_across_and_squeezing():
-    def covers(first, second, miss=0.0):
-        here, there = (Station(step, axis(0)[0]) for step in diagonal(first, second, [0, 0], [miss, 0]))
-        crossing = horseshoe.Crossing(here, there, arb(second), Form(Matrix(np.diag([0.0, 1])), arb(1)))
-        crossing.covers(Sizes(1e-4, 1e-4), Sizes(1e-4, 1e-4), "here")
-
-    covers(-2, 0.5, 0.9e-4)
-    for arguments in [(1, 0.5), (2, 1), (2, 0.5, 1e-4), (2, 0.5, -1e-4)]:
-        with refused(match="here, the image"):
-            covers(*arguments)
-
-
-@precise
-def test_overlapping_sets_separate_nothing():
-    home, near = (
-        (Station(step, axis(0)[0]), Sizes(1e-4, 1e-4)) for step in diagonal(2, 0.5, [0, 0], [2e-4, 0])
-    )
-    with refused(match="disjoint"):
-        horseshoe.separator([near], [home])
-
-
-@precise
-def test_entropy_is_that_of_the_loops():
-    assert horseshoe.entropy(1, 2) == pytest.approx(np.log((1 + 5**0.5) / 2) - 1e-7, abs=1e-7)
 
 
 @precise

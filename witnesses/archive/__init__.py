@@ -15,6 +15,7 @@ import msgspec
 
 from witnesses.numbers import MAX_WIDTH, Array, Dyadic, Exponent
 from witnesses.records.base import Digest, Record, Text
+from witnesses.records.cells import Graph
 from witnesses.records.claims import Chaos, Fate, LocalModel, Orbits
 from witnesses.records.decoding import Decode, Growing
 from witnesses.records.forecasts import Reach, Tipping
@@ -31,7 +32,7 @@ MAX_MEMBERS = 2**16
 # What zipping an unpacked archive again adds: entries for folders, and the notes of file managers.
 LITTER = re.compile(r".*/|(.*/)?(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)")
 
-Claim = Orbits | Fate | Chaos | Window | Flip | Fold | Generic | Tipping | Reach | Decode | Growing
+Claim = Orbits | Fate | Chaos | Graph | Window | Flip | Fold | Generic | Tipping | Reach | Decode | Growing
 
 
 class ArchiveError(ValueError):

@@ -8,6 +8,7 @@ import msgspec
 from witnesses.archive import Archive
 from witnesses.numbers import Dyadic
 from witnesses.records import claims
+from witnesses.records.cells import Graph
 from witnesses.statements.display import above, below, box_radius_log2, quoted
 from witnesses.statements.facts import Centers, Facts, models_at
 from witnesses.statements.tokens import Quote, least_margin, token_ids, writing
@@ -124,7 +125,7 @@ class OrbitsFacts(Facts, frozen=True):
     @staticmethod
     def centers(archive: Archive) -> list[Centers]:
         claim = archive.claim
-        assert isinstance(claim, claims.Orbits | claims.Fate | claims.Chaos)
+        assert isinstance(claim, claims.Orbits | claims.Fate | claims.Chaos | Graph)
         orbits = claim.orbits if isinstance(claim, claims.Orbits) else [claim.orbit]
         return [([model.center for model in models_at(archive, orbit.models)], 0) for orbit in orbits]
 

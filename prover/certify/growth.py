@@ -1,0 +1,167 @@
+"""Growing a graph of cells from a saddle, by the detours that add the most entropy for each local model."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain, pairwise
+
+import numpy as np
+
+from prover.arithmetic.balls import require
+from prover.certify.cells import FINE, Enclosed, Mesh, shape_of
+from prover.certify.job import MapJob
+from prover.certify.saving import quantized
+from prover.premises.local import Axes
+from prover.premises.sites import SiteModel
+from prover.search.cells import PROFILE, Fit, Site, pushed_frames
+from prover.search.detours import GROWTH, Chart, Marks, Offer, Scout
+from prover.search.fences import Coding
+from prover.search.saddles import Saddle
+from prover.search.shooting import FloatStep, scale
+
+BEND = 0.4  # what the bend of a well-used site is, over its size, if the saddle is strong
+USED = 0.7  # of a site's size; the rest is for the cells' thickness and their margins
+HEADROOM = 4  # the most size that a site gets over its used length, if its bend allows that
+PACES = {False: 12, True: 96}  # by whether models are costly: the cells for each further detour of a round
+PATIENCE = 6  # rounds in a row that add almost nothing, after which a graph is full
+
+
+def _site(state: np.ndarray, frame: np.ndarray, size: float) -> Site:
+    return Site(quantized(state, size * FINE), frame, size)
+
+
+class Seed:
+    """A saddle, with its sites at the largest `size` whose bends are bearable. `growth` is its greatest L."""
+
+    def __init__(self, job: MapJob, step: FloatStep, saddle: Saddle, growth: float) -> None:
+        self.job, self.step, self.saddle = job, step, saddle
+        self.bend, mesh = BEND * min(1, 1.5 * saddle.rise, 1.5 * saddle.decay), Mesh(job)
+        size = min(2 * self.bend * math.sqrt(job.dimension) / (growth + 1e-100), scale(saddle.states) / 8)
+        for _ in range(3):
+            self.enclosed = mesh.enclosed(self.sites(size))
+            self.size = size
+            size = min(min(x.site.size * self.share(x, 4) for x in self.enclosed), scale(saddle.states) / 8)
+            if 0.6 < size / self.size < 1.5:
+                break
+        self.spent = mesh.spent
+
+    def sites(self, size: float) -> list[Site]:
+        return [_site(*pair, size) for pair in zip(self.saddle.states, self.saddle.frames, strict=True)]
+
+    def share(self, enclosed: Enclosed, most: float = 1) -> float:
+        """By what factor the site should be scaled."""
+        room = enclosed.model.room
+        return min(self.bend / (enclosed.bend + 1e-100), room if room < 1 else most)
+
+
+def _ambiguous(fit: Fit) -> set[int]:
+    return Coding(fit.sites, fit.cells, fit.links).ambiguous()
+
+
+class Graph:
+    """One graph in progress, whose sites take states within `length` along them."""
+
+    marks: Marks
+
+    def __init__(self, seed: Seed, length: float) -> None:
+        self.seed, self.length, self.size = seed, length, min(seed.size, HEADROOM * length)
+        self.mesh, period = Mesh(seed.job), len(seed.saddle.states)
+        enclosed = seed.enclosed if self.size == seed.size else self.mesh.enclosed(seed.sites(self.size))
+        self.bend = float(np.mean([x.bend for x in enclosed]))
+        self._take(enclosed, [[period - 1, *range(period), 0]])
+        require(
+            not self._link([[*range(period), 0]], 0), "the cells about the saddle do not cover each other"
+        )
+        self.scout = Scout(seed.step, self.marks, seed.saddle.rise, seed.saddle.decay)
+        self.wanted: int | None = None  # the sites of the shortest detour that the budget did not allow
+
+    def _take(self, enclosed: Sequence[Enclosed], paths: Sequence[Sequence[int]]) -> None:
+        """The new sites are the inner ones of the paths."""
+        self.mesh.take(enclosed, following := [i for path in paths for i in path[2:]])
+        first = len(self.mesh.sites.sizes) - len(enclosed)
+        sites = self.mesh.sites[np.arange(first, first + len(enclosed))]
+        widths = np.minimum([USED * x.site.size * self.seed.share(x) for x in enclosed], self.length)
+        new = Marks(
+            centers=sites.centers,
+            frames=np.array([x.site.frame for x in enclosed]),
+            readers=sites.readers,
+            values=np.array([x.value.floats() for x in enclosed]),
+            slopes=sites.slopes,
+            lengths=widths.copy(),
+            widths=widths,
+            following=np.array(following),
+            spans=np.zeros((len(widths), 2)),
+        )
+        self.marks = marks = self.marks + new if first else new
+        # A site is no longer than the image of the one before, which has to cross its cell.
+        for i, j in [pair for path in paths for pair in pairwise(path[:-1])] * (1 if first else 2):
+            marks.lengths[j] = min(marks.lengths[j], marks.lengths[i] * np.linalg.norm(marks.slopes[i]))
+
+    def _link(self, paths: Sequence[Sequence[int]], most: int) -> list[int]:
+        failed, links = self.mesh.link(paths, _ambiguous, most), self.mesh.links
+        if len(links.paths):
+            self.marks.spans = self.mesh.cells.spans
+            self.chart = Chart(self.marks, np.column_stack([links.sources, links.targets]))
+        return failed
+
+    def _guessed(self, offer: Offer) -> list[Enclosed]:
+        """Its sites, with models from floats that prove nothing. They take the saddle's bend."""
+        way = np.concatenate([self.marks.centers[offer.source, None], offer.states])
+        images = pushed_frames(self.seed.step, way, self.marks.frames[offer.source])
+        states, found = [*offer.states, offer.arrival], []
+        sites = [_site(x, np.linalg.qr(image)[0], self.size) for x, image in zip(states, images, strict=True)]
+        for (site, after), image in zip(pairwise(sites), images[1:], strict=True):
+            bend = after.frame * PROFILE[: image.shape[1]]
+            axes = Axes(bend * (2 * self.bend * self.size / np.linalg.norm(bend)), 0.0)
+            model = SiteModel(
+                value=after.center, value_error=0, jacobian=image @ site.frame.T, rounding=0, bend=axes
+            )
+            found.append(Enclosed(site, shape_of(site), model))
+        return found
+
+    def _paths(self, offers: Sequence[Offer]) -> list[list[int]]:
+        firsts = accumulate((len(offer.states) for offer in offers), initial=len(self.marks.lengths))
+        return [[x.source, *range(*ends), x.target] for x, ends in zip(offers, pairwise(firsts), strict=True)]
+
+    def _rehearse(self, guesses: Sequence[Enclosed], paths: Sequence[Sequence[int]]) -> list[int]:
+        """The paths that would fail, or would make more sites too small than they have steps."""
+
+        def judge(fit: Fit) -> set[int]:
+            blamed = fit.cells.blamed[fit.oversized()].tolist()
+            return _ambiguous(fit) or {k for k in blamed if blamed.count(k) > len(paths[k]) // 3}
+
+        (mesh := self.mesh.copy()).take(guesses, [i for path in paths for i in path[2:]])
+        return mesh.fitted(paths, judge)
+
+    def _add(
+        self, offers: Sequence[Offer], direct: Sequence[Sequence[int]], budget: int, costly: bool
+    ) -> None:
+        """An offer that fails comes back with a closer arrival."""
+        guesses = {offer.detour: self._guessed(offer) for offer in offers}
+        for offer in offers:
+            offer.detour.delay += 1
+        if offers and costly:
+            failed = self._rehearse(list(chain(*guesses.values())), self._paths(offers))
+            offers = [offer for k, offer in enumerate(offers) if k not in failed]
+        if paths := self._paths(offers):
+            self._take(self.mesh.enclosed([x.site for offer in offers for x in guesses[offer.detour]]), paths)
+        if paths or direct:
+            self._link([*paths, *direct], min(budget, self.mesh.spent + sum(len(path) - 1 for path in paths)))
+
+    def grow(self, budget: int, costly: bool, advance: Callable[[float], None]) -> bool:
+        """Until the budget is spent, or the graph is full, which returns True.
+
+        If models are `costly`, a round takes few detours, and rehearses them in floats.
+        """
+        idle, longest, pace = 0, USED * self.size, PACES[costly]
+        while idle < PATIENCE:
+            spent, count, before = self.mesh.spent, 1 + len(self.chart.sites) // pace, self.chart.entropy
+            direct = self.scout.search(self.chart, count + idle // 2, GROWTH * 2 ** (idle // 2))
+            offers = self.scout.choose(self.chart, longest, count, budget - spent)
+            self._add(offers, direct, budget, costly)
+            advance(self.mesh.spent - spent)
+            if not offers and (rest := self.scout.offers(self.chart, longest)):
+                self.wanted = min(len(offer.states) for offer in rest)
+                if self.wanted > budget - spent:
+                    return False
+            idle = 0 if self.chart.entropy > before * 1.001 + 2.0**-20 else idle + 1
+        return True
