@@ -13,11 +13,14 @@ from prover import Axis, BadInput, FormulaMap, Result, plot_archive, plot_attrac
 from prover.files import figures
 from prover.model.setting import resolve
 from prover.scan.attractor_plot import text_period
+from prover.statements.chaos_plot import returns
+from prover.statements.planes import Plane
 from tests import cases
 from tests.commands import run
 from tests.scan.helpers import float_map, gallas, plain, write_problem
 from witnesses.numbers import Array
 from witnesses.records.subjects import Chat
+from witnesses.statements.chaos import Drawn, drawn_sets
 
 OLD = Path(__file__).parent / "fixtures/version1"
 HOSTILE = '$\\frac{$ --> <b>&"\n\x1b[31m\u202e 中文 🙂 é'
@@ -128,16 +131,46 @@ def test_the_attractor_is_drawn_by_token_and_again_from_the_cache(tmp_path, draw
     done = run("lyapunov", tmp_path / "p.toml", *options, "--plot", tmp_path / "a.pdf")
     assert json.loads(done.stdout) == spectrum.json()
     ((figure, words),), run_ = drawn, spectrum.trajectory
-    states, returns, gains = (axes.collections[0] for axes in figure.axes)
+    states, following, gains = (axes.collections[0] for axes in figure.axes)
     first = states.get_offsets()[:, 0]
     assert first.var() == pytest.approx(np.linalg.eigvalsh(np.cov(run_.states.T, bias=True))[-1])
-    np.testing.assert_allclose(returns.get_offsets(), np.transpose([first[:-1], first[1:]]))
+    np.testing.assert_allclose(following.get_offsets(), np.transpose([first[:-1], first[1:]]))
     np.testing.assert_allclose(gains.get_offsets(), run_.terms[:, :2])
     pairs = set(zip(run_.token_ids, map(tuple, states.get_facecolors()), strict=True))
     assert len(pairs) == len(set(run_.token_ids)) and len({ink for _, ink in pairs}) > 1
     assert words == "Model: model, log10 T = -0.15\nToken ids: [1, 7, 9, 2]"
     refused = run("lyapunov", tmp_path / "p.toml", "--plot", tmp_path / "p.toml")
     assert refused.exit_code == 2 and not refused.stdout
+
+
+def test_the_sets_of_a_theorem_lie_on_the_return_map(tmp_path, drawn, monkeypatch):
+    monkeypatch.setattr("prover.scan.attractor_plot.text_period", lambda _: 1)
+    options = "--count", 1, "--transient", 20, "--measured", 40, "--plot", tmp_path / "a.pdf"
+    assert run("lyapunov", OLD / "chaos.toml", *options, "--sets", OLD / "chaos.zip").exit_code == 0
+    problem, sets = (
+        prover.Problem.load(OLD / "chaos.toml"),
+        drawn_sets(prover.show(OLD / "chaos.zip").archive),
+    )
+    trajectory = prover.lyapunov_spectrum(problem, count=1, transient=20, measured=40).trajectory
+    plane, (states, following, _) = Plane.of(trajectory.states), drawn[0][0].axes
+    np.testing.assert_allclose(states.collections[-1].get_offsets(), plane(sets.centers))
+    steps = plane(np.stack([sets.centers, float_map(problem).step(sets.centers)], axis=1))[..., 0]
+    marks = np.array(following.collections[-1].get_offsets())
+    assert (
+        len(marks) == len(sets.edges) and np.abs(marks[:, None] - steps).max(axis=2).min(axis=1).max() < 0.01
+    )
+    for more, words in [
+        ((*options, "--temperature", 0.2, "--sets", OLD / "chaos.zip"), "another map"),
+        ((*options, "--sets", OLD / "fate.zip"), "only an archive of `certify chaos`"),
+        (("--sets", OLD / "chaos.zip"), "need --plot"),
+    ]:
+        refused = run("lyapunov", OLD / "chaos.toml", *more)
+        assert refused.exit_code == 2 and words in refused.stderr and not refused.stdout
+
+
+def test_returns_follow_paths_of_coverings():
+    sets = Drawn(np.zeros((3, 2)), np.zeros((3, 2)), [None] * 3, [(0, 1), (1, 0), (1, 2), (2, 1)])
+    assert sorted(returns(sets, 2).tolist()) == [[0, 0], [0, 2], [1, 1], [2, 0], [2, 2]]
 
 
 def test_a_cycle_without_a_split_has_a_figure(tmp_path, drawn):
@@ -152,7 +185,7 @@ def test_the_return_map_goes_by_the_period_of_the_text(ids, period):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["orbit-variants", "fate", "window-steering", "custom", "tipping"])
+@pytest.mark.parametrize("name", ["orbit-variants", "fate", "window-steering", "custom", "tipping", "chaos"])
 def test_an_archive_has_a_figure_that_names_its_map(tmp_path, name):
     plot_archive(OLD / f"{name}.zip", tmp_path / "a.svg")
     assert ("Map: " if name == "custom" else "Model: ") in svg_texts(tmp_path / "a.svg")

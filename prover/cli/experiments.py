@@ -1,19 +1,17 @@
 """`twins` and `loops`: numerical experiments on rounding and on greedy decoding."""
 
 import functools
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import prover
-from prover.cli.numerics import computed, device_option
+from prover.cli.numerics import computed, device_option, plotted
 from prover.cli.options import (
     DTYPE,
     OUTPUT,
     finish,
     given_problem,
-    guard,
     json_option,
     problem_options,
     start_option,
@@ -37,18 +35,9 @@ if TYPE_CHECKING:
 @click.option("--seed", default=0, show_default=True, help="Of the displacement's direction.")
 @click.option("--plot", type=OUTPUT, help="Draw the distance against the forecast: .png, .svg or .pdf.")
 @json_option
-def twins(plot: Path | None, as_json: bool, **options: Any) -> None:
+def twins(**options: Any) -> None:
     """See where two runs part that differ only in batch, dtype or a tiny displacement. Numerical."""
-    from prover.files import outputs
-
-    if plot:
-        guard(*options["problem"].files()).file(plot, outputs.PICTURE)
-    result = computed(prover.twin_runs, as_json, **options)
-    try:
-        finish(result.json() if as_json else result.words())
-    finally:  # a picture that cannot be written does not cost the report
-        if plot:
-            prover.plot_twins(result, plot)
+    plotted(prover.twin_runs, prover.plot_twins, **options)
 
 
 def _proof(loop: "GreedyLoop") -> str | None:

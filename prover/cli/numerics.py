@@ -1,5 +1,6 @@
 """`scan`, `follow`, `trace` and `lyapunov`: the commands whose results are numerical."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from prover.cli.options import (
     start_option,
     together,
 )
-from prover.runtime.errors import NotProved
+from prover.runtime.errors import BadInput, NotProved
 from witnesses.statements.display import printable
 
 device_option = click.option("--device", help="Compute with torch on this device, such as cuda.")
@@ -55,6 +56,20 @@ def computed(compute: Command, as_json: bool, **options: Any) -> Any:
     except NotProved as failure:
         facts = {"numerical": True, "reason": str(failure)}
         finish(facts if as_json else f"no result: {printable(str(failure))}", succeeded=False)
+
+
+def plotted(compute: Command, draw: Command, plot: Path | None, as_json: bool, **options: Any) -> None:
+    """Print what `compute` returns, and `draw` it to the file `plot`, if there is one."""
+    from prover.files import outputs
+
+    if plot:
+        guard(*options["problem"].files()).file(plot, outputs.PICTURE)
+    result = computed(compute, as_json, **options)
+    try:
+        finish(result.json() if as_json else result.words())
+    finally:  # a picture that cannot be written does not cost the report
+        if plot:
+            draw(result, plot)
 
 
 def _report(compute: Command, as_json: bool, **options: Any) -> None:
@@ -151,16 +166,15 @@ def trace(**options: Any) -> None:
 @trajectory_options
 @click.option("--precision", type=PRECISION, help="[default: float64, but float32 while the run wanders]")
 @click.option("--plot", type=OUTPUT, help="Draw the attractor and its return map: .png, .svg or .pdf.")
+@click.option("--sets", type=FILE, metavar="ARCHIVE", help="Draw the sets of `certify chaos` on top of it.")
 @json_option
-def lyapunov(plot: Path | None, as_json: bool, **options: Any) -> None:
+def lyapunov(plot: Path | None, sets: Path | None, **options: Any) -> None:
     """Estimate the leading Lyapunov exponents, and the network's and the readout's share of the first."""
-    from prover.files import outputs
+    from prover.model.setting import resolve
+    from prover.scan.attractor_plot import proved_sets
 
-    if plot:
-        guard(*options["problem"].files()).file(plot, outputs.PICTURE)
-    result = computed(prover.lyapunov_spectrum, as_json, **options)
-    try:
-        finish(result.json() if as_json else result.words())
-    finally:  # a picture that cannot be written does not cost the report
-        if plot:
-            prover.plot_attractor(result, plot)
+    if sets and not plot:
+        raise BadInput("--sets are drawn on the attractor, so they need --plot")
+    if sets:
+        proved_sets(sets, resolve(options["problem"]))  # refuses now what would fail after the run
+    plotted(prover.lyapunov_spectrum, functools.partial(prover.plot_attractor, sets=sets), plot, **options)

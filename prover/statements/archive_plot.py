@@ -17,12 +17,14 @@ from prover.files.figures import BESIDE, caption, figure_file, logarithmic, shor
 from prover.files.reading import reading
 from prover.model.setting import tokenizer_of
 from prover.runtime.errors import BadInput
-from prover.statements.planes import GREY, Plane, Tokens, arrows
+from prover.statements.chaos_plot import draw_chaos
+from prover.statements.planes import GREY, Decode, Plane, Tokens, arrows
 from prover.statements.result import Claimed, Result, show
 from prover.statements.tipping_plot import plot_tipping
 from witnesses.archive import Archive
 from witnesses.numbers import Array
-from witnesses.records.claims import Attracting, Fate, LocalModel, Orbit, Orbits
+from witnesses.records.cells import Graph
+from witnesses.records.claims import Attracting, Chaos, Fate, LocalModel, Orbit, Orbits
 from witnesses.records.forecasts import Tipping
 from witnesses.records.intervals import CurveModel, Window
 from witnesses.records.subjects import LanguageModel
@@ -37,7 +39,6 @@ LABELLED = 24  # steps, up to which each is named
 ARROWS = 400  # at most
 SAMPLES = 33  # of a curve in each piece
 ATTRACTED, ALONE, OFFSET = "attracts within", "is the only cycle within", "is at its centers within"
-Decode = Callable[[list[int]], str | None]
 
 
 def _floats(arrays: Sequence[Array]) -> list[np.ndarray]:
@@ -209,7 +210,13 @@ def _window(figure: Any, archive: Archive, decode: Decode) -> None:
     _finish(distances)
 
 
-_FIGURES: dict[type, Callable[[Any, Archive, Decode], None]] = {Orbits: _orbits, Fate: _fate, Window: _window}
+_FIGURES: dict[type, Callable[[Any, Archive, Decode], None]] = {
+    Orbits: _orbits,
+    Fate: _fate,
+    Window: _window,
+    Chaos: draw_chaos,
+    Graph: draw_chaos,
+}
 
 
 def _decoder(archive: Archive) -> Decode:

@@ -13,6 +13,7 @@ from witnesses.statements.display import quoted
 # Okabe and Ito's colours without black and yellow, and two more.
 INKS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A3D9A", "#8C564B"
 GREY = "#888888"
+Decode = Callable[[list[int]], str | None]
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Plane:
 class Tokens:
     """The most frequent tokens have colours of their own. None stands for a token that is not known."""
 
-    def __init__(self, ids: Iterable[int | None], decode: Callable[[list[int]], str | None]) -> None:
+    def __init__(self, ids: Iterable[int | None], decode: Decode) -> None:
         self.counts, self.decode = Counter(token for token in ids if token is not None), decode
         self._inks = dict(zip((token for token, _ in self.counts.most_common()), INKS, strict=False))
 
