@@ -242,4 +242,8 @@ def test_what_cannot_be_drawn_is_refused(tmp_path):
         models = [replace(archive.models[0], center=center), *archive.models[1:]]
         with pytest.raises(BadInput, match="cannot be drawn"):
             plot_archive(Result(replace(archive, models=models)), tmp_path / "a.png")
+    models = [replace(archive.models[0], center=Array.of_floats(np.ones(2**14)))]
+    claim = replace(archive.claim, models=[0] * 2000, orbit=replace(archive.claim.orbit, models=[0]))
+    with pytest.raises(BadInput, match="numbers to draw"):
+        plot_archive(Result(replace(archive, models=models, claim=claim)), tmp_path / "a.png")
     assert not [*tmp_path.iterdir()]

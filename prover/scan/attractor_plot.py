@@ -12,11 +12,11 @@ from prover.model.setting import Setting
 from prover.runtime.errors import BadInput
 from prover.scan.spectrum import Spectrum, Trajectory
 from prover.search.orbits import MAX_PERIOD
-from prover.statements.chaos_plot import draw_sets, returns, squares
+from prover.statements.chaos_plot import draw_sets, returns, sets_of, squares
 from prover.statements.planes import GREY, Plane, Tokens
 from prover.statements.result import Result, show
 from witnesses.records.subjects import LanguageModel
-from witnesses.statements.chaos import ChaosFacts, Drawn, drawn_sets
+from witnesses.statements.chaos import ChaosFacts, Drawn
 
 SMALLEST = 1e-3  # span of an axis, relative to the states' size, so that rounding does not look like a set
 
@@ -41,7 +41,7 @@ def proved_sets(given: Result | str | os.PathLike[str], setting: Setting) -> Dra
     if not isinstance(own, LanguageModel) or identity(own) != identity(setting.subject):
         raise BadInput("the archive is about another map; `orbitproof show` prints its model and constants")
     with reading("the archive's sets cannot be drawn", ArithmeticError, IndexError):
-        sets = drawn_sets(archive)
+        sets = sets_of(archive)
         if not sets.centers.shape[1:] == sets.half_axes.shape[1:] == setting.start.shape:
             raise ValueError("they are not states of this map")
         returns(sets, 1)  # which refuses a covering of a set that is not there

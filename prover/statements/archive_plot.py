@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import math
 import os
 import textwrap
 from collections import defaultdict
@@ -18,7 +17,7 @@ from prover.files.reading import reading
 from prover.model.setting import tokenizer_of
 from prover.runtime.errors import BadInput
 from prover.statements.chaos_plot import draw_chaos
-from prover.statements.planes import GREY, Decode, Plane, Tokens, arrows
+from prover.statements.planes import GREY, Decode, Plane, Tokens, arrows, check_size
 from prover.statements.result import Claimed, Result, show
 from prover.statements.tipping_plot import plot_tipping
 from witnesses.archive import Archive
@@ -34,16 +33,14 @@ from witnesses.statements.orbits import basin_radii
 from witnesses.statements.subject import Hypotheses
 from witnesses.statements.tokens import token_ids
 
-MAX_NUMBERS = 2**24  # that one figure reads
 LABELLED = 24  # steps, up to which each is named
 ARROWS = 400  # at most
 SAMPLES = 33  # of a curve in each piece
-ATTRACTED, ALONE, OFFSET = "attracts within", "is the only cycle within", "is at its centers within"
+ATTRACTED, ALONE, OFFSET = "attracts within", "is alone in its period within", "is at its centers within"
 
 
 def _floats(arrays: Sequence[Array]) -> list[np.ndarray]:
-    if (size := sum(math.prod(array.shape) for array in arrays)) > MAX_NUMBERS:
-        raise BadInput(f"it has {size} numbers to draw; the limit is {MAX_NUMBERS}")
+    check_size(arrays)
     return [array.floats() for array in arrays]
 
 

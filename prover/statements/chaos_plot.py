@@ -1,17 +1,32 @@
 """The sets of a theorem about chaos, alone or on top of an attractor."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from prover.files.figures import BESIDE
-from prover.statements.planes import GREY, Decode, Plane, Tokens, arrows
+from prover.runtime.errors import BadInput
+from prover.statements.planes import GREY, Decode, Plane, Tokens, arrows, check_size
 from witnesses.archive import Archive
-from witnesses.records.cells import MAX_LINKS
-from witnesses.statements.chaos import Drawn, drawn_sets
+from witnesses.records.cells import MAX_LINKS, Graph
+from witnesses.records.claims import Chaos, Unstable
+from witnesses.statements import facts_of
+from witnesses.statements.chaos import ChaosFacts, Drawn, drawn_sets
+from witnesses.statements.facts import models_at
 
 ARROWS = 200  # at most
 LABEL = "set of the theorem"
+
+
+def sets_of(archive: Archive) -> Drawn:
+    if isinstance(claim := archive.claim, Graph):
+        check_size(array for cell in claim.cells for array in (cell.center, cell.exit))
+    elif isinstance(claim, Chaos) and isinstance(saddle := claim.orbit.stability, Unstable):
+        check_size(model.center for model in models_at(archive, claim.orbit.models + claim.models))
+        check_size(frame.exits for frame in saddle.frames + claim.frames)
+    else:
+        raise BadInput("its orbit is not unstable")
+    return drawn_sets(archive)
 
 
 def returns(sets: Drawn, steps: int) -> np.ndarray:
@@ -43,7 +58,7 @@ def draw_sets(axes: Any, plane: Plane, sets: Drawn, inks: list[str] | str = "non
 
 
 def draw_chaos(figure: Any, archive: Archive, decode: Decode) -> None:
-    sets = drawn_sets(archive)
+    sets, facts = sets_of(archive), cast(ChaosFacts, facts_of(archive))
     plane, tokens, pairs = Plane.of(sets.centers), Tokens(sets.token_ids, decode), returns(sets, 1)
     points, inks = plane(sets.centers), tokens.inks(sets.token_ids)
     *states, coverings = figure.subplots(1, min(2, sets.centers.shape[1]), squeeze=False)[0]
@@ -55,7 +70,9 @@ def draw_chaos(figure: Any, archive: Archive, decode: Decode) -> None:
         plane.label(axes)
     coverings.axline(points[0, [0, 0]], slope=1, color=GREY, lw=0.6)
     squares(coverings, points[pairs, 0], [inks[source] for source in pairs[:, 0]])
-    coverings.set_title(f"{len(pairs)} coverings", size=10)
+    coverings.set_title(
+        f"{len(pairs)} coverings, and an entropy of at least {facts.entropy_lower_bound}", size=10
+    )
     coverings.set(xlabel=f"{plane.names[0]} of a set", ylabel="that of a set which it covers")
     if tokens.counts:
         coverings.legend(handles=tokens.legend(), **BESIDE)

@@ -1,5 +1,6 @@
 """What the figures of states share: a plane to see them in, and a colour and a name for each token."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,21 @@ from typing import Any
 import numpy as np
 
 from prover.files.figures import shortened
+from prover.runtime.errors import BadInput
+from witnesses.numbers import Array
 from witnesses.statements.display import quoted
 
 # Okabe and Ito's colours without black and yellow, and two more.
 INKS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A3D9A", "#8C564B"
 GREY = "#888888"
+MAX_NUMBERS = 2**24  # that one figure reads
 Decode = Callable[[list[int]], str | None]
+
+
+def check_size(arrays: Iterable[Array]) -> None:
+    """A small archive may name one large array many times."""
+    if (size := sum(math.prod(array.shape) for array in arrays)) > MAX_NUMBERS:
+        raise BadInput(f"it has {size} numbers to draw; the limit is {MAX_NUMBERS}")
 
 
 @dataclass(frozen=True)
