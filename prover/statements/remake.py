@@ -4,6 +4,7 @@ It starts from the archive's own centers, so it finds the same orbit however the
 """
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from prover.files import outputs
 from prover.model.problem import Problem
 from prover.statements.inputs import Write
 from prover.statements.result import Result
+from witnesses.records.cells import MAX_CELLS
 from witnesses.records.decoding import MAX_NODES, Growing
 from witnesses.records.forecasts import MAX_STATES, Centroid
 
@@ -48,14 +50,16 @@ class Request:
         return self.centers(orbit)
 
 
-def _tolerance(proved: bool) -> list[str]:
-    return [] if proved else ["--no-tolerance"]
+def _tolerance(*stated: Any) -> list[str]:
+    """The first state tolerance among these facts, for which the prover seeks the largest logit error."""
+    errors = [facts.state_tolerance for facts in stated if facts.state_tolerance]
+    return [f"--state-tolerance={min(max(errors[0], 1e-12), 1)}" if errors else "--no-tolerance"]
 
 
 def _orbits(request: Request) -> list[str]:
     orbits = request.result.facts.orbits
     centers = (word for n in range(len(orbits)) for word in request.centers(n, f"centers-{n + 1}.npy"))
-    return ["orbit", *centers, *_tolerance(any(orbit.logit_tolerance for orbit in orbits))]
+    return ["orbit", *centers, *_tolerance(*orbits)]
 
 
 def _fate(request: Request) -> list[str]:
@@ -63,7 +67,7 @@ def _fate(request: Request) -> list[str]:
     if not facts.fixed_start:
         start = request.result.located().models[request.claim.models[0]].center
         words += request.file("start", "start.npy", outputs.array_bytes(start.floats()))
-    return words + _tolerance(bool(facts.logit_tolerance or facts.orbits[0].logit_tolerance))
+    return words + _tolerance(facts, *facts.orbits)
 
 
 def _chaos(request: Request) -> list[str]:
@@ -71,7 +75,9 @@ def _chaos(request: Request) -> list[str]:
 
 
 def _graph(request: Request) -> list[str]:
-    return [*_chaos(request), f"--budget={len(request.claim.cells) + len(request.claim.orbit.models)}"]
+    """Not every local model that the search spends becomes a cell."""
+    budget = math.ceil(1.5 * len(request.claim.cells)) + len(request.claim.orbit.models)
+    return [*_chaos(request), f"--budget={min(budget, MAX_CELLS)}"]
 
 
 def _window(request: Request) -> list[str]:

@@ -46,7 +46,7 @@ def refereed(archive, folder, monkeypatch):
     return old.facts, new.facts
 
 
-@pytest.mark.parametrize("name", ["orbit-variants", "chaos", "tipping", "reach"])
+@pytest.mark.parametrize("name", ["orbit-variants", "tipping", "reach"])
 def test_a_point_theorem_is_checked_and_remade(name, tmp_path, monkeypatch):
     old, new = refereed(FIXTURES / f"{name}.zip", tmp_path / "new/folder", monkeypatch)
     if name == "reach":
@@ -74,6 +74,18 @@ def test_a_result_is_checked_and_remade(prove, tmp_path, monkeypatch):
     problem = Problem(model=tiny.cycling(tmp_path / "model", 2, layers=1), temperature=1, prompt=text)
     refereed(prove(problem), tmp_path / "for review", monkeypatch)
     assert Problem.load("problem.toml").prompt.text == text and "$(x)" not in read(".")
+
+
+def test_a_graph_is_remade_with_no_less_entropy(tmp_path, monkeypatch):
+    result = prover.certify_chaos(Problem.load(FIXTURES / "chaos.toml"), budget=30)
+    old, new = refereed(result, tmp_path, monkeypatch)
+    assert new.entropy_lower_bound >= old.entropy_lower_bound
+
+
+def test_a_tolerance_that_was_asked_for_is_remade(folder, monkeypatch):
+    result = prover.certify_orbit(Problem.load("p.toml"), state_tolerance=1e-9)
+    (old,), (new,) = (facts.orbits for facts in refereed(result, folder / "sent", monkeypatch))
+    assert (new.logit_tolerance, new.state_tolerance) == pytest.approx((old.logit_tolerance, 1e-9), rel=0.1)
 
 
 def test_every_kind_of_claim_has_a_command():
