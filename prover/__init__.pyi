@@ -1,3 +1,4 @@
+from . import steer as steer
 from .certify.bifurcation import certify_cusp as certify_cusp
 from .certify.bifurcation import certify_flip as certify_flip
 from .certify.bifurcation import certify_fold as certify_fold

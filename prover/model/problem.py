@@ -222,7 +222,7 @@ def _check_prompt(prompt: Prompt) -> None:
     if prompt.system is not None and prompt.user is None:
         raise BadInput("a `system` message needs a `user` message")
     if sum(form is not None for form in (prompt.user, prompt.text, prompt.token_ids)) != 1:
-        raise BadInput("the prompt needs exactly one of `user`, `text` and `token_ids`")
+        raise BadInput("the prompt needs exactly one of `user` (--user), `text` (--text) and `token_ids`")
     for text in filter(None, (prompt.system, prompt.user, prompt.text)):
         if len(text) > 2**20:
             raise BadInput(f"the prompt is too long: the limit is {MAX_PREFIX} tokens")

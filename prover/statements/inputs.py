@@ -18,7 +18,7 @@ Write = Callable[[str, bytes], object]  # makes a file of this name in the folde
 def problem_bytes(problem: Problem) -> bytes:
     def given(item: object) -> object:
         if isinstance(item, dict):
-            return {key: given(value) for key, value in item.items() if value is not None}
+            return {key: given(value) for key, value in item.items() if value not in (None, [])}
         return item
 
     return msgspec.toml.encode(given(msgspec.to_builtins(problem, enc_hook=PurePath.as_posix)))

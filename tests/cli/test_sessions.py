@@ -21,7 +21,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures/version1"
 
 
 def test_the_interface_is_listed():
-    assert {"Problem", "certify_orbit", "show"} <= set(dir(prover)) and "audit" in dir(audits)
+    assert {"Problem", "certify_orbit", "show", "steer"} <= set(dir(prover)) and "audit" in dir(audits)
 
 
 def test_a_result_shows_its_theorem_as_text():

@@ -104,7 +104,9 @@ class Tokenizer:
         if isinstance(prompt, PlainText):
             return self.encode("\n".join([prompt.text, *(content for _, content in later)]))
         if not self._inner.chat_template:
-            raise Unsupported("the model has no chat template: give the prompt as `text` or `token_ids`")
+            raise Unsupported(
+                "the model has no chat template: give the prompt as `text` (--text) or `token_ids`"
+            )
         system = [] if prompt.system is None else [("system", prompt.system)]
         turns = [*system, ("user", prompt.user), *later]
         messages = [{"role": role, "content": content} for role, content in turns]

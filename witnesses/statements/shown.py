@@ -13,7 +13,9 @@ class Shown:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.__repr__ = Shown.__repr__  # type: ignore[method-assign]  # or `dataclass` would write its own
+        # `dataclass` writes a repr unless the class itself has one, and IPython prefers the nearest method.
+        for name in "__repr__", "_repr_pretty_":
+            setattr(cls, name, getattr(Shown, name))
 
     def _shown(self) -> list[str]:
         """A line that sums it up, and then the whole of it."""
