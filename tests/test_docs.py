@@ -1,4 +1,4 @@
-"""The manual's examples print what it shows, and its links lead somewhere."""
+"""The manual's examples print what it shows, and its links lead somewhere, and its index is whole."""
 
 import re
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "certificates/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "certificates/README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"```python\n((?:(?!```).)*)```\n\n```text\n(.*?)```", re.DOTALL)
 
 
@@ -39,3 +39,10 @@ def test_anchors():
     assert links and not [
         link for link in links if link[2] not in anchors(link[0].parent / (link[1] or link[0].name))
     ]
+
+
+def test_every_page_is_in_the_navigation_once():
+    """The site's navigation is made of the lists in the index."""
+    listed = re.findall(r"^- \[.*?\]\((.*?)\)", (ROOT / "docs/index.md").read_text(), re.MULTILINE)
+    pages = {*PAGES} - {ROOT / "README.md", ROOT / "docs/index.md"}
+    assert sorted((ROOT / "docs" / path).resolve() for path in listed) == sorted(map(Path.resolve, pages))
