@@ -1,4 +1,4 @@
-"""Times the proof of a shipped window and the audit of its archive, by the clock and from an empty cache."""
+"""Times the proof of a shipped window or region and its audit, by the clock and from an empty cache."""
 
 from pathlib import Path
 
@@ -8,11 +8,16 @@ from prover import Problem
 from scripts.measure import FRANCE, ORBITPROOF, Table, run, scratch
 
 CERTIFICATES = Path(__file__).parents[1] / "certificates"
-INTERVALS = {"hello": (-0.16, -0.14), "france": (-0.25, -0.05)}  # of log10 T
+LOG_T = "--vary log10_temperature"
+PROOFS = {  # by the name of the problem
+    "hello": f"window {LOG_T} --from -0.16 --to -0.14",
+    "france": f"window {LOG_T} --from -0.25 --to -0.05",
+    "hello-region": f"region {LOG_T} -0.51 -0.49 --vary alpha 0 3",
+}
 
 
 @click.command(help=__doc__)
-@click.argument("name", type=click.Choice(list(INTERVALS)))
+@click.argument("name", type=click.Choice(list(PROOFS)))
 @click.option(
     "--beside",
     type=click.Path(exists=True, path_type=Path),
@@ -22,11 +27,10 @@ INTERVALS = {"hello": (-0.16, -0.14), "france": (-0.25, -0.05)}  # of log10 T
     "--keep", type=click.Path(dir_okay=False, path_type=Path), help="Keep this clone's archive here."
 )
 def main(name: str, beside: Path | None, keep: Path | None) -> None:
-    table, (low, high) = Table(Problem.load(FRANCE)), INTERVALS[name]
-    options = "--vary", "log10_temperature", "--from", low, "--to", high, "-o"
+    table, (kind, *options) = Table(Problem.load(FRANCE)), PROOFS[name].split()
     with scratch() as folder:
         for label, line in (
-            ("certify window", ("certify", "window", CERTIFICATES / f"{name}.toml", *options)),
+            (f"certify {kind}", ("certify", kind, CERTIFICATES / f"{name}.toml", *options, "-o")),
             ("audit", ("audit",)),
         ):
             table.row(label, (own := run(ORBITPROOF, *line, keep or folder / "own.zip")).clock, own)

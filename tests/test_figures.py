@@ -218,6 +218,15 @@ def test_the_curves_of_a_window_end_at_its_centers(tmp_path, drawn):
     assert "claims" in words and "T =" not in words
 
 
+def test_a_region_is_coloured_by_its_center(tmp_path, drawn):
+    family = prover.FormulaFamily(lambda a, b, x: [x / 2 + a + 4 * b], [0.0], "plane", {"a": 0, "b": 0})
+    plot_archive(prover.certify_region(family, [("a", 0, 1), ("b", 0, 2)]), tmp_path / "a.svg")
+    (mesh,) = drawn[0][0].axes[0].collections
+    a, b = np.moveaxis(mesh.get_coordinates(), -1, 0)
+    np.testing.assert_allclose(mesh.get_array(), 2 * a + 8 * b, atol=1e-9)
+    assert (a.max(), b.max()) == pytest.approx((1, 2))
+
+
 def test_a_map_of_one_number_is_drawn_against_its_image(tmp_path, drawn):
     plot_archive(
         prover.certify_orbit(FormulaMap(lambda x: [1 - x * x / 10 * 9], [0.1], "q")), tmp_path / "a.pdf"

@@ -1,6 +1,8 @@
 """Curves and analytic functions on the arcs of an ellipse, each with its condition of Lemma 20."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
@@ -8,7 +10,7 @@ from gmpy2 import mpq
 from audits.arithmetic import elementary
 from audits.arithmetic.arcs import BITS, Arcs
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.chebyshev import waves
+from audits.arithmetic.chebyshev import polynomials, waves
 from audits.arithmetic.logarithms import log
 from audits.arithmetic.rationals import up
 from audits.outcomes.failures import Imprecise, require
@@ -20,6 +22,7 @@ BELOW_PI = 3216  # over 2^10
 _ZERO, _ONE = np.zeros(1, np.int64), np.full(1, 1 << BITS - 1)
 IMAGINARY = Arcs([_ZERO, _ONE], _ZERO, _ZERO + 1 - BITS)
 EPSILON = Arcs([_ZERO, _ZERO, _ONE, _ZERO], _ZERO, _ZERO + 1 - BITS)
+XI = Arcs([*[_ZERO] * 6, _ONE, _ZERO], _ZERO, _ZERO + 1 - BITS)
 
 
 def disc(radius: mpq) -> Arcs:
@@ -37,7 +40,39 @@ def basis(ellipse: mpq, arcs: int, count: int) -> Arcs:
     return (turned * rise + turned.conjugate() * reciprocal(rise)).scaled(-1)
 
 
-def evaluated(curve: Balls, polynomials: Arcs) -> Arcs:
+@lru_cache(64)
+def _on_cell(cell: int, cells: int, count: int) -> Arcs:
+    """A row of the T_j(s), where s runs with ξ over one of some equal cells of [−1, 1]."""
+    return Arcs.join(polynomials(((XI + mpq(2 * cell + 1 - cells)) * mpq(1, cells))[None], count), 1)
+
+
+class Part(NamedTuple):
+    """Of a face of Lemma 19a: the variable `axis` runs over the upper half of an ellipse.
+
+    If there are `cells`, the other variable runs over one of that many equal cells of [−1, 1].
+    """
+
+    ellipse: mpq
+    arcs: int
+    axis: int = 0
+    cell: int = 0
+    cells: int = 0
+
+    def along(self, curve: Balls) -> Arcs:
+        terms: Balls | Arcs = curve
+        if self.cells:
+            terms = curve.swap(0, 1 - self.axis)
+            terms = evaluated(terms, _on_cell(self.cell, self.cells, terms.shape[0]))[0]
+        return evaluated(terms, basis(self.ellipse, self.arcs, terms.shape[0]))
+
+
+def face(ellipses: Sequence[mpq], arcs: int, axis: int) -> list[Part]:
+    """The parts that cover the face of one of the ellipses. A cell is about as long as an arc."""
+    cells = int(arcs // ellipses[1 - axis]) + 1 if len(ellipses) > 1 else 0
+    return [Part(ellipses[axis], arcs, axis, cell, cells) for cell in range(max(cells, 1))]
+
+
+def evaluated(curve: Balls | Arcs, polynomials: Arcs) -> Arcs:
     """Σ a_j T_j, from the T_j in the columns of `polynomials`."""
     columns = polynomials[:, : curve.shape[0]]
     scales = columns.exponent.max(0)

@@ -1,8 +1,8 @@
-"""The enclosures of Lemma 20, in int64: polynomials of degree 2 in ε with complex terms, and a radius."""
+"""The enclosures of Lemma 20, in int64: complex polynomials of degree 2 in ε and ξ, and a radius."""
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from gmpy2 import mpq
@@ -17,14 +17,16 @@ BITS = 30
 WEIGHT_BITS = 24
 RANGE = 4096  # a bound is read as a number from 2^-RANGE to 2^RANGE
 HUGE = 2**62
+POWERS = (0, 0), (1, 0), (2, 0), (0, 1), (1, 1), (0, 2)  # of ε and ξ in each term
 
 _bit_length = np.frompyfunc(lambda integer: integer.bit_length(), 1, 1)
 
 
 class Arcs(Shaped):
-    """Arrays of functions of −1 ≤ ε ≤ 1, each within rad of Σ (parts[2k] + i · parts[2k+1]) ε^k.
+    """Arrays of functions of ε and ξ in [−1, 1], each within rad of a polynomial.
 
-    Each entry has its own unit 2^exponent. Its parts and its radius add up to at most 2^30 + 16 in size, so
+    Its term with the POWERS[k] is parts[2k] + i · parts[2k+1].
+    Each entry has its own unit 2^exponent. Its parts and its radius add up to at most 2^30 + 32 in size, so
     a product fits in int64. Missing parts are 0. With no parts it is a disc about 0, which is how upper
     bounds are held: sums and products of discs bound sums and products. An operation encloses its result
     for all members of its operands.
@@ -173,17 +175,14 @@ class Arcs(Shaped):
         """Terms above degree 2 go to the radius."""
         sums: dict[int, np.ndarray] = {}
         for (j, x), (k, y) in itertools.product(enumerate(self.parts), enumerate(other.parts)):
-            index = j + k - 2 * (j & k & 1)
-            if index < 6:
-                term = times(x, y)
+            if (place := _place(j // 2, k // 2)) is not None:
+                index, term = 2 * place + ((j ^ k) & 1), times(x, y)
                 total = sums.get(index, 0)
                 sums[index] = total - term if j & k & 1 else total + term
         rad = times(self.rad, abs(other).rad)
-        if self.parts:
-            rad = rad + times(sum(self.moduli[1:], self.moduli[0]), other.rad)
-        for (j, x), (k, y) in itertools.product(enumerate(self.moduli), enumerate(other.moduli)):
-            if j + k > 2:
-                rad += times(x, y)
+        for j, x in enumerate(self.moduli):
+            beyond = (y for k, y in enumerate(other.moduli) if _place(j, k) is None)
+            rad = rad + times(x, sum(beyond, other.rad))
         if times is np.matmul:
             exponent = self.exponent[..., :1] + other.exponent[..., :1, :]
         else:
@@ -211,6 +210,13 @@ class Operator:
         parts, rad = times(np.array(y.parts), self.columns), times(y.rad, self.sizes)
         exponent = y.exponent[..., :1] + self.exponent
         return Arcs.rounded(list(parts), rad, exponent) + abs(x).sum() * self.error
+
+
+@cache
+def _place(first: int, second: int) -> int | None:
+    """Of the product of two terms, unless its degree is above 2."""
+    powers = POWERS[first][0] + POWERS[second][0], POWERS[first][1] + POWERS[second][1]
+    return POWERS.index(powers) if sum(powers) <= 2 else None
 
 
 def _root(squares: np.ndarray) -> np.ndarray:

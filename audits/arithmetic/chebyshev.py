@@ -1,8 +1,11 @@
-"""Curves in Chebyshev's basis, as balls whose first axis counts the terms or the nodes (Lemma 19)."""
+"""Curves in Chebyshev's basis, as balls with a leading axis for each variable (Lemmas 19 and 19a).
+
+Values at nodes have one leading axis, along which the last variable runs fastest.
+"""
 
 import itertools
-import operator
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Any, TypeVar
 
@@ -12,11 +15,13 @@ from gmpy2 import mpq
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import cos_sin, pi
 from audits.arithmetic.logarithms import log
+from audits.arithmetic.matrices import Matrix
 from audits.arithmetic.products import LIMB, joined, product, split
 from audits.arithmetic.rationals import power, root, up
 from audits.outcomes.failures import require
 
 Number = TypeVar("Number", bound=Any)
+Counts = tuple[int, ...]  # of terms or of nodes, on each axis
 LONG = 8  # rows and terms from which BLAS is the faster way to a product
 BATCH = 2**20  # the most entries of one product of limbs
 
@@ -64,12 +69,51 @@ def long_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.hstack(parts)
 
 
-def interpolant(values: Balls) -> Balls:
-    return combined(interpolator(values.shape[0], values.bits), values)
+def applied(matrices: Iterable[Balls], curve: Balls) -> Balls:
+    """Each matrix along its own axis."""
+    for axis, matrix in enumerate(matrices):
+        curve = combined(matrix, curve.swap(0, axis)).swap(0, axis)
+    return curve
 
 
-def at_nodes(curve: Balls, count: int) -> Balls:
-    return combined(waves(count, curve.shape[0], curve.bits), curve)
+def applied_to_rows(matrices: Sequence[Matrix], rows: Matrix) -> Matrix:
+    """The same for terms that are the rows of a matrix."""
+    if len(matrices) == 1:
+        return matrices[0] @ rows
+    (first, second), width = matrices, rows.shape[1]
+    half = first @ regrouped(rows, lambda x: x.reshape(first.shape[1], -1))
+    whole = second @ regrouped(half, lambda x: np.hstack([*x.reshape(len(x), -1, width)]))
+    return regrouped(whole, lambda x: x.reshape(len(x), -1, width).swapaxes(0, 1).reshape(-1, width))
+
+
+def regrouped(matrix: Matrix, move: Callable[[np.ndarray], np.ndarray]) -> Matrix:
+    """The same entries in other places. Their errors keep their Frobenius norm."""
+    radius = up(matrix.radius * root(mpq(min(matrix.shape))))
+    return Matrix(move(matrix.mid), matrix.exponent, radius, matrix.bits)
+
+
+def kronecker(matrices: Iterable[Balls]) -> Balls:
+    """The one matrix that does the work of `applied` on rows."""
+    return reduce(
+        lambda a, b: (a[:, None, :, None] * b[None, :, None]).reshape(a.shape[0] * b.shape[0], -1), matrices
+    )
+
+
+def interpolant(values: Balls, *counts: int) -> Balls:
+    counts = counts or values.shape[:1]
+    return applied((interpolator(n, values.bits) for n in counts), values.reshape(*counts, *values.shape[1:]))
+
+
+def at_nodes(curve: Balls, *counts: int) -> Balls:
+    values = applied(
+        (waves(n, terms, curve.bits) for n, terms in zip(counts, curve.shape, strict=False)), curve
+    )
+    return values.reshape(-1, *curve.shape[len(counts) :])
+
+
+def laid(curve: np.ndarray, axis: int, axes: int) -> np.ndarray:
+    """A scalar curve in one variable, as one in all."""
+    return curve.reshape([-1 if own == axis else 1 for own in range(axes)])
 
 
 def at_end(curve: np.ndarray, side: int) -> np.ndarray:
@@ -85,14 +129,17 @@ def polynomials(x: Number, count: int) -> list[Number]:
     return values[:count]
 
 
-def scaled(factor: np.ndarray, curve: Sequence[Number]) -> list[Number]:
-    """The terms of a curve times a curve of rationals, by 2 T_i T_j = T_(i+j) + T_|i−j|."""
-    parts: list[list[Number]] = [[] for _ in range(len(factor) + len(curve) - 1)]
-    for (i, x), (j, term) in itertools.product(enumerate(factor), enumerate(curve)):
-        places = {i + j, abs(i - j)}
-        for k in places:
-            parts[k].append(term * (x / len(places)))
-    return [reduce(operator.add, own) for own in parts]
+def scaled(factor: np.ndarray, curve: Mapping[Counts, Number]) -> dict[Counts, Number]:
+    """The terms of a curve times a curve of rationals, by 2 T_i T_j = T_(i+j) + T_|i−j| in each variable."""
+    found: dict[Counts, Number] = {}
+    for (own, x), (other, term) in itertools.product(np.ndenumerate(factor), curve.items()):
+        places = list(itertools.product(*({i + j, abs(i - j)} for i, j in zip(own, other, strict=True))))
+        found = summed(found, dict.fromkeys(places, term * (x / len(places))))
+    return found
+
+
+def summed(a: Mapping[Counts, Number], b: Mapping[Counts, Number]) -> dict[Counts, Number]:
+    return {**a, **{j: a[j] + term if j in a else term for j, term in b.items()}}
 
 
 def restrictor(start: mpq, end: mpq, count: int) -> Balls:
@@ -101,41 +148,51 @@ def restrictor(start: mpq, end: mpq, count: int) -> Balls:
     return interpolant(Balls.join(polynomials(s, count), 1))
 
 
-def padded(curve: np.ndarray, count: int) -> np.ndarray:
-    return np.concatenate([curve, np.zeros((count - len(curve), *curve.shape[1:]), object)])
+def padded(curve: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+    """With zero terms appended, up to these counts."""
+    whole = np.zeros((*map(max, counts, curve.shape), *curve.shape[len(counts) :]), object)
+    whole[tuple(map(slice, curve.shape))] = curve
+    return whole
 
 
-def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    count = max(len(a), len(b))
-    return padded(a, count) - padded(b, count)
+def difference(a: np.ndarray, b: np.ndarray, axes: int = 1) -> np.ndarray:
+    return padded(a, b.shape[:axes]) - padded(b, a.shape[:axes])
 
 
 def distance(a: Balls, b: np.ndarray) -> mpq:
-    """At least ⟦a − b⟧."""
-    count = max(a.shape[0], len(b))
-    return up(sum(sizes(a.arranged(lambda terms: padded(terms, count)) - padded(b, count))))
+    """At least ⟦a − b⟧, for curves of vectors."""
+    miss = a.arranged(lambda terms: padded(terms, b.shape[:-1])) - padded(b, a.shape[:-1])
+    return up(sum(sizes(miss.reshape(-1, b.shape[-1]))))
 
 
 def sizes(curve: Balls) -> list[mpq]:
-    """At least the norm of each term."""
+    """At least the norm of each term along the first axis."""
     return [curve[j : j + 1].norm() for j in range(curve.shape[0])]
 
 
-def tau(ellipse: mpq, count: int) -> mpq:
-    """τ of item 1, for `count` nodes."""
-    return up(4 / (ellipse ** (count - 1) * (ellipse - 1)))
+def tau(ellipses: Sequence[mpq], counts: Counts) -> mpq:
+    """τ, for so many nodes."""
+    errors = (4 / (x ** (count - 1) * (x - 1)) for x, count in zip(ellipses, counts, strict=True))
+    return up(sum(lebesgue(*counts[:axis]) * error for axis, error in enumerate(errors)))
 
 
-@lru_cache(64)
-def lebesgue(count: int) -> mpq:
+@lru_cache(256)
+def lebesgue(*counts: int) -> mpq:
     """The factor of item 2."""
-    return (log(mpq(count), 32) * pi(32).reciprocal() * 2 + 1).upper()
+    return math.prod(((log(mpq(n), 32) * pi(32).reciprocal() * 2 + 1).upper() for n in counts), start=mpq(1))
 
 
-def noise(values: Balls) -> mpq:
+def noise(values: Balls, counts: Counts) -> mpq:
     """At least the distance of the interpolant of any members from that of the midpoints, for real s."""
-    count = values.shape[0]
-    return up(lebesgue(count) * values.rad.max() * root(values.rad.size // count) * power(-values.bits))
+    spread = values.rad.max() * root(values.rad.size // values.shape[0])
+    return up(lebesgue(*counts) * spread * power(-values.bits))
+
+
+def by_degree(norms: Sequence[mpq], counts: Counts, axis: int) -> list[mpq]:
+    """For each degree in one variable, the sum of the norms of its terms."""
+    return list(
+        np.reshape(np.array(norms, object), counts).swapaxes(0, axis).reshape(counts[axis], -1).sum(1)
+    )
 
 
 def aliasing(*factors: Sequence[mpq]) -> list[mpq]:

@@ -1,4 +1,4 @@
-"""The plan for windows, flips and folds: ellipses, degrees and precisions, which floats choose."""
+"""The plan for windows, regions, flips and folds: ellipses, degrees and precisions, which floats choose."""
 
 import math
 import operator
@@ -18,7 +18,7 @@ from audits.outcomes.failures import Rejected, require
 from audits.planning import effort, memory
 from witnesses.archive import Archive
 from witnesses.records.claims import Norms
-from witnesses.records.intervals import CurveModel, Hints, Window
+from witnesses.records.intervals import CurveModel, Hints, Region, Window
 
 ARCS = 48, 96, 192  # of each try at a stage
 LONG_CENTER = 40  # terms beyond which a stage is first tried on 96 arcs
@@ -30,8 +30,9 @@ LOSS_PER_BLOCK = 11  # bits of a moving prefix: a first guess
 FIXED_GUARD = 32  # bits of a fixed prefix below its accuracy
 PREFIX_GUARD = 48  # bits of a moving prefix's values below their target
 PREFIX_BATCH = 160  # rows of a block's input in one of its tasks, or the positions of one node
-MAX_PREFIX_NODES = 480
-MAX_NODES = 192  # of a matrix curve
+MAX_PREFIX_NODES, MAX_PREFIX_GRID = 480, 2**13  # on one axis, and in all
+MAX_NODES, MAX_GRID = 192, 384  # likewise, of a matrix curve
+GRIDS = {1: 2048, 2: 128}  # nodes on each axis on which a close lead is bounded, by the number of axes
 WIDEST = 32  # log₂ of the widest ellipse
 NESTING = 3  # every third node of the values is a node of the Jacobians
 SHORTFALL = 0.25  # bits of a first try against the hints, so that its ellipses are narrower
@@ -43,8 +44,8 @@ PROBE_ACCURACY = 176  # of the prefix, for a probe
 
 
 class Plan(NamedTuple):
-    ellipses: list[mpq]  # of each stage
-    nodes: list[int]  # of each stage's Jacobians
+    ellipses: list[tuple[mpq, ...]]  # of each stage, for each axis
+    nodes: list[tuple[int, ...]]  # likewise, of the Jacobians
     bits: int  # after the point, of values
     matrix_bits: int
     arcs: tuple[int, ...]
@@ -55,13 +56,13 @@ def prefix_accuracy(hints: Hints, probed: bool) -> int:
     return max(hints.value_bits + 24, PROBE_ACCURACY if probed else 0)
 
 
-def prefix_width(hints: Hints, half: mpq) -> float:
+def prefix_width(hints: Hints, axis: int, axes: int, half: mpq) -> float:
     """log₂ of the first ellipse to try for a prefix whose parameter moves by `half` each way."""
-    return max(min(_widths(hints)), min(-magnitude(half), WIDEST))
+    return max(min(_widths(hints)[axis::axes]), min(-magnitude(half), WIDEST))
 
 
-def plan(saved: CurveModel, dimension: int, *, thorough: bool) -> Plan:
-    """Each stage reaches about its hinted τ, on the narrowest ellipse that needs no more nodes.
+def plan(saved: CurveModel, dimension: int, axes: int, *, thorough: bool) -> Plan:
+    """Each stage reaches about its hinted τ on each axis, on the narrowest ellipse that needs no more nodes.
 
     A thorough plan is for a second try: it keeps further from the singularities, and is more accurate.
     """
@@ -79,12 +80,15 @@ def plan(saved: CurveModel, dimension: int, *, thorough: bool) -> Plan:
         widths.append(high)
         counts.append(count)
     # The bits by which the last term of a stage's input grows on its ellipse.
-    rise = math.ceil(NESTING * max(map(operator.mul, widths, [counts[0], *counts])))
+    rise = math.ceil(NESTING * max(map(operator.mul, widths, [*counts[:axes], *counts])))
     bits = max(prefix_accuracy(hints, probed) + 16, rise + 40 + PROBE_BITS * probed)
     fine = thorough or dimension <= SMALL or exact(saved.jacobian_error) < exact(saved.growth) * FINE_SHARE
-    arcs = ARCS[saved.center.shape[0] > LONG_CENTER :]
+    arcs = ARCS[max(saved.center.shape[:-1]) > LONG_CENTER : 4 - axes]  # two axes double what an arc takes
     spare = mpq(0) if thorough else exact(saved.growth) / 64
-    return Plan(list(map(ellipse_of, widths)), counts, bits, FINE if fine else NORMAL, arcs, spare)
+    stages = [slice(start, start + axes) for start in range(0, len(counts), axes)]
+    ellipses, nodes = [tuple(map(ellipse_of, widths[x])) for x in stages], [tuple(counts[x]) for x in stages]
+    require(max(map(math.prod, nodes)) <= MAX_GRID, f"the hints ask for more than {MAX_GRID} nodes")
+    return Plan(ellipses, nodes, bits, FINE if fine else NORMAL, arcs, spare)
 
 
 def _nested(width: float, values: float, jacobians: float) -> int:
@@ -152,23 +156,36 @@ def _widths(hints: Hints) -> list[float]:
 
 def first_seconds(archive: Archive) -> float:
     claim: Any = archive.claim
-    if isinstance(claim, Window):
-        return sum(_cycle(p.phases, 1, len(p.cells), (cell.norms for cell in p.cells)) for p in claim.pieces)
+    if isinstance(claim, Window | Region):
+        pieces: list[Any] = claim.pieces
+        return _joints(claim.region() if isinstance(claim, Window) else claim) + sum(
+            _cycle(p.phases, 1, len(p.cells), (cell.norms for cell in p.cells)) for p in pieces
+        )
     return _cycle(claim.phases, len(claim.cells) + 2, len(claim.cells), (end.norms for end in claim.ends))
+
+
+def _joints(region: Region) -> float:
+    """A piece's first center is evaluated once for each piece that it touches, which may be all of them."""
+    ends = np.array([[list(map(exact, side)) for side in piece.box] for piece in region.pieces], object)
+    reaching = (ends[:, None, :, 0] <= ends[None, :, :, 1]).all(-1)
+    shapes = (piece.phases[0].center.shape for piece in region.pieces)
+    costs = [1e-4 * sum(shape[:-1]) + 1e-5 * math.prod(shape) for shape in shapes]
+    return float(((reaching & reaching.T).sum(1) - 1) @ costs)
 
 
 def _cycle(phases: Sequence[CurveModel], passes: int, cells: int, norms: Iterable[Norms]) -> float:
     size, ranks = phases[0].center.shape[-1], [phase.left.shape[-1] for phase in phases]
-    cores = max(phase.core.shape[0] for phase in phases)
-    terms = max(cores, *(phase.center.shape[0] for phase in phases))
+    cores = max(math.prod(phase.core.shape[:-2]) for phase in phases)
+    terms = max(n for phase in phases for n in (1, *phase.core.shape[:-2], *phase.center.shape[:-1]))
+    apart = max(math.prod(phase.center.shape[:-1]) for phase in phases) * (2e-5 + 1e-9 * terms * size)
     steps = sum(effort.step(size, p.left.shape[-1], (p.center, p.left, p.core, p.right)) for p in phases)
-    restrictions = 2e-6 * terms**2 + len(phases) * cores * (1e-4 + 1e-9 * cores * max(ranks) ** 2)
+    restrictions = 2e-6 * terms**2 + len(phases) * (apart + cores * (1e-4 + 1e-9 * terms * max(ranks) ** 2))
     return passes * steps + cells * restrictions + sum(effort.sweeps(each, ranks, cores) for each in norms)
 
 
 def second_seconds(archive: Archive, network: Network) -> float:
-    parts: list[Any] = archive.claim.pieces if isinstance(archive.claim, Window) else [archive.claim]
-    terms = [phase.center.shape[0] for part in parts for phase in part.phases]
+    parts: list[Any] = archive.claim.pieces if isinstance(archive.claim, Window | Region) else [archive.claim]
+    terms = [math.prod(phase.center.shape[:-1]) for part in parts for phase in part.phases]
     return effort.passes(network, 4 * len(terms) + sum(terms) / 2)
 
 
@@ -180,21 +197,23 @@ def unpacked(saved: CurveModel) -> int:
     return rationals + sum(math.prod(x.shape) * (128 if x.width < 8 else 256 + 4 * x.width) for x in matrices)
 
 
-def task_memory(network: Network, saved: CurveModel) -> int:
+def task_memory(network: Network, saved: CurveModel, axes: int) -> int:
     """For the last try that the hints allow. A node has 7 matrices and 8 vectors."""
     try:
-        last = plan(saved, network.dimension, thorough=True)
+        last = plan(saved, network.dimension, axes, thorough=True)
     except Rejected:
-        last = plan(saved, network.dimension, thorough=False)
-    count, bits = max(last.nodes), last.bits
-    window, cached, nodes = network.subject.window, memory.cached(network), NESTING * count
+        last = plan(saved, network.dimension, axes, thorough=False)
+    count, bits = max(map(math.prod, last.nodes)), last.bits
+    window, cached, nodes = network.subject.window, memory.cached(network), NESTING**axes * count
     positions, batch = len(network.subject.token_ids) + window, max(min(BATCH // window, nodes), NESTING)
     logits = max(min(LOGITS, nodes * network.vocabulary), NESTING * network.vocabulary)
     held = 8 * nodes * network.dimension + positions * (sum(cached) + batch * cached[0])
     on_nodes = memory.task(network, bits, held=held, batch=batch * window, logits=logits, squares=7 * count)
-    # A stage on arcs holds no balls, but 8 words for each arc and each number that it keeps or copies.
+    # A stage on arcs holds no balls, but 8 or 14 words for each arc and each number that it keeps or copies.
     numbers = 16 * max(memory.widest(network), ROWS) + 4 * positions * cached[0] + 8 * network.dimension
-    on_arcs = memory.task(network, bits, squares=7 * count) + 8 * memory.WORD * ARCS[-1] * numbers
+    on_arcs = (
+        memory.task(network, bits, squares=7 * count) + (2 + 6 * axes) * memory.WORD * last.arcs[-1] * numbers
+    )
     return max(on_nodes, on_arcs) + 2 * unpacked(saved)
 
 

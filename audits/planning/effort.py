@@ -66,7 +66,7 @@ def step(size: int, rank: int, arrays: Iterable[Array]) -> float:
 
 def sweeps(norms: Norms, ranks: Sequence[int], terms: int = 1) -> float:
     count = min(norms.sweeps * len(ranks), MAX_SWEPT)  # a longer sweep is rejected anyway
-    return count * terms * (3e-4 + 3e-10 * max(ranks, default=0) ** 3)
+    return count * (3e-4 + terms * (1e-6 + 3e-10 * max(ranks, default=0) ** 3))
 
 
 def passes(network: Network, jacobians: float, lengths: Iterable[int] = ()) -> float:

@@ -21,7 +21,7 @@ from audits.outcomes.results import Audit, consistent, fraction
 from audits.planning import effort
 from audits.verdicts.audit import derive
 from witnesses.records.generic import Generic
-from witnesses.records.intervals import Interval
+from witnesses.records.intervals import Interval, Region
 from witnesses.records.subjects import LanguageModel
 from witnesses.sources.points import read_points
 from witnesses.statements.display import above, below
@@ -139,7 +139,7 @@ def basin(
         for phase, (k, radius) in enumerate(zip(orbit.models, orbit.basin_radii, strict=False)):
             shape = evidence.passages[k].here if orbit.tube else None
             balls.append(_Phase(index, phase, evidence.models[k], mpq(radius), shape))
-    if isinstance(archive.claim, Interval | Generic):
+    if isinstance(archive.claim, Interval | Region | Generic):
         reason = (
             f"a {theorem.kind} is about many maps and has no basin balls; `certify orbit` proves them for one"
         )

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from flint import arb, fmpq
@@ -13,6 +13,7 @@ from prover.arithmetic.balls import midpoints, objects, radii, require, up
 from prover.arithmetic.matrices import row_norms
 
 ORDER = 2
+POWERS = (0, 0), (1, 0), (2, 0), (0, 1), (1, 1), (0, 2)  # of ε and ξ in each term
 ROUNDING = 2.0**-28  # the relative error allowed for one operation, a sum of 2^20 products included
 SINGULAR = "the map is not proved analytic about this interval"
 
@@ -48,9 +49,10 @@ def _exp(z: np.ndarray) -> np.ndarray:
 
 
 class Arcs:
-    """An array of functions of ε in [−1, 1], each within `rest` of Σ terms[k] ε^k.
+    """An array of functions of ε and ξ in [−1, 1], each within `rest` of a polynomial with these terms.
 
-    Where the functions vary, the first axis counts the arcs, and ε runs along each arc.
+    They go by POWERS, and the missing ones are 0. Where the functions vary, the first axis counts the arcs.
+    ε runs along each arc, and ξ along the cell of any other parameter.
     """
 
     __array_ufunc__ = None
@@ -141,11 +143,18 @@ class Arcs:
     def _product(self, other: "Arcs", times: Bilinear) -> "Arcs":
         terms: dict[int, np.ndarray] = {}
         rest, vague = times(self.rest, other.size), other.rest + ROUNDING * other.size
-        for i, (term, modulus) in enumerate(zip(self.terms, self._moduli, strict=True)):
-            for j, factor in enumerate(other.terms[: ORDER + 1 - i]):
-                terms[i + j] = terms[i + j] + times(term, factor) if i + j in terms else times(term, factor)
-            rest = rest + times(modulus, sum(other._moduli[ORDER + 1 - i :], vague))
-        return Arcs([terms[k] for k in sorted(terms)], up(rest))
+        for (i, j), term, modulus in zip(POWERS, self.terms, self._moduli, strict=False):
+            beyond = vague
+            for (k, m), factor, size in zip(POWERS, other.terms, other._moduli, strict=False):
+                if i + j + k + m > ORDER:
+                    beyond = beyond + size
+                else:
+                    place = POWERS.index((i + k, j + m))
+                    terms[place] = (
+                        terms[place] + times(term, factor) if place in terms else times(term, factor)
+                    )
+            rest = rest + times(modulus, beyond)
+        return Arcs([terms[k] for k in range(len(terms))], up(rest))
 
     def __mul__(self, other: Any) -> "Arcs":
         return self._product(Arcs.of(other), np.multiply)
@@ -242,11 +251,42 @@ def _waves(arcs: int, count: int) -> tuple[Arcs, Arcs]:
     return wave(-1j), wave(1j)
 
 
-def around(terms: np.ndarray, ellipse: float, arcs: int) -> Arcs:
-    """A polynomial on the upper half of the ellipse. Its terms are the rounded values of exact ones."""
-    count, flat = len(terms), terms.reshape(len(terms), -1)
-    growth = objects((arb(ellipse) ** j for j in range(count)), (count, 1))
-    require(growth[-1, 0] < 2.0**700 and up(float(np.abs(flat).max())) < 2.0**200, SINGULAR)
-    outer, inner = (Arcs.rounded(flat * midpoints(scale / 2)) for scale in (growth, 1 / growth))
-    backward, forward = _waves(arcs, count)
-    return (backward @ outer + forward @ inner).reshape(arcs, *terms.shape[1:])
+def polynomials(x: Arcs, count: int) -> Arcs:
+    """T_0(x), T_1(x), … along the last axis, in which x has one entry."""
+    values = [x * 0 + 1, x]
+    for j in range(2, count):
+        values.append(values[j // 2] * values[j - j // 2] * 2 - values[j % 2])
+    return Arcs.concatenate(values[:count], -1)
+
+
+@functools.lru_cache(64)
+def _on_cell(cell: int, cells: int, count: int) -> Arcs:
+    """A row of the T_j(s), where s runs with ξ over one of some equal cells of [−1, 1]."""
+    along = Arcs([np.full((1, 1), float(powers == (0, 1))) for powers in POWERS[:4]])
+    return polynomials((along + (2 * cell + 1 - cells)) / cells, count)
+
+
+class Rim(NamedTuple):
+    """Where a polynomial is enclosed: the variable `axis` runs over the upper half of an ellipse.
+
+    If there are `cells`, another variable runs over one of that many equal cells of [−1, 1].
+    """
+
+    ellipse: float
+    arcs: int
+    axis: int = 0
+    cell: int = 0
+    cells: int = 0
+
+    def around(self, terms: np.ndarray) -> Arcs:
+        """The terms are the rounded values of exact ones."""
+        terms = terms.swapaxes(0, self.axis)
+        count, flat = len(terms), terms.reshape(len(terms), -1)
+        growth = objects((arb(self.ellipse) ** j for j in range(count)), (count, 1))
+        require(growth[-1, 0] < 2.0**700 and up(float(np.abs(flat).max())) < 2.0**200, SINGULAR)
+        outer, inner = (Arcs.rounded(flat * midpoints(scale / 2)) for scale in (growth, 1 / growth))
+        backward, forward = _waves(self.arcs, count)
+        found, shape = backward @ outer + forward @ inner, terms.shape[1:]
+        if self.cells:
+            found = _on_cell(self.cell, self.cells, shape[0]) @ found.reshape(self.arcs, shape[0], -1)
+        return found.reshape(self.arcs, *shape[bool(self.cells) :])

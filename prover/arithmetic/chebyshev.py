@@ -1,17 +1,25 @@
-"""Polynomials Σ a_j T_j(s) on [−1, 1], as arrays whose first axis is j (Lemma 19)."""
+"""Polynomials in Chebyshev's basis, as arrays with a leading axis for each variable (Lemmas 19 and 19a).
+
+Values at nodes have one leading axis, along which the last variable runs fastest.
+"""
 
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from flint import arb, arb_mat, ctx, fmpq
 
-from prover.arithmetic.balls import as_array, as_matrix, length, objects, require
+from prover.arithmetic.balls import UNIT, as_array, as_matrix, length, objects, require, up
 from prover.arithmetic.matrices import Matrix
 from witnesses.records.intervals import MAX_DEGREE
+
+GRIDS = {1: 128, 2: 64}  # nodes on each axis at which a least value is looked for, by the number of axes
+VALUES = 2**22  # on such a grid at a time
+
+Index = tuple[int, ...]
 
 
 @functools.lru_cache(32)
@@ -34,34 +42,72 @@ def analysis(degree: int) -> arb_mat:
     return matrix
 
 
-def transformed(matrix: arb_mat, x: np.ndarray) -> np.ndarray:
-    """The matrix applied along the first axis of an array of balls."""
-    return as_array(matrix * as_matrix(x.reshape(len(x), -1))).reshape(-1, *x.shape[1:])
+def transformed(matrix: arb_mat, x: np.ndarray, axis: int = 0) -> np.ndarray:
+    """The matrix applied along one axis of an array of balls."""
+    x = x.swapaxes(0, axis)
+    return as_array(matrix * as_matrix(x.reshape(len(x), -1))).reshape(-1, *x.shape[1:]).swapaxes(0, axis)
 
 
-def float_matrix(matrix: arb_mat) -> Matrix:
-    return Matrix.of(as_array(matrix))
+def applied(matrices: Iterable[arb_mat], x: np.ndarray) -> np.ndarray:
+    """Each matrix along its own axis."""
+    for axis, matrix in enumerate(matrices):
+        x = transformed(matrix, x, axis)
+    return x
 
 
-def at_nodes(terms: np.ndarray, degree: int) -> np.ndarray:
-    return transformed(synthesis(degree, len(terms)), terms)
+def float_matrix(matrices: Iterable[arb_mat]) -> Matrix:
+    """The Kronecker product, which does the work of `applied` on rows."""
+
+    def kronecker(a: Matrix, b: Matrix) -> Matrix:
+        return Matrix(np.kron(a.mid, b.mid), a.rad * b.size + a.size * (b.rad + UNIT * b.size))
+
+    return functools.reduce(kronecker, (Matrix.of(as_array(matrix)) for matrix in matrices))
 
 
-def interpolant(values: np.ndarray) -> tuple[np.ndarray, arb]:
+def counts_of(degrees: Iterable[int]) -> Index:
+    return tuple(degree + 1 for degree in degrees)
+
+
+def degrees_of(counts: Iterable[int]) -> Index:
+    return tuple(count - 1 for count in counts)
+
+
+def at_nodes(terms: np.ndarray, *degrees: int) -> np.ndarray:
+    return applied(map(synthesis, degrees, terms.shape), terms).reshape(-1, *terms.shape[len(degrees) :])
+
+
+def interpolant(values: np.ndarray, *degrees: int) -> tuple[np.ndarray, arb]:
     """Exact terms, and their greatest Euclidean distance from an interpolant of points of the balls."""
-    terms = transformed(analysis(len(values) - 1), values)
-    spread = objects(map(arb.rad, terms.flat), terms.shape).sum(axis=0, keepdims=True)
+    degrees = degrees or (len(values) - 1,)
+    terms = applied(map(analysis, degrees), values.reshape(*counts_of(degrees), *values.shape[1:]))
+    spread = objects(map(arb.rad, terms.flat), values.shape).sum(axis=0, keepdims=True)
     return objects(map(arb.mid, terms.flat), terms.shape), length(spread)
 
 
-def product(scalars: np.ndarray, terms: Sequence[Any]) -> list[Any]:
+def laid(terms: np.ndarray, axis: int, axes: int) -> np.ndarray:
+    """A scalar polynomial in one variable, as one in all."""
+    return terms.reshape([-1 if own == axis else 1 for own in range(axes)])
+
+
+def indexed(terms: np.ndarray) -> dict[Index, np.ndarray]:
+    """The terms of a polynomial whose values are vectors."""
+    return {index: terms[index] for index in np.ndindex(terms.shape[:-1])}
+
+
+def stacked(terms: Mapping[Index, np.ndarray]) -> np.ndarray:
+    flat = np.stack([terms[index] for index in sorted(terms)])
+    return flat.reshape(*counts_of(max(terms)), *flat.shape[1:])
+
+
+def product(scalars: np.ndarray, terms: Mapping[Index, Any]) -> dict[Index, Any]:
     """The terms of a scalar polynomial times another, whose terms are arrays of balls or matrices."""
-    found: dict[int, Any] = {}
-    for (i, scalar), (j, term) in itertools.product(enumerate(scalars), enumerate(terms)):
-        for k in (i + j, abs(i - j)) if i and j else (i + j,):
-            part = term * (scalar / 2 if i and j else scalar)
+    found: dict[Index, Any] = {}
+    for (own, scalar), (other, term) in itertools.product(np.ndenumerate(scalars), terms.items()):
+        places = list(itertools.product(*({i + j, abs(i - j)} for i, j in zip(own, other, strict=True))))
+        part = term * (scalar / len(places))
+        for k in places:
             found[k] = found[k] + part if k in found else part
-    return [found[k] for k in sorted(found)]
+    return found
 
 
 def basis(places: np.ndarray, terms: int) -> arb_mat:
@@ -80,23 +126,26 @@ def line(low: float, high: float) -> np.ndarray:
     return np.array([(arb(high) + low) / 2, (arb(high) - low) / 2])
 
 
-def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return padded(a, len(b)) - padded(b, len(a))
+def difference(a: np.ndarray, b: np.ndarray, axes: int = 1) -> np.ndarray:
+    return padded(a, *b.shape[:axes]) - padded(b, *a.shape[:axes])
 
 
-def padded(terms: np.ndarray, count: int) -> np.ndarray:
-    """With zero terms appended, up to `count`."""
-    zeros = np.full((max(0, count - len(terms)), *terms.shape[1:]), arb(0), object)
-    return np.concatenate([terms, zeros])
+def padded(terms: np.ndarray, *counts: int) -> np.ndarray:
+    """With zero terms appended, up to these counts."""
+    whole = np.full((*map(max, counts, terms.shape), *terms.shape[len(counts) :]), arb(0), object)
+    whole[tuple(map(slice, terms.shape))] = terms
+    return whole
 
 
 def greatest_length(terms: np.ndarray) -> arb:
-    return sum(map(length, terms), arb(0)).upper()
+    """⟦a⟧, for a polynomial whose values are vectors."""
+    return sum(map(length, terms.reshape(-1, terms.shape[-1])), arb(0)).upper()
 
 
-def truncation(ellipse: float, degree: int) -> arb:
-    """The error of interpolation, for a function that is at most 1 on the ellipse."""
-    return (4 / (arb(ellipse) ** degree * (arb(ellipse) - 1))).upper()
+def truncation(ellipses: Sequence[float], degrees: Sequence[int]) -> arb:
+    """τ: the error of interpolation, for a function that is at most 1 on the face of each ellipse."""
+    errors = (4 / (arb(x) ** degree * (arb(x) - 1)) for x, degree in zip(ellipses, degrees, strict=True))
+    return sum((lebesgue(*degrees[:axis]) * error for axis, error in enumerate(errors)), arb(0)).upper()
 
 
 def degree_for(ellipse: float, bits: float) -> int:
@@ -106,18 +155,34 @@ def degree_for(ellipse: float, bits: float) -> int:
     return degree
 
 
-def lebesgue(degree: int) -> arb:
+def degrees_for(ellipses: Sequence[float], bits: float, most: int) -> Index:
+    """That degree for each ellipse, if they make at most so many nodes."""
+    degrees = tuple(degree_for(ellipse, bits) for ellipse in ellipses)
+    count = math.prod(counts_of(degrees))
+    require(count <= most, f"the polynomials need {count} nodes, more than {most}")
+    return degrees
+
+
+def lebesgue(*degrees: int) -> arb:
     """How much larger than its values at the nodes a polynomial can be."""
-    return 1 + 2 / arb.pi() * arb(degree + 1).log()
+    return math.prod((1 + 2 / arb.pi() * arb(degree + 1).log() for degree in degrees), start=arb(1))
 
 
-def least(terms: Matrix, grid: int = 128) -> arb:
-    """A lower bound on all the polynomials whose terms are the columns."""
-    count = len(terms.mid)
-    values = float_matrix(synthesis(grid - 1, count)) @ Matrix(terms.mid)
-    require(values.size.is_finite(), "a polynomial is not finite")
-    bends = Matrix(np.arange(count, dtype=float)[None] ** 2) @ Matrix(np.abs(terms.mid))
-    sags = bends * (arb.pi() * arb.pi() / (8 * grid * grid))
-    lowest = Matrix(values.mid.min(axis=0, keepdims=True)) - sags
-    error = values.rad + lowest.rad + terms.rad * arb(count).sqrt()
-    return (arb(float(lowest.mid.min())) - error).lower()
+def least(terms: Matrix, counts: Index) -> arb:
+    """A lower bound on all the polynomials whose terms are the columns.
+
+    Only those that may be the least are looked at on a grid. With two axes the sag is doubled, as room for
+    an auditor.
+    """
+    require(terms.size.is_finite(), "a polynomial is not finite")
+    grid, first, swings = GRIDS[len(counts)], terms.mid[0], up(np.abs(terms.mid[1:]).sum(axis=0))
+    floors = Matrix(first[None]) - Matrix(swings[None])
+    close = floors.mid[0] <= (first + swings).min()
+    own, squares = terms.mid[:, close], (np.indices(counts, float) ** 2).sum(axis=0).reshape(1, -1)
+    waves = float_matrix(synthesis(grid - 1, count) for count in counts)
+    sags = Matrix(squares) @ Matrix(np.abs(own)) * (len(counts) * arb.pi() * arb.pi() / (8 * grid * grid))
+    parts = np.array_split(own, 1 + own.shape[1] * len(waves.mid) // VALUES, axis=1)
+    values = (waves @ Matrix(part) for part in parts)
+    lowest = Matrix.stack([Matrix(x.mid.min(axis=0, keepdims=True), x.rad) for x in values], 1) - sags
+    bound = min(float(lowest.mid.min()), float(floors.mid[0, ~close].min(initial=np.inf)))
+    return (arb(bound) - lowest.rad - floors.rad - terms.rad * arb(len(terms.mid)).sqrt()).lower()

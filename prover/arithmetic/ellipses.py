@@ -1,11 +1,12 @@
-"""Choosing the ellipse on which a function is bounded. Any choice is sound; a wider one saves degrees."""
+"""Choosing the ellipses on which a function is bounded. Any choice is sound; wider ones save degrees."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
+from prover.arithmetic.arcs import Rim
 from prover.arithmetic.balls import up
 from prover.runtime.errors import NotProved
 
@@ -15,26 +16,36 @@ WIDEST, NARROWEST = 2.0**24, 1.25
 SHRINK = 0.93  # the power that takes one ellipse to the next
 
 
-class Ellipses:
-    """Each search starts near the result of the one before."""
+def face(ellipses: Sequence[float], arcs: int, axis: int) -> list[Rim]:
+    """The rims that cover the face of one ellipse (Lemma 19a). A cell moves a function as much as an arc."""
+    cells = math.ceil(arcs / ellipses[1 - axis]) if len(ellipses) > 1 else 0
+    return [Rim(ellipses[axis], arcs, axis, cell, cells) for cell in range(max(cells, 1))]
 
-    def __init__(self, latest: float = WIDEST) -> None:
-        self._latest = latest
 
-    def widest(self, terms: np.ndarray, attempt: Callable[[float], T]) -> tuple[float, T]:
-        """Nearly the widest ellipse on which the attempt succeeds for a curve, and its result."""
-        ellipse = min(self._latest ** (1 / SHRINK), _convergence(terms))
+def widest(
+    terms: np.ndarray, latest: Sequence[float], attempt: Callable[[Sequence[float], int], list[T]]
+) -> tuple[tuple[float, ...], list[T]]:
+    """For each variable of a curve, nearly the widest ellipse on whose face the attempt succeeds, and all
+    its results. The attempt takes the ellipses and an axis, and the search starts near the `latest`."""
+    ellipses = [
+        min(x ** (1 / SHRINK), _convergence(terms.swapaxes(0, axis))) for axis, x in enumerate(latest)
+    ]
+    ellipses, results = [max(ellipse, NARROWEST) for ellipse in ellipses], []
+    for axis in range(len(ellipses)):
         while True:
-            ellipse = float(np.float32(max(ellipse, NARROWEST)))
+            ellipses[axis] = float(np.float32(max(ellipses[axis], NARROWEST)))
             try:
-                result = attempt(ellipse)
+                results += attempt(ellipses, axis)
+                break
             except NotProved:
-                if ellipse <= NARROWEST:
+                if ellipses[axis] <= NARROWEST:
                     raise
-                ellipse **= SHRINK
-            else:
-                self._latest = ellipse
-                return ellipse, result
+                # A later ellipse is still a guess. If it is far too wide, this face has too few cells.
+                ellipses[axis] **= SHRINK
+                ellipses[axis + 1 :] = [
+                    min(x, max(ellipses[axis] ** 2, x**SHRINK)) for x in ellipses[axis + 1 :]
+                ]
+    return tuple(ellipses), results
 
 
 def _convergence(terms: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Polynomials on [−1, 1] whose terms are digits, along the first axis (Lemma 19)."""
+"""Polynomials as in chebyshev.py, whose terms are digits (Lemmas 19 and 19a)."""
 
 import numpy as np
 from flint import arb, arb_mat
@@ -16,23 +16,32 @@ def exactly(terms: Array) -> Digits:
     return Digits.of(terms, max(places_for(-terms.exponent), 0))
 
 
-def transformed(matrix: arb_mat, x: Digits, places: int) -> Digits:
-    """The matrix applied along the first axis. One more place keeps its own rounding small."""
+def transformed(matrix: arb_mat, x: Digits, places: int, axis: int = 0) -> Digits:
+    """The matrix applied along one axis. One more place keeps its own rounding small."""
+    x = x.swapaxes(0, axis)
     left, flat = Digits.of(as_array(matrix), places + 1), x.at(places + 1).reshape(len(x), -1)
     step = PIECE // (len(x) * len(flat.digits)) + 1
     parts = [exact.matmul(left, flat[:, i : i + step]).at(places) for i in range(0, flat.shape[1], step)]
-    return Digits.concatenate(parts, 1).reshape(-1, *x.shape[1:])
+    return Digits.concatenate(parts, 1).reshape(-1, *x.shape[1:]).swapaxes(0, axis)
 
 
-def at_nodes(terms: Digits, degree: int, places: int) -> Digits:
-    return transformed(chebyshev.synthesis(degree, len(terms)), terms, places)
+def _applied(matrices: list[arb_mat], x: Digits, places: int) -> Digits:
+    """Each matrix along its own axis."""
+    for axis, matrix in enumerate(matrices):
+        x = transformed(matrix, x, places + (axis + 1 < len(matrices)), axis)
+    return x
 
 
-def interpolant(values: Digits) -> tuple[Digits, arb]:
+def at_nodes(terms: Digits, degrees: chebyshev.Index, places: int) -> Digits:
+    values = _applied(list(map(chebyshev.synthesis, degrees, terms.shape)), terms, places)
+    return values.reshape(-1, *terms.shape[len(degrees) :])
+
+
+def interpolant(values: Digits, degrees: chebyshev.Index) -> tuple[Digits, arb]:
     """Exact terms, and their greatest Euclidean distance from an interpolant of points of the balls."""
-    count = len(values)
-    terms = transformed(chebyshev.analysis(count - 1), values.center, values.places)
-    noise = chebyshev.lebesgue(count - 1) * peak(row_norms(values.errors.reshape(count, -1)))
+    count, grid = len(values), values.center.reshape(*chebyshev.counts_of(degrees), *values.shape[1:])
+    terms = _applied(list(map(chebyshev.analysis, degrees)), grid, values.places)
+    noise = chebyshev.lebesgue(*degrees) * peak(row_norms(values.errors.reshape(count, -1)))
     rounding = count * arb(values.size // count).sqrt() * terms.radius
     return terms.center, ((noise + rounding) * power(-BITS * values.places)).upper()
 
@@ -44,4 +53,5 @@ def rounded(terms: Digits) -> np.ndarray:
 
 
 def greatest_length(terms: Digits) -> arb:
+    """⟦a⟧, in one variable."""
     return peak(row_norms(sizes(terms).reshape(len(terms), -1)).sum(keepdims=True))

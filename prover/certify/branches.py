@@ -1,10 +1,9 @@
-"""What the provers of windows, flips and folds share: from a float branch to its saved curve models."""
+"""What windows, regions, flips and folds share: from a float branch to its saved curve models."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from prover.arithmetic.balls import balls, midpoints, point, precision, require
 from prover.certify import curves
 from prover.certify.cycles import coarsest
 from prover.certify.job import Job
-from prover.certify.memory import CURVE, STEERED_CURVE
+from prover.certify.memory import CURVE, REGION, STEERED_CURVE
 from prover.certify.saving import CurveSaver
 from prover.enclosure.curves.along import moves_prefix
 from prover.enclosure.curves.prefix import accuracy_for, stored_past
@@ -22,14 +21,15 @@ from prover.maps.formula import FormulaFamily
 from prover.maps.language_family import LanguageFamily
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
-from prover.premises.curves import SPARE_BITS, CurveModel, Path
+from prover.premises.curves import SPARE_BITS, CurveModel, Path, line
 from prover.runtime.errors import BadInput, Imprecise, check_number
 from prover.search.collocation import SETTLED_BITS, FloatCurve
 from prover.search.given import Points, Sought
-from prover.search.lockstep import Ask
+from prover.search.rotation import readable
 from prover.search.shooting import FloatStep
 from prover.theorems.branches import Phase
 from witnesses.numbers import Array
+from witnesses.records.intervals import Varied
 
 T = TypeVar("T")
 
@@ -55,58 +55,60 @@ class Effort:
 class Request:
     """A float branch, with the span of its parameter and each phase's direction if it has one.
 
-    If `free`, the parameter is the curve's own; otherwise it runs linearly over the span.
+    If `free`, the parameter is the curve's own; otherwise it runs linearly over the span. So does the
+    `second` one of a region.
     """
 
     curve: FloatCurve
     span: tuple[float, float]
     directions: Sequence[Array] = ()
     free: bool = False
-
-
-def _line(low: float, high: float) -> Array:
-    terms = [(Fraction(high) + Fraction(low)) / 2, (Fraction(high) - Fraction(low)) / 2]
-    unit = max(term.denominator for term in terms)
-    return Array.of(np.array([int(term * unit) for term in terms], object), 1 - unit.bit_length())
+    second: tuple[float, float] | None = None
 
 
 class FamilyJob(Job[Family | LanguageFamily]):
+    """`vary` is one name with the `values` that it must take, or two names, each with such values."""
+
     def __init__(
         self,
         problem: Problem | Family,
-        vary: str | None,
+        vary: str | Mapping[str, Sequence[float]] | None,
         values: Sequence[float],
         period: int | None,
         centers: Points | None,
         executor: Executor | None,
         progress: bool,
     ) -> None:
+        asked = vary if isinstance(vary, Mapping) else {str(vary): values}
         if isinstance(problem, FormulaFamily) and vary is not None:
-            problem, vary = problem.along(vary), None
-        family = LanguageFamily(problem, vary, *values) if isinstance(problem, Problem) else problem
-        self.language = family if isinstance(family, LanguageFamily) else None
-        if not self.language and (vary is not None or not hasattr(family, "curve_model")):
+            problem, vary = problem.along(*asked), None
+        family = LanguageFamily(problem, asked) if isinstance(problem, Problem) else problem
+        self.language = language = family if isinstance(family, LanguageFamily) else None
+        if not language and (vary is not None or not hasattr(family, "curve_model")):
             raise BadInput("give a problem and the name of a parameter, or a family of maps and no name")
-        self.varied = self.language.varied if self.language else None
-        self.limits = self.language.limits if self.language else (-math.inf, math.inf)
-        self.moving = moves_prefix(self.varied)
-        super().__init__(family, executor, progress, STEERED_CURVE if self.moving else CURVE)
-        check_number("the parameter", family.value)
+        self.axes: tuple[Varied, ...] = language.axes if language else (None, 1)[: len(asked)]
+        self.ranges = language.ranges if language else [(-math.inf, math.inf)] * len(asked)
+        self.varied, self.limits, self.label = self.axes[0], self.ranges[0], "Curve models"
+        self.moving = [bool(language) and moves_prefix(varied) for varied in self.axes]
+        load = REGION if len(asked) > 1 else STEERED_CURVE if any(self.moving) else CURVE
+        super().__init__(family, executor, progress, load)
+        if len(asked) == 1:
+            check_number("the parameter", family.value)
         self.sought = Sought(period, [] if centers is None else [self.states(centers, "centers")])
 
     @property
-    def most_degree(self) -> int:
+    def most_degrees(self) -> list[int]:
         """A prefix that moves needs several times the degree of the centers."""
-        return MOST_STEERED_DEGREE if self.moving else MOST_DEGREE
+        return [MOST_STEERED_DEGREE if moving else MOST_DEGREE for moving in self.moving]
 
-    def member(self, value: float) -> FloatStep:
+    def member(self, *values: float) -> FloatStep:
         if self.language:
-            return self.language.floats.at((value,))
-        return lambda x: self.map.step(x, np.full(len(x), value))
+            return self.language.floats.at(values)
+        return lambda x: self.map.step(x, np.full((len(x), *np.squeeze(values).shape), values))
 
     def _tangents(self, x: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         assert self.language
-        reply = self.language.floats.reply([(value,) for value in values.tolist()], Ask(x, vectors[:, None]))
+        reply = self.language.reply(x, values, vectors[:, None])
         return reply.tangents[:, 0] * np.exp(-reply.lifts)[:, None]
 
     def _images(self, paths: list[Path]) -> list[Array]:
@@ -116,53 +118,64 @@ class FamilyJob(Job[Family | LanguageFamily]):
 
     def _models(self, paths: list[Path]) -> list[CurveModel]:
         if isinstance(self.map, LanguageFamily):
-            return curves.curve_models(self.workers, self.map, paths)
-        return self.workers.map("Curve models", self.map.curve_model, paths)
+            return curves.curve_models(self.workers, self.label, self.map, paths)
+        return self.workers.map(self.label, self.map.curve_model, paths)
 
-    def cycle(self, value: float, effort: Effort, probed: bool) -> np.ndarray:
-        """The orbit that `certify orbit` would take at this value. Meanwhile the workers begin."""
-        accuracy = accuracy_for(effort.value_bits, probed)
-        self.prepare(None if self.moving else accuracy)
-        return self.sought.cycles(self.member(value), self.map.start, self.workers)[0]
+    def cycle(self, value: float | Sequence[float], effort: Effort, probed: bool) -> np.ndarray:
+        """The orbit that `certify orbit` would take at these values. Meanwhile the workers begin."""
+        self.prepare(None if any(self.moving) else accuracy_for(effort.value_bits, probed))
+        return self.sought.cycles(self.member(*np.ravel(value).tolist()), self.map.start, self.workers)[0]
 
-    def degree(self, curve: FloatCurve, effort: Effort) -> int:
-        return curve.degree_for(effort.value_bits - CENTER_SHORTFALL)
+    def readable(self, cycle: np.ndarray, *values: float) -> np.ndarray:
+        """A cycle that was searched for begins where its text reads naturally."""
+        if not self.language or self.sought.given:
+            return cycle
+        tokens = self.language.reply(cycle, np.tile(values, (len(cycle), 1))).tokens
+        return readable(cycle, tokens, self.language.setting)
+
+    def degrees(self, curve: FloatCurve, effort: Effort) -> list[int]:
+        """Of the centers. A fixed point does not depend on the memory, which saves a region an axis."""
+        still = "memory" if len(self.axes) > 1 and curve.terms.shape[-2] == 1 else ""
+        bits = effort.value_bits - CENTER_SHORTFALL
+        return [0 if name == still else curve.degree_for(bits, axis) for axis, name in enumerate(self.axes)]
 
     def _paths(self, request: Request, effort: Effort) -> list[Path]:
         """Newton steps on the centers' terms, with residuals taken beyond float64."""
-        inside = self.limits[0] <= request.span[0] and request.span[1] <= self.limits[1]
-        require(inside, "the branch leaves the values that the parameter can take")
-        degree = self.degree(request.curve, effort)
-        require(degree <= self.most_degree * 1.5, f"the centers need polynomials of degree {degree}")
+        degrees, spans = self.degrees(request.curve, effort), filter(None, (request.span, request.second))
+        for span, limits, degree, most in zip(spans, self.ranges, degrees, self.most_degrees, strict=True):
+            inside = limits[0] <= span[0] and span[1] <= limits[1]
+            require(inside, "the branch leaves the values that the parameter can take")
+            require(degree <= most * 1.5, f"the centers need polynomials of degree {degree}")
         with self.workers.bar("Fitting the branch", SETTLED_BITS) as advance:
-            curve = request.curve.solved(degree, advance)
-        terms = balls(curve.terms)
+            curve = request.curve.solved(degrees, advance)
+        terms, axes = balls(curve.terms), len(degrees)
 
         def paths() -> list[Path]:
-            parameter = point(terms[:, 0, -1], effort.value_bits) if request.free else _line(*request.span)
+            parameter = point(terms[:, 0, -1], effort.value_bits) if request.free else line(*request.span)
             return [
                 Path(
                     parameter=parameter,
                     span=request.span,
-                    center=point(terms[:, t, :-1], effort.value_bits),
+                    second=request.second,
+                    center=point(terms[..., t, :-axes], effort.value_bits),
                     direction=request.directions[t] if request.directions else None,
                     free=request.free,
                     value_bits=effort.value_bits,
                     jacobian_bits=effort.jacobian_bits,
                 )
-                for t in range(terms.shape[1])
+                for t in range(terms.shape[-2])
             ]
 
         self.await_preparation()
-        if self.language and self.moving:
-            stored_past(self.language.setting, self.varied, paths()[0], self.workers)
+        if self.language and any(self.moving):
+            stored_past(self.language.setting, self.axes, paths()[0], self.workers)
         for _ in range(8):
             images = self._images(paths())
-            misses = np.stack(list(map(balls, images)), axis=1) - np.roll(terms[..., :-1], -1, axis=1)
-            residuals = np.pad(midpoints(misses), ((0, 0), (0, 0), (0, 1)))
+            misses = np.stack(list(map(balls, images)), axis=-2) - np.roll(terms[..., :-axes], -1, axis=-2)
+            residuals = np.concatenate([midpoints(misses), np.zeros((*misses.shape[:-1], axes))], -1)
             if request.free:
                 places = terms[:, 0] @ balls(curve.normal)
-                residuals[:, 0, -1] = midpoints(chebyshev.difference(balls(np.array(curve.line)), places))
+                residuals[:, 0, -1] = midpoints(chebyshev.difference(balls(curve.lines[0]), places))
             correction, left = curve.correction(residuals, self._tangents if self.language else None)
             terms = terms + balls(correction)
             if left < 2.0 ** (NEWTON_SHORTFALL - effort.value_bits):

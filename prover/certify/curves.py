@@ -1,5 +1,6 @@
 """The work along the paths of a language model, cut into short tasks whose results are kept."""
 
+import math
 import operator
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -49,24 +50,26 @@ def _kept(setting: Setting, key: object, kind: type, task: Callable[[Any], Any],
     return remembered(setting, key, kind, partial(task, argument))
 
 
-def curve_models(workers: Workers, family: LanguageFamily, paths: Sequence[Path]) -> list[CurveModel]:
+def curve_models(
+    workers: Workers, label: str, family: LanguageFamily, paths: Sequence[Path]
+) -> list[CurveModel]:
     def chain(path: Path) -> list[Leg]:
-        *blocks, head = model.legs(family.setting, family.varied, path)
+        *blocks, head = model.legs(family.setting, family.axes, path)
         kinds = enumerate([*((Sweep, leg) for leg in blocks), (CurveModel, head)])
-        return [partial(_kept, family.setting, ("leg", family.varied, path, i), *pair) for i, pair in kinds]
+        return [partial(_kept, family.setting, ("leg", family.axes, path, i), *pair) for i, pair in kinds]
 
-    return relay(workers, "Curve models", list(map(chain, paths)))
+    return relay(workers, label, list(map(chain, paths)))
 
 
 def images(workers: Workers, family: LanguageFamily, paths: Sequence[Path]) -> list[Array]:
     """The interpolant of F along each path."""
-    count = paths[0].center.shape[0]
+    count = math.prod(paths[0].center.shape[:-1])
     parts = min(max(-(-count // NODES), workers.count // len(paths)), count)
 
     def task(path: Path, part: int) -> Callable[[], Array]:
         nodes = range(count * part // parts, count * (part + 1) // parts)
-        key = "images", family.varied, structs.replace(path, jacobian_bits=0), nodes.start, nodes.stop
-        compute = partial(model.images, family.setting, family.varied, path)
+        key = "images", family.axes, structs.replace(path, jacobian_bits=0), nodes.start, nodes.stop
+        compute = partial(model.images, family.setting, family.axes, path)
         return partial(_kept, family.setting, key, Array, compute, nodes)
 
     tasks = [task(path, part) for path in paths for part in range(parts)]

@@ -25,6 +25,7 @@ class Load(NamedTuple):
 POINT = Load()
 CURVE = Load(jacobians=400)  # about ten matrix curves of degree 40
 STEERED_CURVE = Load(jacobians=120, prefixes=12)
+REGION = Load(jacobians=600, prefixes=12)
 
 
 def is_small(setting: Setting | None) -> bool:

@@ -14,6 +14,7 @@ from msgspec import structs
 from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import TINY, balls, ceiling, floor, require
 from prover.arithmetic.matrices import Matrix, matrix_of
+from prover.arithmetic.matrix_curves import MatrixCurve
 from prover.premises.curves import CurveModel, Path
 from prover.premises.local import LocalModel, SetModel
 from prover.theorems.branches import Phase, exact_curve
@@ -163,35 +164,38 @@ class CurveSaver:
         require_finite(model.jacobian, *bounds)
         require((model.probe is not None) == path.probed, "a curve model lacks the probe of its path")
         self.path, self.model = path, model
-        self.miss = chebyshev.greatest_length(chebyshev.difference(balls(model.value), balls(following)))
+        misses = chebyshev.difference(balls(model.value), balls(following), len(path.spans))
+        self.miss = chebyshev.greatest_length(misses)
 
     @cached_property
     def _spaces(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The squared singular values and the vectors of all terms' columns, and of their rows."""
-        terms = self.model.jacobian
+        terms = MatrixCurve(self.model.jacobian).flat
         return [np.linalg.eigh(sum(a @ a.T for a in side)) for side in (terms, terms.swapaxes(1, 2))]
 
     def _factors(self, tolerance: float) -> tuple[Array, Array, Array]:
         terms = self.model.jacobian
-        dimension, sizes = terms.shape[1], np.linalg.norm(terms, axis=(1, 2))
+        dimension, sizes = terms.shape[-1], np.linalg.norm(terms, axis=(-2, -1))
         tolerance = max(tolerance * (dimension > SMALL_DIMENSION), self.model.jacobian_error / 8, 2.0**-30)
-        terms = terms[: 1 + max(np.flatnonzero(sizes > tolerance / 8), default=0)]
-        spacing = tolerance / (2 * len(terms) * math.sqrt(dimension))
+        counts = 1 + np.argwhere(sizes > tolerance / 8).max(axis=0, initial=0)
+        terms, count = terms[tuple(map(slice, counts))], counts.prod()
+        spacing = tolerance / (2 * count * math.sqrt(dimension))
         rank = max(1, *(int((squares > (tolerance / 2) ** 2).sum()) for squares, _ in self._spaces))
         if 2 * rank > dimension or dimension <= SMALL_DIMENSION:
             identity = Array.of(np.eye(dimension, dtype=np.int64), 0)
             return identity, _coarse(terms, spacing), identity
-        fineness = min(spacing * len(terms) / max(1.0, 4 * sizes.sum()), 2.0**-16)
+        fineness = min(spacing * count / max(1.0, 4 * sizes.sum()), 2.0**-16)
         left, right = (_coarse(vectors[:, : -rank - 1 : -1], fineness) for _, vectors in self._spaces)
         core = np.linalg.pinv(left.floats()) @ terms @ np.linalg.pinv(right.floats()).T
         return left, _coarse(core, spacing), right
 
     def _left_out(self, left: Array, core: Array, right: Array) -> arb:
         total, kept = arb(0), exact_curve(core).terms
-        for j, term in enumerate(map(Matrix, self.model.jacobian)):
-            if j < len(kept):
+        for j in np.ndindex(self.model.jacobian.shape[:-2]):
+            term, beyond = Matrix(self.model.jacobian[j]), np.subtract(j, kept.shape[:-2]).max()
+            if beyond < 0:
                 term -= matrix_of(left) @ Matrix(kept[j]) @ matrix_of(right).T
-            total += term.norm(2) if j < len(kept) + 2 else term.size
+            total += term.norm(2) if beyond < 2 else term.size
         return total
 
     def phase(self, tolerance: float) -> Phase:

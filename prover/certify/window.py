@@ -1,9 +1,12 @@
-"""`certify window`."""
+"""`certify window`, and what `certify region` shares with it."""
 
 import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
+
+import numpy as np
 
 from prover.arithmetic.balls import require
 from prover.certify.branches import Effort, FamilyJob, Request
@@ -11,14 +14,14 @@ from prover.certify.memory import is_small
 from prover.maps.protocol import Family
 from prover.model.problem import Problem
 from prover.runtime.errors import BadInput, NotProved, check_number
-from prover.search.collocation import RESOLVED_BITS, FloatCurve, over
+from prover.search.collocation import RESOLVED_BITS, FloatCurve, across
 from prover.search.given import Points
 from prover.search.marching import Walker, guesser
 from prover.statements.result import Result
 from prover.theorems import window
 from prover.theorems.branches import Phase
 from witnesses.numbers import Array, Dyadic
-from witnesses.records.intervals import MAX_PIECES, Piece, Window
+from witnesses.records.intervals import MAX_PIECES, Region, Tile, Window
 from witnesses.statements.display import above, below
 from witnesses.statements.intervals import WindowFacts
 
@@ -31,15 +34,57 @@ CLEAR = 0.75  # how much of the way to an obstacle a refusal suggests
 MOST_FAILURES = 6  # pieces that may fail in the proof itself; each costs as much as one that is proved
 FINEST = 2.0**-12  # piece, relative to the interval
 
+Box = Sequence[tuple[float, float]]
 
-class _Pieces:
-    """The pieces that are proved so far, which always join up and hold the anchor."""
+
+class Pieces:
+    """The pieces that are proved so far."""
+
+    def __init__(self, job: FamilyJob, effort: Effort) -> None:
+        self.job, self.effort = job, effort
+        self.proved: list[Tile] = []
+        self.multiplier_bound = 0.0
+
+    def fitted(self, box: Box, guess: Callable[..., np.ndarray]) -> FloatCurve:
+        with self.job.workers.bar("Fitting the branch", RESOLVED_BITS) as advance:
+            return across(self.job.map.step, box, guess, advance)
+
+    def piece(self, curve: FloatCurve, box: Box) -> Tile:
+        def theorem(phases: list[Phase], _: Array) -> tuple[Tile, float]:
+            self.job.require_tokens([phase.record for phase in phases], "phase")
+            return window.piece(phases, *box)
+
+        request = Request(curve, box[0], second=box[1] if len(box) > 1 else None)
+        new, bound = self.job.proved(request, self.effort, theorem)
+        self.multiplier_bound = max(self.multiplier_bound, bound)
+        return new
+
+    def claim(self) -> Region:
+        """About the box that they fill, if they join up."""
+        window.join(pieces := sorted(self.proved, key=_corner))
+        box = tuple(
+            (low, high) for (low, _), (_, high) in zip(pieces[0].box, max(pieces, key=_far).box, strict=True)
+        )
+        return Region(
+            self.job.axes, box, self.job.text(pieces[0].phases), pieces, Dyadic.of(self.multiplier_bound)
+        )
+
+
+def _corner(piece: Tile) -> list[Fraction]:
+    return [low.fraction for low, _ in piece.box]
+
+
+def _far(piece: Tile) -> list[Fraction]:
+    return [high.fraction for _, high in piece.box]
+
+
+class _Window(Pieces):
+    """Its pieces always join up and hold the anchor."""
 
     def __init__(self, job: FamilyJob, anchor: float) -> None:
-        self.job, self.anchor = job, anchor
-        self.walker = Walker(job.member, anchor, {anchor: job.cycle(anchor, EFFORT, False)})
-        self.proved: list[Piece] = []
-        self.multiplier_bound = 0.0
+        super().__init__(job, EFFORT)
+        self.anchor, cycle = anchor, job.readable(job.cycle(anchor, EFFORT, False), anchor)
+        self.walker = Walker(job.member, anchor, {anchor: cycle})
         self.obstacles: list[str] = []
         self.attempts = 0  # at a proof; those that gave no piece are the failures
 
@@ -66,10 +111,10 @@ class _Pieces:
             f"ask for a part of the interval, such as `--from {low!r} --to {high!r}`"
         )
 
-    def fitted(self, low: float, high: float, most: float) -> FloatCurve:
-        with self.job.workers.bar("Fitting the branch", RESOLVED_BITS) as advance:
-            curve = over(self.job.map.step, low, high, guesser(self.walker.cycles), advance)
-        require(self.job.degree(curve, EFFORT) <= most, "the orbit moves too fast for one polynomial")
+    def branch(self, low: float, high: float, most: float = math.inf) -> FloatCurve:
+        curve = self.fitted([(low, high)], guesser(self.walker.cycles))
+        (degree,), (limit,) = self.job.degrees(curve, EFFORT), self.job.most_degrees
+        require(degree <= min(most, limit), "the orbit moves too fast for one polynomial")
         return curve
 
     def widest(self) -> tuple[float, float]:
@@ -80,9 +125,9 @@ class _Pieces:
         while True:
             digits = 3 - math.floor(math.log10(high - low))
             inner = round(low + 10.0**-digits, digits), round(high - 10.0**-digits, digits)
-            ends = _outward(min(inner[0], self.anchor), max(inner[1], self.anchor))
+            ends = outward(min(inner[0], self.anchor), max(inner[1], self.anchor))
             try:
-                self.fitted(*ends, min(self.job.most_degree, SINGLE_DEGREE))
+                self.branch(*ends, SINGLE_DEGREE)
                 return ends
             except NotProved:
                 if high - low < reach * FINEST:
@@ -90,23 +135,15 @@ class _Pieces:
             half = max(self.anchor - low, high - self.anchor) / 2
             low, high = max(low, self.anchor - half), min(high, self.anchor + half)
 
-    def _add(self, curve: FloatCurve, low: float, high: float) -> None:
-        def theorem(phases: list[Phase], _: Array) -> tuple[Piece, float]:
-            self.job.require_tokens([phase.record for phase in phases], "phase")
-            return window.piece(phases, low, high)
-
-        new, bound = self.job.proved(Request(curve, (low, high)), EFFORT, theorem)
-        window.join(pieces := sorted([*self.proved, new], key=lambda piece: piece.low.fraction))
-        self.proved, self.multiplier_bound = pieces, max(self.multiplier_bound, bound)
-
     def fill(self, low: float, high: float, finest: float) -> None:
         """Prove as much as joins up, splitting where one piece will not do."""
         middle = (low + high) / 2
         try:
             require(len(self.proved) < MAX_PIECES, f"more than {MAX_PIECES} pieces are needed")
-            curve = self.fitted(low, high, self.job.most_degree)
+            curve = self.branch(low, high)
             self.attempts += 1
-            self._add(curve, low, high)
+            window.join(pieces := [*self.proved, self.piece(curve, [(low, high)])])
+            self.proved = pieces
             return
         except NotProved as failure:
             spent = self.attempts - len(self.proved) >= MOST_FAILURES
@@ -115,22 +152,20 @@ class _Pieces:
                 return
         near, far = [(low, middle), (middle, high)][:: 1 if self.anchor < middle else -1]
         self.fill(*near, finest)
-        if any(Dyadic.of(middle) in (piece.low, piece.high) for piece in self.proved):
+        if any(Dyadic.of(middle) in piece.box[0] for piece in self.proved):
             self.fill(*far, finest)
 
     def result(self, asked: list[float]) -> Result[WindowFacts]:
         """With a reason if the pieces do not cover the interval that was `asked`."""
-        job, pieces, obstacles = self.job, self.proved, "; ".join(self.obstacles)
-        require(bool(pieces), obstacles)
-        low, high, bound = pieces[0].low, pieces[-1].high, Dyadic.of(self.multiplier_bound)
-        result = job.result([], Window(job.varied, low, high, job.text(pieces[0].phases), pieces, bound))
-        if asked and not low.fraction <= asked[0] < asked[1] <= high.fraction:
+        require(bool(self.proved), obstacles := "; ".join(self.obstacles))
+        result = self.job.result([], claim := Window.of(self.claim()))
+        if asked and not claim.low.fraction <= asked[0] < asked[1] <= claim.high.fraction:
             part = list(result.facts.parameter_interval)
             return Result(result.archive, f"only the part {part} is proved: {obstacles}")
         return result
 
 
-def _outward(low: float, high: float) -> tuple[float, float]:
+def outward(low: float, high: float) -> tuple[float, float]:
     """Ends that hold these floats, and that still hold their decimals once rounded inward for print."""
     down, up = (Context(DIGITS, rounding).create_decimal for rounding in (ROUND_FLOOR, ROUND_CEILING))
     return below(Fraction(down(repr(low))), DIGITS), above(Fraction(up(repr(high))), DIGITS)
@@ -169,10 +204,10 @@ def certify_window(
     partial = is_small(job.setting) if partial is None else partial
 
     def prove() -> Result[WindowFacts]:
-        found = _Pieces(job, anchor)
+        found = _Window(job, anchor)
         if asked and not partial:
             found.walker.halvings = ROUGH_HALVINGS
-        low, high = found.reach(*_outward(*asked)) if asked else found.widest()
+        low, high = found.reach(*outward(*asked)) if asked else found.widest()
         if found.obstacles and not partial:
             raise found.refusal(asked, (low, high))
         found.fill(low, high, (high - low) * FINEST)

@@ -146,6 +146,20 @@ theorem(
         help="If the orbit ends early, prove the part before. By default only for a tiny model.",
     ),
 )
+theorem(
+    "region",
+    "Prove an attracting orbit at every point of a box in two parameters.",
+    click.option(
+        "--vary",
+        type=(str, float, float),
+        multiple=True,
+        required=True,
+        metavar="NAME LOW HIGH",
+        help="A side of the box, twice, named as for `certify window`.",
+    ),
+    click.option("--period", type=int, help="The primitive period of the orbit."),
+    click.option("--centers", type=FILE, help="Rough states of the orbit, one row a phase."),
+)
 _generic_option = click.option(
     "--generic/--no-generic",
     default=None,

@@ -11,6 +11,7 @@ from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import (
     balls,
     ceiling,
+    largest,
     length,
     midpoints,
     objects,
@@ -20,7 +21,7 @@ from prover.arithmetic.balls import (
     sizes,
     up,
 )
-from prover.arithmetic.ellipses import Ellipses
+from prover.arithmetic.ellipses import WIDEST, widest
 from prover.arithmetic.matrices import Matrix, matrix_of
 from prover.arithmetic.matrix_curves import MatrixCurve
 from prover.maps.series import Series
@@ -29,6 +30,8 @@ from prover.premises.local import Axes, LocalModel, Shape
 from prover.premises.sites import SiteModel
 from prover.runtime.errors import BadInput, check_number
 from witnesses.numbers import Array
+
+MOST_NODES = 2500  # of a curve model
 
 
 def coefficient(
@@ -136,6 +139,8 @@ class FormulaFamily:
     ) -> None:
         self.formula, self.name, self.radius = formula, name, radius
         named = value if isinstance(value, Mapping) else {"value": value}
+        if not named or not all(isinstance(key, str) and key.isidentifier() for key in named):
+            raise BadInput("a family needs at least one parameter, and each needs a name such as `a`")
         self.values = {key: check_number(f"`{key}`", number) for key, number in named.items()}
         self.start = FormulaMap(
             partial(formula, *np.array([*self.values.values()])), start, name, radius
@@ -143,14 +148,16 @@ class FormulaFamily:
 
     @property
     def value(self) -> float:
-        if len(self.values) != 1:
-            raise BadInput(f"say which parameter to vary: {' or '.join(self.values)}")
-        return next(iter(self.values.values()))
+        return self.values[self._only()]
 
     @value.setter
     def value(self, number: float) -> None:
-        (key,) = self.values
-        self.values[key] = check_number("`value`", number)
+        self.values[self._only()] = check_number("`value`", number)
+
+    def _only(self) -> str:
+        if len(self.values) != 1:
+            raise BadInput(f"say which parameter to vary: {' or '.join(self.values)}")
+        return next(iter(self.values))
 
     def along(self, *names: str) -> "FormulaFamily":
         """The family of these parameters, in this order. The others keep their values."""
@@ -167,51 +174,54 @@ class FormulaFamily:
         """Each row of x has its own row of `parameters`, or its own number if there is one parameter."""
         return np.array([self.formula(*row) for row in np.column_stack([parameters, x])], float)
 
-    def _values(self, curve: np.ndarray, degree: int) -> np.ndarray:
-        return np.array([coefficient(self.formula, x, x, 0) for x in chebyshev.at_nodes(curve, degree)])
+    def _values(self, curve: np.ndarray, degrees: Sequence[int]) -> np.ndarray:
+        return np.array([coefficient(self.formula, x, x, 0) for x in chebyshev.at_nodes(curve, *degrees)])
 
-    def _sizes(self, curve: np.ndarray, ellipse: float) -> tuple[arb, arb]:
-        """Bounds on the formula and its derivative, on complex boxes that hold the curve on the ellipse."""
-        box = objects(
-            (acb(x + arb(0, r), arb(0, r)) for x, r in zip(curve[0], _reach(curve, ellipse), strict=True)),
-            curve[0].shape,
-        )
+    def _sizes(self, curve: np.ndarray, ellipses: Sequence[float], axis: int) -> list[tuple[arb, arb]]:
+        """Bounds on the formula and its derivative, on a complex box that holds the curve on one face."""
+        first, reach = _reach(curve, ellipses[axis], axis)
+        box = objects((acb(x + arb(0, r), arb(0, r)) for x, r in zip(first, reach, strict=True)), first.shape)
         value, slopes = coefficient(self.formula, box, box, 0), derivative(self.formula, box)
-        return length(np.abs(value)), length(np.abs(slopes))
+        return [(length(np.abs(value)), length(np.abs(slopes)))]
 
     def image(self, path: Path) -> Array:
         with precision(path.value_bits + SPARE_BITS):
-            values = self._values(_curve(path.parameter, path.center), path.center.shape[0] - 1)
-            return point(chebyshev.interpolant(values)[0], path.value_bits + SPARE_BITS)
+            degrees = chebyshev.degrees_of(path.center.shape[:-1])
+            values = self._values(_curve(path.parameters, path.center), degrees)
+            return point(chebyshev.interpolant(values, *degrees)[0], path.value_bits + SPARE_BITS)
 
     def curve_model(self, path: Path) -> CurveModel:
         with precision(path.value_bits + SPARE_BITS):
             return self._curve_model(path)
 
     def _curve_model(self, path: Path) -> CurveModel:
-        curve = _curve(path.parameter, path.center)
-        ellipse, (size, slope) = Ellipses().widest(
-            midpoints(curve), lambda ellipse: self._sizes(curve, ellipse)
-        )
-        degree = chebyshev.degree_for(ellipse, path.value_bits)
-        truncation = chebyshev.truncation(ellipse, degree)
-        terms, value_error = chebyshev.interpolant(self._values(curve, degree))
+        curve, axes = _curve(path.parameters, path.center), len(path.spans)
+        ellipses, faces = widest(midpoints(curve), (WIDEST,) * axes, partial(self._sizes, curve))
+        size, slope = map(largest, zip(*faces, strict=True))
+        degrees = chebyshev.degrees_for(ellipses, path.value_bits, MOST_NODES)
+        truncation = chebyshev.truncation(ellipses, degrees)
+        terms, value_error = chebyshev.interpolant(self._values(curve, degrees), *degrees)
         value = point(terms, path.value_bits + SPARE_BITS)
         value_error += truncation * size + chebyshev.greatest_length(terms - balls(value))
-        derivatives = [derivative(self.formula, x) for x in chebyshev.at_nodes(curve, degree)]
-        jacobian = MatrixCurve.through([Matrix.of(d[:, 1:]) for d in derivatives], truncation * slope)
+        derivatives = [derivative(self.formula, x) for x in chebyshev.at_nodes(curve, *degrees)]
+        jacobian = MatrixCurve.through(
+            [Matrix.of(d[:, axes:]) for d in derivatives], degrees, truncation * slope
+        )
 
         # The boxes hold the validity balls and every unit direction, so this bounds ‖D²F‖ / 2 there.
-        hull = curve[0] + np.array([arb(0, (r + self.radius).upper()) for r in _reach(curve, 1.0)])
+        first, reach = _reach(curve, 1.0)
+        hull = first + np.array([arb(0, (r + self.radius).upper()) for r in reach])
         growth = 2 * length(coefficient(self.formula, hull, np.full(len(hull), arb(0, 1)), 2))
         probe, probe_error = None, arb(0)
         if path.probed:
             free = Array.of_floats(np.full(1, float(path.free)))
-            direction = _curve(free, path.direction or Array.of_floats(np.zeros((1, len(self.start)))))
-            pairs = zip(derivatives, chebyshev.at_nodes(direction, degree), strict=True)
+            direction = _curve([free], path.direction or Array.of_floats(np.zeros((1, len(self.start)))))
+            pairs = zip(derivatives, chebyshev.at_nodes(direction, *degrees), strict=True)
             terms, probe_error = chebyshev.interpolant(np.array([d @ v for d, v in pairs]))
             probe = point(terms, PROBE_BITS)
-            probe_error += truncation * slope * length(np.abs(direction[0]) + _reach(direction, ellipse))
+            probe_error += (
+                truncation * slope * length(np.abs(direction[0]) + _reach(direction, ellipses[0])[1])
+            )
             probe_error += chebyshev.greatest_length(terms - balls(probe))
             growth *= 1 + chebyshev.greatest_length(direction)
         return CurveModel(
@@ -235,13 +245,16 @@ def _reordered(
     return formula(*given.values(), *arguments[len(names) :])
 
 
-def _curve(parameter: Array, states: Array) -> np.ndarray:
+def _curve(parameters: Sequence[Array], states: Array) -> np.ndarray:
     """The terms of (λ, x)."""
-    first, others = balls(parameter), balls(states)
-    return np.column_stack([chebyshev.padded(first, len(others)), chebyshev.padded(others, len(first))])
+    firsts = [chebyshev.laid(balls(x), axis, len(parameters))[..., None] for axis, x in enumerate(parameters)]
+    parts = [*firsts, balls(states)]
+    counts = np.max([part.shape[:-1] for part in parts], axis=0)
+    return np.concatenate([chebyshev.padded(part, *counts) for part in parts], -1)
 
 
-def _reach(curve: np.ndarray, ellipse: float) -> np.ndarray:
-    """How far each coordinate is from its first term on the ellipse."""
-    total = sum((np.abs(term) * arb(ellipse) ** j for j, term in enumerate(curve[1:], 1)), curve[0] * 0)
-    return objects(map(arb.upper, total), total.shape)
+def _reach(curve: np.ndarray, ellipse: float, axis: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The first term, and how far each coordinate is from it on the face of the ellipse."""
+    (_, first), *others = chebyshev.indexed(curve).items()
+    total = sum((np.abs(term) * arb(ellipse) ** j[axis] for j, term in others), first * 0)
+    return first, objects(map(arb.upper, total), total.shape)

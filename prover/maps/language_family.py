@@ -1,6 +1,7 @@
-"""A language model with one parameter set free, as a family of maps."""
+"""A language model with one or two parameters set free, as a family of maps."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import cast
@@ -18,6 +19,7 @@ from prover.search.lockstep import Ask, Reply, no_directions
 from witnesses.records.intervals import MAX_DEGREE, Varied
 
 LIMITS = {"temperature": (2.0**-64, math.inf), "memory": (0.0, 1 - 2.0**-32), "blend": (0.0, 1.0)}
+KEPT = {1: MAX_DEGREE // 4, 2: 2 * MAX_DEGREE}  # maps that stay ready, by the number of parameters
 
 
 def varied_of(problem: Problem, name: str) -> Varied:
@@ -29,26 +31,34 @@ def varied_of(problem: Problem, name: str) -> Varied:
 
 
 class LanguageFamily(OfSetting):
-    """`varied` is as in an archive, and a search for its values keeps within `limits`."""
+    """`axes` names the parameters as an archive does, and a search keeps each within its `ranges`.
 
-    def __init__(self, problem: Problem, vary: str | None, *values: float) -> None:
-        """Refuses an unknown name, or one of `values` that the parameter cannot take."""
-        problem, vary = problem.checked(), str(vary)
-        self.parameter, self.varied = vary, varied_of(problem, vary)
-        self.limits = LIMITS.get(vary, (-math.inf, math.inf))
-        for value in values:
-            family.problem_at(problem, {vary: value})
-        setting, self.value = resolve(problem), family.value_of(problem, vary)
+    `parameter`, `varied`, `value` and `limits` are those of the first.
+    """
+
+    def __init__(self, problem: Problem, vary: str | Mapping[str, Sequence[float]] | None) -> None:
+        """Refuses an unknown name, or one of the values given with it that the parameter cannot take."""
+        problem, asked = problem.checked(), vary if isinstance(vary, Mapping) else {str(vary): ()}
+        self.names, self.axes = list(asked), tuple(varied_of(problem, name) for name in asked)
+        self.ranges = [LIMITS.get(name, (-math.inf, math.inf)) for name in asked]
+        for name, values in asked.items():
+            for value in values:
+                family.problem_at(problem, {name: value})
+        setting, self.values = resolve(problem), {name: family.value_of(problem, name) for name in asked}
+        self.parameter, self.varied, self.limits = self.names[0], self.axes[0], self.ranges[0]
+        self.value = self.values[self.parameter]
         if reason := obstacle(setting.network):
-            raise BadInput(f"windows, flips and folds are not proved for this model: {reason}")
-        super().__init__(replace(setting, subject=family.subject_at(setting.subject, {vary: self.value})))
+            raise BadInput(f"windows, regions, flips and folds are not proved for this model: {reason}")
+        super().__init__(replace(setting, subject=family.subject_at(setting.subject, self.values)))
 
     @cached_property
     def floats(self) -> family.FloatFamily:
-        return family.FloatFamily(self.setting, [self.parameter], Device(), MAX_DEGREE // 4)
+        return family.FloatFamily(self.setting, self.names, Device(), KEPT[len(self.names)])
 
-    def reply(self, x: np.ndarray, parameters: np.ndarray) -> Reply:
-        return self.floats.reply([(value,) for value in parameters.tolist()], Ask(x, no_directions(x)))
+    def reply(self, x: np.ndarray, parameters: np.ndarray, directions: np.ndarray | None = None) -> Reply:
+        """Each row of x has its own number in `parameters`, or its own row if there are two."""
+        rows = list(map(tuple, parameters.reshape(len(x), -1).tolist()))
+        return self.floats.reply(rows, Ask(x, no_directions(x) if directions is None else directions))
 
     def step(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         return self.reply(x, parameters).images

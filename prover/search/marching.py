@@ -60,12 +60,17 @@ def _obstacle(point: Point, first: Point) -> str | None:
 
 @dataclass
 class Walker:
-    """Follows an attracting cycle in floats. `cycles` grows, and begins with one at `anchor`."""
+    """Follows an attracting cycle in floats. `cycles` grows, and begins with one at `anchor`.
+
+    In a reason, `name` writes a value with a format, and `legend` follows a bare number.
+    """
 
     member: Member
     anchor: float
     cycles: dict[float, np.ndarray]
     halvings: int = HALVINGS
+    name: Callable[[float, str], str] = format
+    legend: str = ""
 
     def reach(self, goal: float, advance: Callable[[float], None]) -> tuple[float, str | None]:
         """`goal`, or a value a little short of an obstacle and what that is. `advance` is told each gain.
@@ -78,19 +83,21 @@ class Walker:
         points = tracer.points(0)
         good = first = next(points)[0]
         if found := _obstacle(first, first):
-            raise NotProved(f"at {self.anchor:g} {found}; a window needs an attracting orbit")
+            raise NotProved(
+                f"at {self.name(self.anchor, 'g')} {found}; the theorem needs an attracting orbit"
+            )
         try:
             for point, event in points:
                 if _obstacle(point, first):
                     good, bad = self._edge(tracer.between(good, point), first)
-                    found = f"by {bad.value:.6g} {_obstacle(bad, first)}"
+                    found = f"by {self.name(bad.value, '.6g')} {_obstacle(bad, first)}"
                     if event and bad.tokens == first.tokens:
-                        found = f"at {point.value:.9g} the orbit has a {event}"
+                        found = f"at {self.name(point.value, '.9g')} the orbit has a {event}"
                     break
                 advance(abs(point.value - good.value))
                 self.cycles[point.value], good = point.states, point
         except NotProved as failure:
-            found = str(failure)
+            found = f"{failure}{self.legend}"
         if not found or (good.value - goal) * (goal - self.anchor) > 0:
             return goal, None
         return good.value - (good.value - self.anchor) * 2.0**-HALVINGS, found

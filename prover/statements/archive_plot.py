@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebval
+from numpy.polynomial.chebyshev import chebgrid2d, chebval
 
 from prover.files import outputs
 from prover.files.figures import BESIDE, caption, figure_file, logarithmic, shortened
@@ -25,7 +25,7 @@ from witnesses.numbers import Array
 from witnesses.records.cells import Graph
 from witnesses.records.claims import Attracting, Chaos, Fate, LocalModel, Orbit, Orbits
 from witnesses.records.forecasts import Tipping
-from witnesses.records.intervals import CurveModel, Window
+from witnesses.records.intervals import CurveModel, Region, Window
 from witnesses.records.subjects import LanguageModel
 from witnesses.statements.display import printable
 from witnesses.statements.facts import models_at
@@ -36,6 +36,7 @@ from witnesses.statements.tokens import token_ids
 LABELLED = 24  # steps, up to which each is named
 ARROWS = 400  # at most
 SAMPLES = 33  # of a curve in each piece
+PANELS = 3  # the most phases of a region that are drawn
 ATTRACTED, ALONE, OFFSET = "attracts within", "is alone in its period within", "is at its centers within"
 
 
@@ -207,10 +208,36 @@ def _window(figure: Any, archive: Archive, decode: Decode) -> None:
     _finish(distances)
 
 
+def _region(figure: Any, archive: Archive, decode: Decode) -> None:
+    """The box once for each of the first phases, coloured by where its center is, and cut into the pieces."""
+    from matplotlib.patches import Rectangle
+
+    pieces, nodes = cast(Region, archive.claim).pieces, np.linspace(-1, 1, SAMPLES)
+    period, tokens = len(pieces[0].phases), Tokens(ids := token_ids(pieces[0].phases), decode)
+    boxes = [np.array([list(map(float, side)) for side in piece.box]).T for piece in pieces]
+    check_size(phase.center for piece in pieces for phase in piece.phases)
+    names, panels = Hypotheses.of(archive).varied, figure.subplots(1, min(period, PANELS), squeeze=False)[0]
+    for phase, axes in enumerate(panels):
+        terms = _floats([piece.phases[phase].center for piece in pieces])
+        plane = Plane.of(np.vstack([chebgrid2d([-1, 0, 1], [-1, 0, 1], x).T.reshape(9, -1) for x in terms]))
+        heights = [
+            chebgrid2d(nodes, nodes, x @ plane.axes[0]).T - plane.origin @ plane.axes[0] for x in terms
+        ]
+        scale = {"vmin": np.min(heights), "vmax": np.max(heights), "shading": "gouraud", "rasterized": True}
+        for (low, high), own in zip(boxes, heights, strict=True):
+            mesh = axes.pcolormesh(*np.linspace(low, high, SAMPLES, axis=1), own, **scale)
+            axes.add_patch(Rectangle(low, *(high - low), fill=False, color="white", lw=0.6))
+        figure.colorbar(mesh, ax=axes, label=plane.names[0], location="bottom")
+        axes.set_title(f"phase {phase} {tokens.name(ids[phase])}", size=9)
+        axes.set(xlabel=names[0], ylabel="" if phase else names[1])
+        axes.locator_params(nbins=4)
+
+
 _FIGURES: dict[type, Callable[[Any, Archive, Decode], None]] = {
     Orbits: _orbits,
     Fate: _fate,
     Window: _window,
+    Region: _region,
     Chaos: draw_chaos,
     Graph: draw_chaos,
 }
@@ -231,8 +258,8 @@ def _decoder(archive: Archive) -> Decode:
 def plot_archive(result: Result | str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
     """Draw the theorem of a result or of an archive's file, to a .png, .svg or .pdf file.
 
-    Orbits, fates, windows, chaos and tipping forecasts have a figure. Nothing is checked. Raises BadInput, or
-    NotProved for a result without a theorem.
+    Orbits, fates, windows, regions, chaos and tipping forecasts have a figure. Nothing is checked. Raises
+    BadInput, or NotProved for a result without a theorem.
     """
     outputs.Outputs([result]).file(path, outputs.PICTURE)
     result = result if isinstance(result, Result) else show(result)
@@ -240,7 +267,7 @@ def plot_archive(result: Result | str | os.PathLike[str], path: str | os.PathLik
     if isinstance(archive.claim, Tipping):
         return plot_tipping(cast(Any, result), path)
     if not (draw := _FIGURES.get(type(archive.claim))):
-        raise BadInput("only an archive of orbits, a fate, a window, chaos or tipping has a figure")
+        raise BadInput("only an archive of orbits, a fate, a window, a region, chaos or tipping has a figure")
     words, title = caption(archive.subject, Hypotheses.of(archive).varied), result.facts.title()
     words += "\nThis is what an archive claims. `orbitproof audit` checks it." * isinstance(result, Claimed)
     with (

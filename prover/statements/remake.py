@@ -85,6 +85,13 @@ def _window(request: Request) -> list[str]:
     return ["window", f"--vary={name}", f"--from={low}", f"--to={high}", *request.starting({name: low})]
 
 
+def _region(request: Request) -> list[str]:
+    """From the corner at which both parameters are least."""
+    sides = dict(zip(request.result.facts.parameters, request.result.facts.parameter_box, strict=True))
+    box = (str(word) for name, ends in sides.items() for word in ("--vary", name, *ends))
+    return ["region", *box, *request.starting({name: low for name, (low, _) in sides.items()})]
+
+
 def _branch(request: Request) -> list[str]:
     """From the end at which the orbit attracts."""
     claim, facts = request.claim, request.result.facts
@@ -142,6 +149,7 @@ COMMANDS: dict[str, Callable[[Request], list[str]]] = {  # by the tag of the cla
     "chaos": _chaos,
     "graph": _graph,
     "window": _window,
+    "region": _region,
     "flip": _branch,
     "fold": _branch,
     "generic": _generic,

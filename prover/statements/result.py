@@ -33,10 +33,11 @@ F = TypeVar("F", bound=Facts, covariant=True)
 MAX_BYTES = 2**27  # of the centers, counted at each use and at 8 bytes or more to a number
 
 
-def _state(center: Array, side: int) -> np.ndarray:
-    if len(center.shape) != 1 + abs(side) or not center.shape[0]:
+def _state(center: Array, corner: int | tuple[int, ...]) -> np.ndarray:
+    sides = corner if isinstance(corner, tuple) else (corner,) * abs(corner)
+    if len(center.shape) != 1 + len(sides) or not all(center.shape):
         raise ValueError(f"one has the shape {center.shape}")
-    if side:
+    for side in sides:
         terms = center.integers().astype(object)
         center = Array.of(terms[::2].sum(axis=0) + side * terms[1::2].sum(axis=0), center.exponent)
     with np.errstate(over="raise"):
@@ -108,7 +109,7 @@ class Result(Shown, Generic[F]):
     def centers(self) -> list[np.ndarray]:
         """For each orbit, its centers rounded to float64, one row for each phase.
 
-        An interval has an orbit at each end.
+        An interval has an orbit at each end, and a box at each corner.
         """
         orbits, state = self.facts.centers(self._held()), functools.cache(_state)
         size = sum(

@@ -1,20 +1,23 @@
-"""An attracting orbit at every parameter value of a piece (Lemma 25)."""
+"""An attracting orbit at every parameter value of a piece of a window or a region (Lemma 25)."""
 
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 from flint import arb
 
+from prover.arithmetic import chebyshev
 from prover.arithmetic.balls import ball, balls, ceiling, floor, length, require, shown
 from prover.arithmetic.forms import Form
 from prover.arithmetic.matrices import Matrix
 from prover.runtime.errors import Imprecise
-from prover.theorems.branches import Cell, Phase, at_end, cover, separation
+from prover.theorems.branches import Cell, Phase, cover, separation
 from prover.theorems.frames import SLACK
 from prover.theorems.norms import closure, lipschitz
+from prover.theorems.steps import FINE_DIMENSION
 from witnesses.numbers import Dyadic
 from witnesses.records import intervals
 
@@ -25,7 +28,7 @@ SLOWEST = 0.5  # the least rate assumed of a step, since a faster one only makes
 class _Norms:
     """A cell's rate, its κ at positions 1 to p, and the largest comfortable size S."""
 
-    record: intervals.Cell
+    record: intervals.Patch
     rate: float
     gains: list[arb]
     size: float
@@ -35,8 +38,9 @@ class _Norms:
 class _Terms:
     """The matrices C_j / (θ √π_j), side by side and one below another."""
 
-    def __init__(self, terms: list[Matrix], share: float, rate: float) -> None:
-        shares = [1 - arb(share), *(arb(share) / 2**j for j in range(1, len(terms)))]
+    def __init__(self, terms: list[Matrix], counts: Sequence[int], share: float, rate: float) -> None:
+        rest = arb(share) / (2 ** len(counts) - 1)
+        shares = [rest / 2 ** sum(j) if any(j) else 1 - arb(share) for j in np.ndindex(*counts)]
         scaled = [term * (1 / (rate * pi.sqrt())) for term, pi in zip(terms, shares, strict=True)]
         self.row, self.column = Matrix.stack(scaled, 1), Matrix.stack(scaled)
         self.root = arb(len(terms)).sqrt()
@@ -55,22 +59,43 @@ class _Phases:
         self.grams = [phase.left.T @ phase.left for phase in phases]
         self.links = [b.right.T @ a.left for a, b in zip(phases, self.following, strict=True)]
 
+    def speeds(self) -> list[float]:
+        """Float estimates of how fast the steps change along each axis."""
+        axes = range(len(self.phases[0].core.counts))
+        norms = ([x for phase in self.phases for x in enumerate(phase.core.norms_along(a))] for a in axes)
+        return [sum(j * float(norm) for j, norm in own) + 2.0**-500 for own in norms]
+
     def pace(self, cores: list[list[Matrix]]) -> float:
-        """A float estimate of the slowest contraction in a step, from the cell's ends."""
-        radii = []
-        for side in (1, -1):
+        """A float estimate of the slowest contraction in a step, from the cell's corners."""
+        radii, counts = [], [phase.core.counts for phase in self.phases]
+        for corner in itertools.product((1, -1), repeat=len(counts[0])):
             monodromy = np.eye(len(cores[0][0].mid))
-            for link, terms in zip(self.links, cores, strict=True):
-                monodromy = link.mid @ sum(side**j * term.mid for j, term in enumerate(terms)) @ monodromy
+            for link, terms, own in zip(self.links, cores, counts, strict=True):
+                signs = np.prod(np.power(corner, list(np.ndindex(own))), axis=1)
+                monodromy = (
+                    link.mid @ sum(x * term.mid for x, term in zip(signs, terms, strict=True)) @ monodromy
+                )
             radii.append(np.abs(np.linalg.eigvals(monodromy)).max() ** (1 / len(cores)))
         return float(max(SLOWEST, *radii))
+
+    def growth(self, weighted: list[_Terms]) -> float:
+        """A float estimate of the factor by which a sweep multiplies a large form, or 0 if that is dear."""
+        if max(len(terms.row.mid) for terms in weighted) > FINE_DIMENSION:
+            return 0.0
+        turn = np.eye(len(weighted[0].row.mid) ** 2)
+        for link, terms in zip(self.links, weighted, strict=True):
+            steps = link.mid @ terms.column.mid.reshape(-1, *[len(terms.row.mid)] * 2)
+            turn = np.einsum("jab,jcd->acbd", steps, steps).reshape(-1, len(turn)) @ turn
+        return float(np.abs(np.linalg.eigvals(turn)).max())
 
     def norms(self, cell: Cell) -> _Norms:
         cores = [cell.restricted(phase.core) for phase in self.phases]
         require((pace := self.pace(cores)) < 1, "a multiplier is not inside the unit circle")
         rate, period = (1 + pace) / 2, len(cores)
         share = 1 - pace / rate
-        weighted = [_Terms(terms, share, rate) for terms in cores]
+        weighted = [_Terms(x, y.core.counts, share, rate) for x, y in zip(cores, self.phases, strict=True)]
+        decay = (pace / rate) ** (period / 2)
+        require(self.growth(weighted) < decay**0.5, "the steps change too fast for one norm")
 
         def turn(form: Form) -> tuple[Form, list[arb]]:
             gains = [form.gain]
@@ -79,7 +104,7 @@ class _Phases:
                 gains.append((form := Form.above(weighted[t].pulled(inner), arb(0))).gain)
             return form, gains[::-1]
 
-        last = closure(turn, len(cores[0][0].mid), period, (pace / rate) ** (period / 2))
+        last = closure(turn, len(cores[0][0].mid), period, decay)
         sizes = [
             gain * phase.right_stretch for gain, phase in zip(last.gains[1:], self.following, strict=True)
         ]
@@ -91,14 +116,18 @@ class _Phases:
                     f"at phase {t}, κ·ρ = {shown(gain * step.least_error)} spoils the contraction", True
                 )
             size = min(size, floor(step.radius), floor(room / (8 * gain * (step.growth + 2.0**-500))))
-        record = intervals.Cell(Dyadic.of(cell.high), Dyadic.of(share), last.record([rate] * period))
+        record = intervals.Patch(exactly(cell.sides), Dyadic.of(share), last.record([rate] * period))
         return _Norms(record, rate, gains, size, separation(self.phases, cell))
 
 
-def piece(phases: Sequence[Phase], low: float, high: float) -> tuple[intervals.Piece, float]:
+def exactly(box: Sequence[tuple[float, float]]) -> intervals.Box:
+    return tuple((Dyadic.of(low), Dyadic.of(high)) for low, high in box)
+
+
+def piece(phases: Sequence[Phase], *box: tuple[float, float]) -> tuple[intervals.Tile, float]:
     """The piece and its q, if q_t·r₀ + κ·gap_t ≤ r₀, 4r₀ ≤ r and κ·r ≤ S on each cell."""
     cycle = _Phases(phases)
-    cells = [norms for _, norms in cover(cycle.norms)]
+    cells = [norms for _, norms in cover(cycle.norms, cycle.speeds())]
     size = min(cell.size for cell in cells)
     radius = min(floor(size / gain) for cell in cells for gain in cell.gains)
     offset, bound = 2.0**-500, 0.0
@@ -116,9 +145,8 @@ def piece(phases: Sequence[Phase], low: float, high: float) -> tuple[intervals.P
         )
     require(bound < 1, "the cycle is not proved to contract")
     require(all(cell.separation > 2 * offset for cell in cells), "the period is not proved primitive")
-    record = intervals.Piece(
-        low=Dyadic.of(low),
-        high=Dyadic.of(high),
+    record = intervals.Tile(
+        box=exactly(box),
         phases=[phase.record for phase in phases],
         size=Dyadic.of(size),
         radius=Dyadic.of(radius),
@@ -128,15 +156,33 @@ def piece(phases: Sequence[Phase], low: float, high: float) -> tuple[intervals.P
     return record, bound
 
 
-def join(pieces: Sequence[intervals.Piece]) -> None:
-    """The pieces abut, write the same tokens and hold the same branch."""
-    require(all(piece.low.fraction < piece.high.fraction for piece in pieces), "a piece is empty")
+def _center(tile: intervals.Tile, place: Sequence[float]) -> np.ndarray:
+    """c_0 at these values of the parameters."""
+    terms = balls(tile.phases[0].center)
+    for value, (low, high) in zip(place, tile.box, strict=True):
+        s = (2 * arb(value) - ball(low) - ball(high)) / (ball(high) - ball(low))
+        (terms,) = chebyshev.transformed(chebyshev.basis(np.array([s]), len(terms)), terms)
+    return terms
+
+
+def join(pieces: Sequence[intervals.Tile]) -> None:
+    """The pieces fill a box and write the same tokens, and any two that touch hold the same cycles."""
+    boxes = np.array([[list(map(float, side)) for side in piece.box] for piece in pieces])
+    lows, highs = boxes[..., 0], boxes[..., 1]
+    require(bool((lows < highs).all()), "a piece is empty")
     tokens = {tuple(phase.token and phase.token.id for phase in piece.phases) for piece in pieces}
     require(len(tokens) == 1, "the tokens change")
-    for a, b in itertools.pairwise(pieces):
-        require(a.high.fraction == b.low.fraction, "two pieces do not abut")
-        distance = length(at_end(balls(a.phases[0].center), 1) - at_end(balls(b.phases[0].center), -1))
-        require(
-            any(distance + ball(x.offset) <= ball(y.radius) for x, y in ((a, b), (b, a))),
-            "two pieces are not proved to hold the same branch",
-        )
+    require(sum(map(_area, lows, highs)) == _area(lows.min(0), highs.max(0)), "the pieces do not abut")
+    for (i, a), (j, b) in itertools.combinations(enumerate(pieces), 2):
+        place, beyond = np.maximum(lows[i], lows[j]), np.minimum(highs[i], highs[j])
+        require(bool((place >= beyond).any()), "two pieces overlap")
+        if (place <= beyond).all():
+            distance = length(_center(a, place.tolist()) - _center(b, place.tolist()))
+            require(
+                any(distance + ball(x.offset) <= ball(y.radius) for x, y in ((a, b), (b, a))),
+                "two pieces are not proved to hold the same branch",
+            )
+
+
+def _area(lows: np.ndarray, highs: np.ndarray) -> Fraction | int:
+    return math.prod(Fraction(high) - Fraction(low) for low, high in zip(lows, highs, strict=True))

@@ -5,10 +5,10 @@ import pytest
 from flint import acb
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.polynomial.chebyshev import chebvander
+from numpy.polynomial.chebyshev import chebval2d, chebvander
 
 from prover.arithmetic import arcs
-from prover.arithmetic.arcs import Arcs, around
+from prover.arithmetic.arcs import POWERS, Arcs, Rim
 from prover.runtime.errors import NotProved
 
 WEIGHT = np.random.default_rng(0).normal(size=(5, 3))
@@ -43,7 +43,7 @@ def test_an_operation_holds_its_values(name, seed, count, radius):
     random, ellipse = np.random.default_rng(seed), 2.0
     terms = (random.uniform(-1, 1, (5, 3)).T / 4.0 ** np.arange(5)).T
     enclosed, plain = OPERATIONS[name]
-    result = enclosed(around(terms, ellipse, count).widened(radius))
+    result = enclosed(Rim(ellipse, count).around(terms).widened(radius))
     for epsilon in (-1, -0.3, 1):
         zeta = ellipse * np.exp(-1j * np.pi * (np.arange(count) + (1 + epsilon) / 2) / count)
         x = chebvander((zeta + 1 / zeta) / 2, 4) @ terms + radius * np.exp(1j * random.uniform(0, 7, 3))
@@ -51,6 +51,20 @@ def test_an_operation_holds_its_values(name, seed, count, radius):
             abs(plain(x) - sum(term * epsilon**k for k, term in enumerate(result.terms))) < result.rest
         ).all()
     assert count < 48 or radius or result.rest.max() < 0.01 * result.size.max()
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize(("axis", "cell"), [(0, 0), (1, 5)])
+def test_an_operation_holds_its_values_on_a_face(name, axis, cell):
+    terms = np.random.default_rng(axis).uniform(-1, 1, (5, 4, 3)) / 4.0 ** np.indices((5, 4, 1)).sum(0)
+    enclosed, plain = OPERATIONS[name]
+    result = enclosed(Rim(2.0, 24, axis, cell, 8).around(terms))
+    for epsilon, xi in (-1, -1), (-1, 1), (0, 1), (0.4, -0.6), (1, 1), (1, -1):
+        zeta = 2 * np.exp(-1j * np.pi * (np.arange(24) + (1 + epsilon) / 2) / 24)
+        places = (zeta + 1 / zeta) / 2, np.full(24, (2 * cell + 1 + xi) / 8 - 1)
+        near = sum(term * epsilon**j * xi**k for (j, k), term in zip(POWERS, result.terms, strict=True))
+        assert (abs(plain(chebval2d(*places[:: 1 - 2 * axis], terms).T) - near) < result.rest).all()
+    assert result.rest.max() < 0.03 * result.size.max()
 
 
 @given(st.floats(-30000, 700), st.floats(-10000, 10000))
@@ -74,4 +88,4 @@ def test_the_float_exponential_has_its_stated_error(real, imaginary):
 @np.errstate(all="ignore")
 def test_a_singularity_is_refused(singular):
     with pytest.raises(NotProved, match="analytic"):
-        singular(around(np.array([[0.0], [1.0]]), 2.0, 256))
+        singular(Rim(2.0, 256).around(np.array([[0.0], [1.0]])))

@@ -1,11 +1,14 @@
 """Interpolation errors, restrictions and matrix curves hold, and are tight."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from flint import acb, arb
+from gmpy2 import mpq
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.polynomial.chebyshev import chebvander
+from numpy.polynomial.chebyshev import chebgrid2d, chebvander
 
 from audits.arithmetic import chebyshev as their_chebyshev
 from audits.planning import curves as plans
@@ -38,7 +41,7 @@ def test_the_truncation_holds_for_a_pole_just_outside_the_ellipse(degree):
     nodes = chebyshev.at_nodes(balls(np.array([0.0, 1.0])), degree)
     terms, rounding = chebyshev.interpolant(1 / (pole - nodes))
     miss = max(float(abs(x)) for x in curve_at(terms, balls(PLACES)) - 1 / (pole - balls(PLACES)))
-    assert miss < size * chebyshev.truncation(ellipse, degree) + rounding < 1000 * miss
+    assert miss < size * chebyshev.truncation([ellipse], [degree]) + rounding < 1000 * miss
     assert acb(rounding).abs_upper() < 2.0**-110
 
 
@@ -46,8 +49,8 @@ def test_the_truncation_holds_for_a_pole_just_outside_the_ellipse(degree):
 @precise
 def test_the_degree_is_the_least_that_reaches_the_accuracy(ellipse, bits):
     degree = chebyshev.degree_for(ellipse, bits)
-    assert chebyshev.truncation(ellipse, degree) < 2.0**-bits * 1.001
-    assert degree == 1 or chebyshev.truncation(ellipse, degree - 1) > 2.0**-bits * 0.999
+    assert chebyshev.truncation([ellipse], [degree]) < 2.0**-bits * 1.001
+    assert degree == 1 or chebyshev.truncation([ellipse], [degree - 1]) > 2.0**-bits * 0.999
 
 
 @precise
@@ -93,7 +96,8 @@ def test_a_restriction_is_the_same_function(seed, count, low, high):
 @precise
 def test_the_least_value_is_a_lower_bound(seed, count, grid):
     terms = decaying(seed, count, 3)
-    least, true = chebyshev.least(Matrix(terms, 0.01), grid), sampled(terms).min()
+    with patch.dict(chebyshev.GRIDS, {1: grid}):
+        least, true = chebyshev.least(Matrix(terms, 0.01), (count,)), sampled(terms).min()
     assert least < true - 0.01
     assert grid < 128 or least > true - 0.04
 
@@ -102,9 +106,9 @@ def test_the_least_value_is_a_lower_bound(seed, count, grid):
 @precise
 def test_a_product_through_the_nodes_holds_between_them(seed, degree):
     a, b = MatrixCurve(decaying(seed, 5, 3, 4)), MatrixCurve(decaying(seed + 1, 4, 4, 2))
-    degree, error = aliasing([a, b], arb(2.0 ** -(seed % 8)), degree)
+    degree, error = aliasing([a, b], arb(2.0 ** -(seed % 8)), (degree,))
     values = [x @ y for x, y in zip(a.at_nodes(degree), b.at_nodes(degree), strict=True)]
-    product = MatrixCurve.through(values, error)
+    product = MatrixCurve.through(values, degree, error)
     miss = np.linalg.norm(sampled(a.terms) @ sampled(b.terms) - sampled(product.terms), 2, (1, 2)).max()
     assert miss < product.rad < 100 * miss + 1e-12
 
@@ -112,4 +116,50 @@ def test_a_product_through_the_nodes_holds_between_them(seed, degree):
 @precise
 def test_a_curve_answers_for_the_radii_of_its_values():
     worst, _ = chebyshev.interpolant(balls((-1.0) ** np.arange(9)))
-    assert MatrixCurve.through([Matrix(np.zeros((1, 1)), 1.0)] * 9).rad > midpoints(worst).sum() > 2
+    assert MatrixCurve.through([Matrix(np.zeros((1, 1)), 1.0)] * 9, (8,)).rad > midpoints(worst).sum() > 2
+
+
+def sheet(seed, *shape):
+    return np.random.default_rng(seed).normal(size=shape) / 3.0 ** np.indices(shape)[:2].sum(0)
+
+
+def on_grid(terms):
+    return np.moveaxis(chebgrid2d(PLACES[::4], PLACES[::4], terms), (-2, -1), (0, 1))
+
+
+@pytest.mark.parametrize("degrees", [(2, 12), (12, 2), (6, 4)])
+@precise
+def test_the_truncation_holds_in_two_variables(degrees):
+    """For 1 / (4 − s − 2t), whose pole is just outside both faces."""
+    ellipses, size = (3.5, 2.5), 1 / (3 - (2.5 + 1 / 2.5))
+    values = 1 / (4 - chebyshev.at_nodes(balls(np.array([[0.0, 2.0], [1.0, 0.0]])), *degrees))
+    terms, rounding = chebyshev.interpolant(values, *degrees)
+    miss = np.abs(on_grid(midpoints(terms)) - 1 / (4 - PLACES[::4, None] - 2 * PLACES[::4])).max()
+    own = chebyshev.truncation(ellipses, degrees)
+    assert miss < size * own + rounding < 5000 * miss
+    theirs = their_chebyshev.tau(list(map(mpq, ellipses)), chebyshev.counts_of(degrees))
+    first, second = (float(chebyshev.truncation([x], [n])) for x, n in zip(ellipses, degrees, strict=True))
+    for bound in own, theirs:
+        assert float(bound) == pytest.approx(first + (1 + 2 / np.pi * np.log(degrees[0] + 1)) * second)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@precise
+def test_the_least_value_in_two_variables(seed, monkeypatch):
+    terms = sheet(seed, 5, 4, 6) * 3
+    terms[0, 0] /= 30
+    true = chebgrid2d(PLACES, PLACES, terms).min()
+    assert true - 0.02 < chebyshev.least(Matrix(terms.reshape(20, 6)), (5, 4)) < true
+    monkeypatch.setitem(chebyshev.GRIDS, 2, 3)
+    assert chebyshev.least(Matrix(terms.reshape(20, 6)), (5, 4)) < true
+
+
+@pytest.mark.parametrize("most", [(1, 9), (9, 1), (3, 2), (9, 9)])
+@precise
+def test_a_product_through_a_grid_holds_between_its_nodes(most):
+    a, b = MatrixCurve(sheet(0, 5, 3, 3, 4)), MatrixCurve(sheet(1, 2, 4, 4, 2))
+    degrees, error = aliasing([a, b], arb(2.0**-6), most)
+    values = [x @ y for x, y in zip(a.at_nodes(degrees), b.at_nodes(degrees), strict=True)]
+    product = MatrixCurve.through(values, degrees, error)
+    miss = np.linalg.norm(on_grid(a.terms) @ on_grid(b.terms) - on_grid(product.terms), 2, (2, 3)).max()
+    assert miss < product.rad < 100 * miss + 1e-11

@@ -10,7 +10,7 @@ from gmpy2 import mpq
 from numpy.polynomial import chebyshev as reference
 
 from audits.arithmetic import analytic, chebyshev, products
-from audits.arithmetic.arcs import Arcs, Operator
+from audits.arithmetic.arcs import POWERS, Arcs, Operator
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.logarithms import power_below, powers_of_ten
 from audits.arithmetic.matrices import NORMAL, Matrix
@@ -21,7 +21,7 @@ from audits.second_level.curves.chains import Samples, Sized
 from tests.audits.test_arithmetic import ball_and_member, holds, integers, oracle
 
 SEEDS = range(6)
-EPSILONS = (-1, 0.375, 1)
+EPSILONS = ((-1, 1), (0.375, -0.5), (1, 1))
 
 
 @pytest.fixture(autouse=True)
@@ -44,14 +44,20 @@ def norm(rationals):
 
 def arcs(rng, shape, scales=(-20, 20), wobble=26, count=6):
     """Random enclosures whose later terms are 2^(wobble − 28) of the first."""
-    parts = [rng.integers(-(2**bits), 2**bits, shape) for bits in (28, 28, *[wobble] * 4)[:count]]
+    parts = [
+        rng.integers(-(2**bits), 2**bits, shape)
+        for bits in (28, 28, *[wobble] * min(count, 4), *[max(wobble - 2, 0)] * 6)[:count]
+    ]
     return Arcs(parts, rng.integers(0, 2 ** max(wobble - 4, 0), shape), rng.integers(*scales, shape) - 28)
 
 
 def middle(x, epsilon):
+    """At ε, or at a pair (ε, ξ)."""
+    epsilon, xi = epsilon if isinstance(epsilon, tuple) else (epsilon, 0)
     unit = np.frompyfunc(lambda e: mpmath.ldexp(1, e), 1, 1)(x.exponent.astype(object))
     terms = (
-        part.astype(object) * (mpmath.mpc(1j ** (k % 2)) * epsilon ** (k // 2))
+        part.astype(object)
+        * (mpmath.mpc(1j ** (k % 2)) * epsilon ** POWERS[k // 2][0] * xi ** POWERS[k // 2][1])
         for k, part in enumerate(x.parts)
     )
     return sum(terms, unit * 0) * unit, x.rad.astype(object) * unit
@@ -122,7 +128,7 @@ def test_the_constants_of_lemma_19():
             np.abs(cardinal).sum(0).max() <= chebyshev.lebesgue(count) < np.abs(cardinal).sum(0).max() + 0.1
         )
     miss = np.abs(reference.chebval(s, reference.chebinterpolate(np.exp, 7)) - np.exp(s)).max()
-    assert miss < chebyshev.tau(mpq(16), 8) * np.exp(8 + 1 / 32) < 32 * miss
+    assert miss < chebyshev.tau([mpq(16)], (8,)) * np.exp(8 + 1 / 32) < 32 * miss
     assert chebyshev.aliasing([1, 2, 3], [5, 7, 11])[3] == 2 * (2 * 11 + 3 * 7 + 3 * 11)
     assert [power_below(mpq(x, 3)) for x in (1, 3, 5, 6)] == [mpq(1, 4), 1, 1, 2]
 
@@ -140,8 +146,8 @@ def test_matrix_curves(bits, monkeypatch):
     terms += terms.swapaxes(1, 2)
     nodes = oracle(lambda x: mpmath.cos(mpmath.pi * x), [mpq(2 * i + 1, 2 * count) for i in range(count)])
     values = [Matrix.of(reference.chebval(node, terms)) for node in nodes]
-    near, error = Samples.near(values, bits)
-    above = Samples.above(values, mpq(3), bits + 8)
+    near, error = Samples.near(values, (count,), bits)
+    above = Samples.above(values, (count,), mpq(3), bits + 8)
     for s in mpq(-1), mpq(1, 3), mpq(1):
         own, lifted = (reference.chebval(s, np.array([exactly(x) for x in c.terms()])) for c in (near, above))
         true, radii = reference.chebval(s, terms), sum(term.radius for term in near.terms())
@@ -149,20 +155,20 @@ def test_matrix_curves(bits, monkeypatch):
         assert 3 <= np.linalg.eigvalsh((lifted - true).astype(float))[0] < 3.1
     assert all(norm(term) <= size + error for term, size in zip(terms, Sized.of(near, 0).sizes, strict=True))
     others = oracle(lambda x: mpmath.cos(mpmath.pi * x), [mpq(2 * i + 1, 6) for i in range(3)])
-    for node, own in zip(others, near.at_nodes(3), strict=True):
+    for node, own in zip(others, near.at_nodes((3,)), strict=True):
         assert norm(exactly(own) - reference.chebval(node, terms)) <= error + own.radius < 2 ** (8 - bits)
 
 
 def test_a_lifted_curve_keeps_within_its_bits():
     values = [Matrix(np.eye(8, dtype=np.int64) * (2**40 - 1), -40)] * 3
-    assert Samples.above(values, 1 - power(-40), 26).mid.max() <= 2**26
+    assert Samples.above(values, (3,), 1 - power(-40), 26).mid.max() <= 2**26
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("wobble", [0, 26])
 def test_operations_on_arcs(seed, wobble):
     rng = np.random.default_rng(seed)
-    a, b = arcs(rng, (3, 3), wobble=wobble), arcs(rng, (3, 3), wobble=wobble, count=(6, 2, 1, 0)[seed % 4])
+    a, b = (arcs(rng, (3, 3), wobble=wobble, count=n) for n in ((6, 12)[seed % 2], (6, 2, 1, 0, 12, 8)[seed]))
     weights = integers(random.Random(seed), (4, 3), (10, 50)[seed % 2])
     for epsilon in EPSILONS:
         x, y = member(rng, a, epsilon), member(rng, b, epsilon)
@@ -196,7 +202,7 @@ def test_operations_on_arcs(seed, wobble):
 )
 def test_functions_on_arcs(function, true, scales, wobble, seed):
     rng = np.random.default_rng(seed)
-    x = arcs(rng, (12,), scales, wobble)
+    x = arcs(rng, (12,), scales, wobble, (6, 12)[seed % 2])
     x = x[np.abs(x.parts[1]) > 2**26]
     result = function(x)
     for epsilon in EPSILONS:
@@ -225,11 +231,46 @@ def test_curves_on_arcs(ellipse):
         result = analytic.evaluated(curve * scales, polynomials)
         for epsilon in EPSILONS:
             zetas = [
-                real(ellipse) * mpmath.expjpi(mpmath.mpf(2 * i + 1 + epsilon) / 32) for i in range(count)
+                real(ellipse) * mpmath.expjpi(mpmath.mpf(2 * i + 1 + epsilon[0]) / 32) for i in range(count)
             ]
             true = np.array([reference.chebval((z + 1 / z) / 2, terms) for z in zetas])
             assert encloses(result, epsilon, true)
         assert middle(result, 0)[1].max() < 2**-7
+
+
+@pytest.mark.parametrize(("axis", "cell"), [(0, 0), (1, 5)])
+def test_curves_on_a_face(axis, cell):
+    curve, terms = ball_and_member(random.Random(axis), (5, 4, 2), 200)
+    scales = mpq(1, 8) ** np.indices((5, 4, 1)).sum(0).astype(object)
+    result = analytic.Part(mpq(2), 16, axis, cell, 8).along(curve * scales)
+    terms = np.frompyfunc(real, 1, 1)(terms * scales).swapaxes(0, 1 - axis)
+    for epsilon, xi in EPSILONS:
+        zetas = [2 * mpmath.expjpi(mpmath.mpf(2 * i + 1 + epsilon) / 32) for i in range(16)]
+        line = reference.chebval(mpmath.mpf(2 * cell + 1 + xi) / 8 - 1, terms)
+        assert encloses(
+            result, (epsilon, xi), np.array([reference.chebval((z + 1 / z) / 2, line) for z in zetas])
+        )
+    assert middle(result, 0)[1].max() < 2**-7
+
+
+def test_matrix_curves_in_two_variables():
+    terms = integers(random.Random(0), (4, 3, 2, 2), 50) * power(-50)
+
+    def at(counts):
+        places = [[mpq(2 * i + 1, 2 * n) for i in range(n)] for n in counts]
+        first, second = (oracle(lambda x: mpmath.cos(mpmath.pi * x), own) for own in places)
+        return [reference.chebval(t, reference.chebval(s, terms)) for s in first for t in second]
+
+    near, error = Samples.near(list(map(Matrix.of, at((4, 3)))), (4, 3), 12)
+    for own, true in zip(near.at_nodes((2, 7)), at((2, 7)), strict=True):
+        assert norm(exactly(own) - true) <= error + own.radius < 2**-5
+    sides = [chebyshev.waves(n, own, 96).matrix() for n, own in ((2, 4), (7, 3))]
+    rows = chebyshev.applied_to_rows(sides, Matrix.of(terms.reshape(12, 4)).at(12))
+    assert norm(exactly(rows) - np.reshape(at((2, 7)), (14, 4))) <= rows.radius < 1
+    sized = Sized.of(near, 0)
+    counts, aliased = sized.nodes_for(mpq(0), sized, 1)
+    beyond = [(a, b) for a in np.ndindex(4, 3) for b in np.ndindex(4, 3) if (np.add(a, b) >= counts).any()]
+    assert counts == (4, 3) and aliased >= 2 * sum(norm(terms[a]) * norm(terms[b]) for a, b in beyond)
 
 
 @pytest.mark.parametrize(

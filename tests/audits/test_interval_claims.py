@@ -122,15 +122,16 @@ def test_every_field_is_guarded(archives, name):
 
 MUTANTS = {
     "window": [
-        (("claim", "low"), plus(-0.01), "first piece does not begin"),
-        (("claim", "high"), plus(0.01), "last piece does not end"),
+        (("claim", "low"), plus(-0.01), "do not fill"),
+        (("claim", "high"), plus(0.01), "do not fill"),
         (("claim", "high"), plus(-1), "low < high"),
         (("claim", "varied"), lambda _: 0, "no steering vector"),
+        (("claim", "pieces"), lambda pieces: pieces[::-1], "not in order"),
         (("claim", "text"), lambda _: "a", "a text is given"),
         (("claim", "multiplier_bound"), lambda _: ONE, "q < 1"),
         (("claim", "multiplier_bound"), times(0.5), "∏ q_t ≤ q"),
-        (("claim", "pieces", 1, "low"), plus(2**-40), "does not begin where"),
-        (("claim", "pieces", 1, "low"), plus(-(2**-40)), "does not begin where"),
+        (("claim", "pieces", 1, "low"), plus(2**-40), "do not fill"),
+        (("claim", "pieces", 1, "low"), plus(-(2**-40)), "do not fill"),
         (("claim", "pieces", 1, "phases"), lambda phases: phases[::-1], "the same branch"),
         (("claim", "pieces", 1, "phases"), lambda phases: phases * 2, "its period or its tokens"),
         (("claim", "pieces", 1, "phases", 0, "token"), lambda _: Token(0, ONE), "its period or its tokens"),

@@ -14,7 +14,7 @@ from numpy.polynomial.chebyshev import chebval
 
 import audits
 import prover
-from audits.arithmetic.analytic import disc
+from audits.arithmetic.analytic import Part, disc
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.chebyshev import at_nodes
 from audits.arithmetic.matrices import FINE, MEDIUM, NORMAL
@@ -100,26 +100,23 @@ class Exact:
         self.mantissa, self.exponent = x, 0
 
 
-def network_at(family, value):
-    """The network at one value of the parameter, by the same route as for a local model."""
-    subject = replace(
-        family.network.subject, memory=Exact(value if family.varied == "memory" else family.memory)
-    )
-    if family.varied in (None, "temperature"):
-        subject = replace(subject, temperature=Exact(value))
-    if family.varied == "blend":
-        subject = replace(subject, blend=replace(subject.blend, weight=Exact(value)))
-    network = with_fields(family.network, subject=subject)
-    if not isinstance(family.varied, int):
-        return network
-    blocks, k = list(network.blocks), family.steered
-    steering = replace(network.subject.steering[family.varied], alpha=Exact(value))
-    blocks[k] = with_fields(blocks[k], steering=[*blocks[k].steering, steering])
-    return with_fields(network, blocks=blocks)
+def network_at(family, values):
+    """The network at some values of the parameters, by the same route as for a local model."""
+    subject = replace(family.network.subject, memory=Exact(values.get("memory", family.memory)))
+    blocks = list(family.network.blocks)
+    for varied, value in values.items():
+        if varied in (None, "temperature"):
+            subject = replace(subject, temperature=Exact(value))
+        elif varied == "blend":
+            subject = replace(subject, blend=replace(subject.blend, weight=Exact(value)))
+        elif varied != "memory":
+            k, steering = family.steered[varied], replace(subject.steering[varied], alpha=Exact(value))
+            blocks[k] = with_fields(blocks[k], steering=[*blocks[k].steering, steering])
+    return with_fields(family.network, subject=subject, blocks=blocks)
 
 
-def true_map(family, value):
-    network = network_at(family, value)
+def true_map(family, values):
+    network = network_at(family, values)
     caches = compute_prefix(network, BITS, BITS - 50, Workers())
     return lambda x: middle(step(network, Balls.of(x, BITS), caches))
 
@@ -142,11 +139,12 @@ def test_honest_archives_are_verified_at_the_first_try(audited, name):
 @pytest.mark.parametrize("name", ["olmo2", "window", "memory", *OTHERS, *EVENTS])
 def test_a_rebuilt_model_holds_between_the_nodes(audited, name):
     family, parameter, model, _, own = audited(name)[1][0]
-    tiny, rng = power(-100), np.random.default_rng(0)
+    tiny, rng, ((varied, parameter),) = power(-100), np.random.default_rng(0), parameter.items()
+    jacobian = [term for _, term in sorted(own.jacobian.items())]
     for s in mpq(-1), mpq(3, 8):
         value, c = chebval(s, parameter), chebval(s, model.center())
-        f, a = true_map(family, value), chebval(s, np.array([exactly(term) for term in own.jacobian]))
-        radii = sum(term.radius for term in own.jacobian)
+        f, a = true_map(family, {varied: value}), chebval(s, np.array(list(map(exactly, jacobian))))
+        radii = sum(term.radius for term in jacobian)
         assert length(f(c) - chebval(s, middle(own.value))) <= own.bounds.value_error < 2**-80
         v = np.array([mpq(x) for x in rng.normal(size=len(c))])
         x = v * (model.radius / mpq(1.001 * length(v)))
@@ -155,7 +153,9 @@ def test_a_rebuilt_model_holds_between_the_nodes(audited, name):
             assert miss <= own.bounds.jacobian_error + radii + own.bounds.growth * r
         if model.probe:
             along = chebval(s, model.direction())
-            moved = f(c + along * tiny) if model.probe.direction else true_map(family, value + tiny)(c)
+            moved = (
+                f(c + along * tiny) if model.probe.direction else true_map(family, {varied: value + tiny})(c)
+            )
             miss = length((moved - f(c)) / tiny - chebval(s, middle(own.probe)))
             assert miss <= own.bounds.probe_error < 2**-36
 
@@ -165,13 +165,16 @@ def test_blocks_on_real_arcs_hold_their_values_and_slopes(audited, name):
     """The middles of the arcs of the ellipse 1 are nodes."""
     family, parameter, model, *_ = audited(name)[1][0]
     network, count = family.network, 3
-    rim, nodes = Rim(family, parameter, mpq(0), mpq(1), count), Nodes(family, parameter, mpq(0), count, 160)
+    rim, nodes = (
+        Rim(family, parameter, mpq(0), Part(mpq(1), count)),
+        Nodes(family, parameter, mpq(0), (count,), 160),
+    )
     curve = Balls.of(model.center(), 160).reshape(-1, network.subject.window, network.hidden)
-    h, values = rim.along(curve), at_nodes(curve, count)
+    h, values = rim.part.along(curve), at_nodes(curve, count)
     inputs = [Sloped(h[:, i], disc(mpq(1))) for i in range(h.shape[1])]
     for k, block in enumerate(network.blocks):
         fine, window = partial(weights, bits=FINE), network.subject.window
-        on_nodes = nodes.values_pass(k, slice(None))
+        on_nodes = nodes.values_pass(k, np.arange(count))
         outputs = middle(on_nodes.block(block, values.reshape(-1, network.hidden))).reshape(count, window, -1)
         jets = Jets(on_nodes.traces, slice(0, window), fine, FINE, [])
         body = exactly(jets.block(block, jets.input).jacobian).astype(float) - np.eye(model.dimension)
@@ -191,7 +194,7 @@ def test_the_head_in_slices(audited, monkeypatch):
         swept = rebuild.advanced(family, parameter, model, plan, swept, stop)
     own = rebuild.closed(family, parameter, model, plan, swept)
     assert abs(own.lead - whole.lead) < 2**-20 and abs(own.bounds.growth / whole.bounds.growth - 1) < 2**-10
-    assert (own.jacobian[1] - whole.jacobian[1]).norm < 2**-30
+    assert (own.jacobian[1,] - whole.jacobian[1,]).norm < 2**-30
 
 
 def test_a_lead_that_dips_inside(audited):
@@ -209,10 +212,10 @@ def test_a_lead_that_dips_inside(audited):
 def test_a_moving_prefix_holds_the_true_one(audited, accuracy, monkeypatch):
     monkeypatch.setattr(plans, "LOSS_PER_BLOCK", 0)
     family, span = audited("alpha")[1][0][0], (mpq(1, 8), mpq(1, 16))
-    moved = cycles.with_moving_prefix(with_fields(family, span=span), accuracy, 9.0, Workers(), 2**32)
+    moved = cycles.with_moving_prefix(with_fields(family, spans={0: span}), accuracy, [9.0], Workers(), 2**32)
     assert [isinstance(past, Moving) for past in moved.prefix] == [False, False, True, False]
     for s in mpq(-1), mpq(1, 4), mpq(1):
-        true = compute_prefix(network_at(family, span[0] + s * span[1]), BITS, 200, Workers())
+        true = compute_prefix(network_at(family, {0: span[0] + s * span[1]}), BITS, 200, Workers())
         for curve, part in zip(moved.prefix[2], true[2], strict=True):
             miss = np.abs(chebval(s, middle(curve)) - middle(part))
             assert (miss <= curve.rad[0] * power(-curve.bits)).all() and curve.accuracy() >= accuracy - 1
@@ -336,8 +339,8 @@ def test_the_memory_limit(place):
 
 def test_a_moving_prefix_respects_the_memory_limit(audited):
     with pytest.raises(Rejected, match="it may need"):
-        family = with_fields(audited("alpha")[1][0][0], span=(mpq(0), mpq(1, 64)))
-        cycles.with_moving_prefix(family, 100, 4.0, Workers(), 2**20)
+        family = with_fields(audited("alpha")[1][0][0], spans={0: (mpq(0), mpq(1, 64))})
+        cycles.with_moving_prefix(family, 100, [4.0], Workers(), 2**20)
 
 
 def test_worker_processes_run_a_moving_prefix(place):
@@ -376,8 +379,8 @@ def test_a_sweep_that_stops_short_is_refused(audited):
 def test_a_coarse_head_holds_the_sharp_one(audited, name, monkeypatch):
     monkeypatch.setattr(head, "FEW", 4)
     family, parameter, model, *_ = audited(name)[1][0]
-    h, nodes = at_nodes(Balls.of(model.center(), 160), 6), Nodes(family, parameter, mpq(0), 6, 160)
-    rule = LinearHead(family.network, family.network.head(h, nodes.coldness(slice(None))), slice(None), FINE)
+    h, nodes = at_nodes(Balls.of(model.center(), 160), 6), Nodes(family, parameter, mpq(0), (6,), 160)
+    rule = LinearHead(family.network, family.network.head(h, nodes.coldness(np.arange(6))), slice(None), FINE)
     sharp = rule.jacobians(rule.out[0], rule.mean[0])
     for allowed in power(-8), power(-16), power(-40):
         for own, true in zip(head.jacobians(rule, allowed), sharp, strict=True):

@@ -178,12 +178,12 @@ def test_a_curve_model_with_a_scaled_entry_and_caps_holds(tmp_path, monkeypatch)
     result.save(tmp_path / "window.zip")
     monkeypatch.setattr(rebuild, "closed", lambda *x: calls.append((*x[:4], exact(*x))) or calls[-1][-1])
     assert audits.audit(tmp_path / "window.zip").reason is None
-    maps, parameter, saved, _, own = calls[0]
+    maps, parameters, saved, _, own = calls[0]
     s, tiny, v = mpq(3, 8), power(-100), as_rationals(np.random.default_rng(0).normal(size=saved.dimension))
-    f, c = true_map(maps, chebval(s, parameter)), chebval(s, saved.center())
+    f, c = true_map(maps, {None: chebval(s, parameters[None])}), chebval(s, saved.center())
     assert length(f(c) - chebval(s, own.value.mid * power(-own.value.bits))) <= own.bounds.value_error
-    a = chebval(s, np.array([exactly(term) for term in own.jacobian]))
-    error = own.bounds.jacobian_error + sum(term.radius for term in own.jacobian)
+    a = chebval(s, np.array([exactly(term) for _, term in sorted(own.jacobian.items())]))
+    error = own.bounds.jacobian_error + sum(term.radius for term in own.jacobian.values())
     assert length((f(c + v * tiny) - f(c)) / tiny - a @ v) <= error * length(v) < 2**-16
 
 

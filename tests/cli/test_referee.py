@@ -88,6 +88,17 @@ def test_a_tolerance_that_was_asked_for_is_remade(folder, monkeypatch):
     assert (new.logit_tolerance, new.state_tolerance) == pytest.approx((old.logit_tolerance, 1e-9), rel=0.1)
 
 
+def test_a_region_is_checked_and_remade(tmp_path, monkeypatch):
+    problem = cases.problem(tmp_path, "llama", (), 0, 40.0, width=8)
+    sides = [("memory", 0, 0.5), ("temperature", 40, 40.01)]
+    prover.certify_region(problem, sides).save(tmp_path / "a.zip")
+    old, new = refereed(tmp_path / "a.zip", tmp_path / "folder", monkeypatch)
+    assert new.parameter_box == old.parameter_box == [(0, 0.5), (40, 40.01)]
+    assert "every memory from 0.0 to 0.5 and every temperature" in show("proof.zip").latex().replace(
+        "\n", " "
+    )
+
+
 def test_every_kind_of_claim_has_a_command():
     assert {kind.__struct_config__.tag for kind in Claim.__args__} == set(COMMANDS)
 

@@ -8,7 +8,7 @@ import pytest
 from flint import arb, ctx
 
 from prover import Path
-from prover.arithmetic.arcs import around
+from prover.arithmetic.arcs import Rim
 from prover.arithmetic.balls import balls, midpoints, point, precise, precision
 from prover.enclosure import prefix
 from prover.enclosure.curves import head
@@ -16,6 +16,7 @@ from prover.enclosure.curves.along import Along
 from prover.enclosure.curves.model import _stages, _start, legs
 from prover.enclosure.curves.prefix import past_over
 from prover.maps.language_family import LanguageFamily
+from prover.premises.curves import line
 from prover.runtime.errors import NotProved
 from prover.search.family import subject_at
 from prover.search.floats import FloatMap
@@ -56,7 +57,7 @@ def path_of(family, **changes):
 
 
 def curve_model(family, path):
-    return reduce(lambda state, leg: leg(state), legs(family.setting, family.varied, path), None)
+    return reduce(lambda state, leg: leg(state), legs(family.setting, family.axes, path), None)
 
 
 def member(family, value):
@@ -93,19 +94,50 @@ def test_a_curve_model_holds_along_the_curve(family, probe):
     assert min(leads) - 1e-3 < model.margin < min(leads)
 
 
+@pytest.mark.parametrize(
+    ("architecture", "variants", "names", "counts"),
+    [
+        ("qwen2", ("steering", "blend", "window"), ("alpha", "blend"), (3, 2)),
+        ("gpt2", (), ("memory", "log10_temperature"), (2, 3)),
+        ("llama", ("steering",), ("alpha", "memory"), (3, 1)),
+    ],
+)
+def test_a_curve_model_holds_over_a_box(tmp_path, architecture, variants, names, counts):
+    problem = cases.problem(tmp_path, architecture, variants, temperature=1.0, width=8)
+    family, half = LanguageFamily(problem, dict.fromkeys(names, ())), HALF / 8
+    x = family.step(family.start[None], np.full((1, 2), MIDDLE))[0]
+    center = np.random.default_rng(0).normal(size=(*counts, len(x))) * half ** np.indices((*counts, 1)).sum(0)
+    center[0, 0], span = x, (MIDDLE - half, MIDDLE + half)
+    fields = {"parameter": line(*span), "span": span, "second": span, "center": Array.of_floats(center)}
+    model = curve_model(family, path := Path(**fields, value_bits=64, jacobian_bits=24))
+    for s, t in (-1.0, 1.0), (0.375, -0.625):
+        with ctx.workprec(400):
+
+            def here(terms, s=s, t=t):
+                return curve_at(at(terms, s), balls(np.array([t])))[0]
+
+            values = dict(zip(names, (MIDDLE + half * s, MIDDLE + half * t), strict=True))
+            setting = replace(family.setting, subject=subject_at(family.setting.subject, values))
+            value, jacobian = plain_enclosure(setting, state := point(here(path.center), 300), bits=400)
+            assert norm(value - here(model.value)) < model.value_error < 2.0**-45
+            assert norm(jacobian - here(model.jacobian)) < model.jacobian_error < 2.0**-6
+        logits = FloatMap(setting).logits(state.floats())
+        assert 0 < logits[model.token] - np.delete(logits, model.token).max() - model.margin < 0.1
+
+
 @precise
 def test_slopes_bound_the_derivative_on_the_ellipse(family):
     """By the same pass on nearby curves, whose first terms are float values at the arcs' middles."""
     path, network = path_of(family), family.setting.network
     along = Along(
-        family.setting, family.varied, balls(path.parameter), past_over(family.setting, family.varied, path)
+        family.setting, {family.varied: balls(path.parameter)}, past_over(family.setting, family.axes, path)
     )
     node = path.center.floats().reshape(3, family.setting.subject.window, -1)
     nudges = np.eye(node.size)[: node[0].size].reshape(-1, *node.shape) * 1e-7
     for index in range(len(network.blocks)):
-        forward = along.on_arcs(index, 4.0, 8, 0)
+        forward = along.on_arcs(index, Rim(4.0, 8), 0)
         block, *moved = (
-            along.block(forward, index, around(node + u, 4.0, 8), np.ones(1)) for u in (0, *nudges)
+            along.block(forward, index, Rim(4.0, 8).around(node + u), np.ones(1)) for u in (0, *nudges)
         )
         changes = [
             x.output.terms[0] - block.output.terms[0] - u[0] for x, u in zip(moved, nudges, strict=True)
@@ -118,10 +150,12 @@ def test_slopes_bound_the_derivative_on_the_ellipse(family):
 def test_the_prefix_follows_the_parameter(family, monkeypatch):
     monkeypatch.setattr(prefix, "CHUNK", 2)
     path = path_of(family)
-    past = past_over(family.setting, family.varied, path)
+    past = past_over(family.setting, family.axes, path)
     for value in (*path.span, MIDDLE + HALF / 3):
         for layer, true in enumerate(prefix.after_prefix(member(family, value), lambda _, f: f.ops.past)):
-            for ours, theirs in zip(past.on_digits(layer, np.array(arb(value)), 6)[layer], true, strict=True):
+            for ours, theirs in zip(
+                past.on_digits(layer, {family.varied: np.array(arb(value))}, 6)[layer], true, strict=True
+            ):
                 assert all(
                     a.overlaps(b) and a.rad() < 2.0 ** (4 - prefix.ACCURACY)
                     for a, b in zip(ours.balls().flat, theirs.balls().flat, strict=True)
@@ -151,18 +185,18 @@ def test_a_parameter_outside_the_span_is_refused(family):
 def test_an_ellipse_may_not_hold_the_temperature_0():
     """Its boundary alone would do for a reciprocal."""
     temperature = np.array([[0.5], [0.125]])
-    assert around(temperature, 4.0, 48).off_the_cut()
-    assert (1 / around(temperature, 32.0, 48)).size.max() < 1
+    assert Rim(4.0, 48).around(temperature).off_the_cut()
+    assert (1 / Rim(32.0, 48).around(temperature)).size.max() < 1
     with pytest.raises(NotProved, match="analytic"):
-        around(temperature, 32.0, 48).off_the_cut()
+        Rim(32.0, 48).around(temperature).off_the_cut()
 
 
 @precise
 def test_a_coarse_head_holds_the_sharp_one(family, monkeypatch):
     monkeypatch.setattr(head, "FEW", 4)
     path = path_of(family)
-    stages, index = _stages(family.setting, family.varied, path), len(family.setting.network.blocks)
-    nodes = stages.at_nodes(_start(family.setting, path)[0], 5, 5)
+    stages, index = _stages(family.setting, family.axes, path), len(family.setting.network.blocks)
+    nodes = stages.at_nodes(_start(family.setting, family.axes, path)[0], (5,), 5)
     sharp, coarse = (stages._jacobians(index, *nodes, allowed) for allowed in (0.0, 2.0**-8))
     assert all(np.linalg.norm(a.mid - b.mid, 2) < a.rad + b.rad for a, b in zip(sharp, coarse, strict=True))
     assert sharp[0].rad < 2.0**-30 < coarse[0].rad < 2.0**-4

@@ -156,7 +156,7 @@ def test_the_prefix_of_a_curve_keeps_its_accuracy_when_the_precision_barely_suff
     setting = resolve(problem.replace(prompt=Prompt(token_ids=[1] * 24)))
     nowhere = Array.of_floats(np.zeros((1, 4)))
     path = Path(parameter=nowhere, span=(0, 1), center=nowhere, value_bits=64, jacobian_bits=24)
-    (stored,), (true,) = stored_past(setting, None, path), reference(setting).ops.past
+    (stored,), (true,) = stored_past(setting, [None], path), reference(setting).ops.past
     assert (
         np.abs(np.frompyfunc(mp.mpf, 1, 1)(stored.center.balls())[0] - np.array(true)).max()
         <= 2.0**-prefix.ACCURACY

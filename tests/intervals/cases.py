@@ -34,6 +34,12 @@ def logistic(value):
     return prover.FormulaFamily(lambda r, x: [r * x * (1 - x)], [0.3], "logistic", value)
 
 
+def henon(a, b):
+    return prover.FormulaFamily(
+        lambda a, b, x, y: [1 - a * x * x + y, b * x], [0.1, 0.1], "henon", {"a": a, "b": b}
+    )
+
+
 def window(folder, name, vary=LOG_T):
     """For a name of `cases.ARCHITECTURES` or `cases.VARIANTS`. Only "steering" has alpha and alpha2."""
     low, high = INTERVALS[vary]

@@ -28,7 +28,7 @@ def changed(records, **changes):
 
 @pytest.fixture(scope="module")
 def piece():
-    return prover.certify_window(logistic(2.5), low=2.4, high=2.6).archive.claim.pieces[0]
+    return prover.certify_window(logistic(2.5), low=2.4, high=2.6).archive.claim.region().pieces[0]
 
 
 @pytest.fixture(scope="module")
@@ -53,15 +53,15 @@ def fold():
 )
 @precise
 def test_a_false_piece(piece, changes, reason):
-    assert window.piece(changed(piece.phases), 2.4, 2.6)[1] < 1
+    assert window.piece(changed(piece.phases), (2.4, 2.6))[1] < 1
     with pytest.raises(NotProved, match=reason):
-        window.piece(changed(piece.phases, **changes), 2.4, 2.6)
+        window.piece(changed(piece.phases, **changes), (2.4, 2.6))
 
 
 @precise
 def test_a_period_that_is_not_primitive(piece, flip, fold):
     with pytest.raises(NotProved, match="not primitive"):
-        window.piece(changed(piece.phases * 2), 2.4, 2.6)
+        window.piece(changed(piece.phases * 2), (2.4, 2.6))
     with pytest.raises(NotProved, match="not primitive"):
         bifurcations.flip_branch(changed(flip.phases * 3))
     with pytest.raises(NotProved, match="not apart"):
@@ -72,8 +72,8 @@ def test_a_period_that_is_not_primitive(piece, flip, fold):
 def test_pieces_that_do_not_join(piece):
     def made(low, high, middle, token=None):
         phase = replace(piece.phases[0], center=curve([middle], [1]), token=token)
-        numbers = {"low": low, "high": high, "radius": 0.25, "offset": 0.125}
-        return replace(piece, phases=[phase], **{name: Dyadic.of(x) for name, x in numbers.items()})
+        box = window.exactly([(low, high)])
+        return replace(piece, box=box, phases=[phase], radius=Dyadic.of(0.25), offset=Dyadic.of(0.125))
 
     window.join([made(0, 1, 1), made(1, 2, 3.125)])
     for second, reason in [

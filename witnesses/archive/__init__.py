@@ -20,7 +20,7 @@ from witnesses.records.claims import Chaos, Fate, LocalModel, Orbits
 from witnesses.records.decoding import Decode, Growing
 from witnesses.records.forecasts import Reach, Tipping
 from witnesses.records.generic import Generic
-from witnesses.records.intervals import Flip, Fold, Window
+from witnesses.records.intervals import Flip, Fold, Region, Window
 from witnesses.records.subjects import Subject
 from witnesses.system.atomic import replacing
 
@@ -32,7 +32,21 @@ MAX_MEMBERS = 2**16
 # What zipping an unpacked archive again adds: entries for folders, and the notes of file managers.
 LITTER = re.compile(r".*/|(.*/)?(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)")
 
-Claim = Orbits | Fate | Chaos | Graph | Window | Flip | Fold | Generic | Tipping | Reach | Decode | Growing
+Claim = (
+    Orbits
+    | Fate
+    | Chaos
+    | Graph
+    | Window
+    | Region
+    | Flip
+    | Fold
+    | Generic
+    | Tipping
+    | Reach
+    | Decode
+    | Growing
+)
 
 
 class ArchiveError(ValueError):
@@ -53,7 +67,7 @@ class _Version(msgspec.Struct):
 
 class _Reference(Record, frozen=True):
     shape: Annotated[
-        list[Annotated[int, msgspec.Meta(ge=0, le=2**24)]], msgspec.Meta(min_length=1, max_length=3)
+        list[Annotated[int, msgspec.Meta(ge=0, le=2**24)]], msgspec.Meta(min_length=1, max_length=4)
     ]
     exponent: Exponent
     width: Annotated[int, msgspec.Meta(ge=1, le=MAX_WIDTH)]

@@ -1,4 +1,4 @@
-"""Records of curve models and of the theorems about an interval of a parameter that rest on them."""
+"""Records of curve models and of the theorems about an interval or a box of parameters that rest on them."""
 
 from typing import Annotated, Literal
 
@@ -14,6 +14,9 @@ MAX_CELLS = 1024
 
 Bits = Annotated[int, msgspec.Meta(ge=1, le=256)]
 Cells = msgspec.Meta(min_length=1, max_length=MAX_CELLS)
+Pieces = msgspec.Meta(min_length=1, max_length=MAX_PIECES)
+Two = msgspec.Meta(min_length=2, max_length=2)
+Box = Annotated[tuple[tuple[Dyadic, Dyadic], ...], Two]  # the ends of each side
 # A parameter. An index is the strength of that steering vector, and None is log10 T or a custom map's own.
 Varied = Index | Literal["temperature", "memory", "blend"] | None
 
@@ -53,6 +56,33 @@ class CurveModel(Record, frozen=True):
 Phases = Annotated[list[CurveModel], Steps]
 
 
+class Patch(Record, frozen=True):
+    """A cell of a piece of a region, and its norms (Lemma 25)."""
+
+    box: Box
+    share: Dyadic
+    norms: Norms
+
+
+class Tile(Record, frozen=True):
+    """A piece of a region."""
+
+    box: Box
+    phases: Phases
+    size: Dyadic
+    radius: Dyadic
+    offset: Dyadic
+    cells: Annotated[list[Patch], Cells]
+
+
+class Region(Record, frozen=True, tag_field="kind", tag="region"):
+    varied: Annotated[tuple[Varied, ...], Two]
+    box: Box
+    text: Text | None
+    pieces: Annotated[list[Tile], Pieces]
+    multiplier_bound: Dyadic
+
+
 class Cell(Record, frozen=True):
     """The part of a piece up to s = `end`, and its norms (Lemma 25)."""
 
@@ -79,8 +109,34 @@ class Interval(Record, frozen=True, tag_field="kind"):
 
 
 class Window(Interval, frozen=True, tag="window"):
-    pieces: Annotated[list[Piece], msgspec.Meta(min_length=1, max_length=MAX_PIECES)]
+    pieces: Annotated[list[Piece], Pieces]
     multiplier_bound: Dyadic
+
+    def region(self) -> Region:
+        """The same claim, about a box with one side."""
+
+        def tile(piece: Piece) -> Tile:
+            starts = [Dyadic(-1, 0), *(cell.end for cell in piece.cells)]
+            cells = [
+                Patch(((low, x.end),), x.share, x.norms) for low, x in zip(starts, piece.cells, strict=False)
+            ]
+            return Tile(
+                ((piece.low, piece.high),), piece.phases, piece.size, piece.radius, piece.offset, cells
+            )
+
+        tiles = list(map(tile, self.pieces))
+        return Region((self.varied,), ((self.low, self.high),), self.text, tiles, self.multiplier_bound)
+
+    @staticmethod
+    def of(region: Region) -> "Window":
+        """The reverse, if the pieces and their cells are in order."""
+
+        def piece(tile: Tile) -> Piece:
+            cells = [Cell(patch.box[0][1], patch.share, patch.norms) for patch in tile.cells]
+            return Piece(*tile.box[0], tile.phases, tile.size, tile.radius, tile.offset, cells)
+
+        (varied,), (ends,), pieces = region.varied, region.box, list(map(piece, region.pieces))
+        return Window(varied, *ends, region.text, pieces, region.multiplier_bound)
 
 
 class End(Record, frozen=True):

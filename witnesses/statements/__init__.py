@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from witnesses.statements.facts import Facts
 
 # The tag of a claim names its class of facts, `<Tag>Facts`, and the file of that class, unless it is here.
-SHARED_FILES = dict.fromkeys(("window", "flip", "fold"), "intervals") | {"graph": "chaos"}
+SHARED_FILES = dict.fromkeys(("window", "region", "flip", "fold"), "intervals") | {"graph": "chaos"}
 
 
 def facts_of(archive: "Archive") -> "Facts":

@@ -10,8 +10,8 @@ from witnesses.records.claims import LocalModel
 from witnesses.statements.display import quoted
 from witnesses.statements.tokens import Quote
 
-# An orbit's saved centers, and the end s = ±1 at which they are taken if they are curves, or else 0.
-Centers = tuple[list[Array], int]
+# An orbit's saved centers, and if they are curves the end s = ±1 or the corner to take, or else 0.
+Centers = tuple[list[Array], int | tuple[int, ...]]
 
 
 class Facts(msgspec.Struct, frozen=True):

@@ -1,12 +1,13 @@
-"""The statements about windows, flips and folds."""
+"""The statements about windows, regions, flips and folds."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from decimal import Context
 from fractions import Fraction
 from typing import Literal, Self
 
-from witnesses.archive import Archive
+from witnesses.archive import Archive, ArchiveError
 from witnesses.numbers import Dyadic
 from witnesses.records import intervals
 from witnesses.statements.display import Bounds, above, below, box_radius_log2, outward, quoted
@@ -29,9 +30,9 @@ def _inward(low: Fraction, high: Fraction, digits: int) -> Bounds | None:
     return next((ends for ends in candidates if ends[0] <= ends[1]), None)
 
 
-def _exact_ends(claim: intervals.Interval) -> Ends:
+def _exact_ends(ends: tuple[Dyadic, Dyadic]) -> Ends:
     """The ends themselves. Rounding one would put a statement at a value that no audit looks at."""
-    low, high = claim.low.fraction, claim.high.fraction
+    low, high = (end.fraction for end in ends)
     if all(abs(end) < 2**1000 and end == float(end) for end in (low, high)):
         return float(low), float(high)
     decimal = Context(prec=2000).divide  # which is exact for every scalar of an archive
@@ -47,6 +48,77 @@ def _end_centers(first: intervals.Phases, last: intervals.Phases) -> list[Center
     return [([phase.center for phase in first], -1), ([phase.center for phase in last], 1)]
 
 
+def _throughout(claim: intervals.Region) -> tuple[list[Ends], OrbitFacts]:
+    """Sides within those of the box, and what holds of the orbit on all of it."""
+    phases = claim.pieces[0].phases
+    box = min(_box(phases, piece.radius) for piece in claim.pieces)
+    orbit = OrbitFacts(
+        period=len(phases),
+        token_ids=token_ids(phases),
+        text=claim.text,
+        stability="attracting",
+        multiplier_bound=above(claim.multiplier_bound.fraction),
+        multiplier_floor=None,
+        min_margin=least_margin([phase for piece in claim.pieces for phase in piece.phases]),
+        box_radius_log2=holding(box, max((x.offset for x in claim.pieces), key=lambda x: x.fraction)),
+        basin_radius_log2=box,
+    )
+    return [_inward(a.fraction, b.fraction, DIGITS) or _exact_ends((a, b)) for a, b in claim.box], orbit
+
+
+def _for_every(names: Sequence[str], sides: Sequence[Ends], orbit: list[str]) -> list[str]:
+    def every(name: str, ends: Ends) -> str:
+        low, high = ends
+        narrow = isinstance(low, float) and float(high) - low <= 8 * math.ulp(low)  # so perhaps not inward
+        return f"every {name} {_span(ends, narrow)}"
+
+    return [
+        f"For {' and '.join(map(every, names, sides))}, {orbit[0]}",
+        *orbit[1:],
+        "  It moves continuously.",
+    ]
+
+
+class RegionFacts(Facts, frozen=True):
+    """`orbits` has one entry, which holds at every point of the box."""
+
+    parameters: list[str]
+    parameter_box: list[Ends]
+    pieces: int
+    orbits: list[OrbitFacts]
+
+    @classmethod
+    def of(cls, archive: Archive) -> Self:
+        claim = archive.claim
+        assert isinstance(claim, intervals.Region)
+        sides, orbit = _throughout(claim)
+        cls.centers(archive)  # which refuses pieces that miss a corner
+        return cls(
+            [parameter_name(archive.subject, x) for x in claim.varied], sides, len(claim.pieces), [orbit]
+        )
+
+    @staticmethod
+    def centers(archive: Archive) -> list[Centers]:
+        """At the corners (low, low), (low, high), (high, low) and (high, high)."""
+        claim = archive.claim
+        assert isinstance(claim, intervals.Region)
+
+        def at(corner: tuple[int, ...]) -> Centers:
+            for piece in claim.pieces:
+                sides = zip(piece.box, claim.box, corner, strict=True)
+                if all(own[end].fraction == whole[end].fraction for own, whole, end in sides):
+                    return [phase.center for phase in piece.phases], tuple(2 * end - 1 for end in corner)
+            raise ArchiveError("no piece holds a corner of the box")
+
+        return list(map(at, itertools.product((0, 1), repeat=2)))
+
+    def title(self, quote: Quote = quoted) -> str:
+        return f"a region of {' and '.join(self.parameters)} with {self.orbits[0].title(quote)}"
+
+    def words(self, quote: Quote = quoted) -> list[str]:
+        return _for_every(self.parameters, self.parameter_box, self.orbits[0].words(quote))
+
+
 class WindowFacts(Facts, frozen=True):
     """`orbits` has one entry, which holds at every value of the interval."""
 
@@ -59,20 +131,7 @@ class WindowFacts(Facts, frozen=True):
     def of(cls, archive: Archive) -> Self:
         claim = archive.claim
         assert isinstance(claim, intervals.Window)
-        phases = claim.pieces[0].phases
-        box = min(_box(phases, piece.radius) for piece in claim.pieces)
-        orbit = OrbitFacts(
-            period=len(phases),
-            token_ids=token_ids(phases),
-            text=claim.text,
-            stability="attracting",
-            multiplier_bound=above(claim.multiplier_bound.fraction),
-            multiplier_floor=None,
-            min_margin=least_margin([phase for piece in claim.pieces for phase in piece.phases]),
-            box_radius_log2=holding(box, max((x.offset for x in claim.pieces), key=lambda x: x.fraction)),
-            basin_radius_log2=box,
-        )
-        ends = _inward(claim.low.fraction, claim.high.fraction, DIGITS) or _exact_ends(claim)
+        (ends,), orbit = _throughout(claim.region())
         return cls(parameter_name(archive.subject, claim.varied), ends, len(claim.pieces), [orbit])
 
     @staticmethod
@@ -84,14 +143,7 @@ class WindowFacts(Facts, frozen=True):
         return f"a window of {self.parameter} with {self.orbits[0].title(quote)}"
 
     def words(self, quote: Quote = quoted) -> list[str]:
-        low, high = ends = self.parameter_interval
-        narrow = isinstance(low, float) and float(high) - low <= 8 * math.ulp(low)  # so perhaps not inward
-        first, *others = self.orbits[0].words(quote)
-        return [
-            f"For every {self.parameter} {_span(ends, narrow)}, {first}",
-            *others,
-            "  It moves continuously.",
-        ]
+        return _for_every([self.parameter], [self.parameter_interval], self.orbits[0].words(quote))
 
 
 class BifurcationFacts(Facts, frozen=True):
@@ -161,7 +213,7 @@ class FlipFacts(BifurcationFacts, frozen=True):
     @classmethod
     def of(cls, archive: Archive) -> Self:
         assert isinstance(archive.claim, intervals.Flip)
-        return cls(*cls._fields(archive), _exact_ends(archive.claim))
+        return cls(*cls._fields(archive), _exact_ends((archive.claim.low, archive.claim.high)))
 
     def title(self, quote: Quote = quoted) -> str:
         return f"a flip of period {self.orbits[0].period} in {self.parameter}"

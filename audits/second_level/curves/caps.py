@@ -5,11 +5,12 @@ from gmpy2 import mpq
 
 from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.chebyshev import waves
+from audits.arithmetic.chebyshev import at_nodes
 from audits.arithmetic.rationals import power
 from audits.network.map import Network
 from audits.network.tensors import as_matrix, transform
-from audits.second_level.curves.head import DIP, GRID, Scores, biases, lengths, row
+from audits.planning.curves import GRIDS
+from audits.second_level.curves.head import Scores, biases, dip, lengths, row
 from audits.second_level.curves.slopes import Sloped
 from audits.second_level.matrices import BITS
 
@@ -42,19 +43,20 @@ def lead(network: Network, curve: Balls, token: int, wanted: mpq) -> mpq:
 
     A logit that stays `wanted` below the token's least one is bounded by its terms alone.
     """
-    table, cap, bias, count = network.output.weight, network.cap, biases(network), curve.shape[0]
+    table, cap, bias, counts = network.output.weight, network.cap, biases(network), curve.shape[:-1]
     assert cap and not network.output.bias
-    curve, grid, degrees = curve.at(LEAD_BITS), waves(GRID, count, LEAD_BITS), np.arange(count)
+    curve, grid = curve.at(LEAD_BITS).reshape(-1, curve.shape[-1]), [GRIDS[len(counts)]] * len(counts)
+    count, degrees = curve.shape[0], np.indices(counts).reshape(len(counts), -1)
 
     def on_grid(j: int) -> tuple[Balls, mpq]:
         """Logit j at the nodes, and its part of the dip in item 4 of Lemma 19, by the chain rule in θ."""
-        terms = transform(table.read([j]), curve)
-        sizes = abs(terms[:, 0])
-        second = (sizes * degrees**2).sum() + cap.bend((sizes * degrees).sum())
-        return cap((grid @ terms)[:, 0]) + bias[j], second.upper() * DIP
+        terms = transform(table.read([j]), curve)[:, 0]
+        seconds = ((abs(terms) * own**2).sum() + cap.bend((abs(terms) * own).sum()) for own in degrees)
+        values = cap(at_nodes(terms.reshape(*counts), *grid)) + bias[j]
+        return values, sum(second.upper() for second in seconds) * dip(len(counts))
 
-    own, dip = on_grid(token)
-    floor, least = own.lower() - dip, []
+    own, sag = on_grid(token)
+    floor, least = own.lower() - sag, []
     for rows in network.embedding.slices():
         terms = as_matrix(table.read(rows)) @ curve.matrix().T
         mid = terms.mid.astype(object)
@@ -63,7 +65,7 @@ def lead(network: Network, curve: Balls, token: int, wanted: mpq) -> mpq:
         for j, plain in enumerate((rough.mid - rough.rad) * power(-LEAD_BITS), rows.start):
             if j != token and plain < wanted:
                 other, its = on_grid(j)
-                least.append((own - other).lower() - dip - its)
+                least.append((own - other).lower() - sag - its)
             elif j != token:
                 least.append(plain)
     return min(least)

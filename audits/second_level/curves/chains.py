@@ -1,13 +1,22 @@
 """Lemma 23: from the stages along a curve to the bounds of a curve model, one stage at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from gmpy2 import mpq
 
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.chebyshev import aliasing, interpolator, lebesgue, tau, waves
+from audits.arithmetic.chebyshev import (
+    Counts,
+    aliasing,
+    by_degree,
+    interpolator,
+    kronecker,
+    lebesgue,
+    tau,
+    waves,
+)
 from audits.arithmetic.matrices import FINE, NORMAL, SHORT, Matrix
 from audits.arithmetic.products import product_terms, width
 from audits.arithmetic.rationals import at_most, hypot, magnitude, power, root, up
@@ -25,9 +34,12 @@ class Samples(NamedTuple):
     mid: np.ndarray
     exponent: int
     bits: int
+    counts: Counts
 
     @staticmethod
-    def near(values: Sequence[Matrix], bits: int, top: int | None = None) -> tuple["Samples", mpq]:
+    def near(
+        values: Sequence[Matrix], counts: Counts, bits: int, top: int | None = None
+    ) -> tuple["Samples", mpq]:
         """A curve, and at least its distance for real s from the interpolant of any members.
 
         Its grid also has room for 2^top.
@@ -38,32 +50,39 @@ class Samples(NamedTuple):
         for i, value in enumerate(values):
             moved = value.on_grid(grid)
             mid[i], radius = moved.mid, max(radius, moved.radius)
-        return Samples(mid, grid, bits), up(lebesgue(len(values)) * radius)
+        return Samples(mid, grid, bits, counts), up(lebesgue(*counts) * radius)
 
     @staticmethod
-    def above(values: Sequence[Matrix], floor: mpq, bits: int) -> "Samples":
+    def above(values: Sequence[Matrix], counts: Counts, floor: mpq, bits: int) -> "Samples":
         """A curve that is above floor · I plus the interpolant of any members, as a quadratic form."""
-        worst = floor + lebesgue(len(values)) * max(value.radius for value in values)
-        curve, error = Samples.near(values, bits - 1, magnitude(worst * 17 / 16))  # room for the rounding
+        worst = floor + lebesgue(*counts) * max(value.radius for value in values)
+        curve, error = Samples.near(
+            values, counts, bits - 1, magnitude(worst * 17 / 16)
+        )  # room for the rounding
         diagonal = np.arange(curve.mid.shape[1])
         curve.mid[:, diagonal, diagonal] += int(-(-(floor + error) // power(curve.exponent)))
         require(curve.mid[:, diagonal, diagonal].max() <= 2**bits, "a diagonal outgrows its bits")
-        return Samples(curve.mid, curve.exponent, bits)
+        return curve._replace(bits=bits)
 
-    def at_nodes(self, count: int) -> list[Matrix]:
-        if count == (own := len(self.mid)):
+    def at_nodes(self, counts: Counts) -> list[Matrix]:
+        if counts == self.counts:
             return [Matrix(mid, self.exponent, bits=self.bits) for mid in self.mid]
-        return [x.at(self.bits) for x in self._combined(waves(count, own, 128) @ interpolator(own, 128))]
+        pairs = zip(counts, self.counts, strict=True)
+        return [
+            x.at(self.bits)
+            for x in self._combined(waves(n, own, 128) @ interpolator(own, 128) for n, own in pairs)
+        ]
 
     def terms(self) -> list[Matrix]:
-        return self._combined(interpolator(len(self.mid), 128))
+        return self._combined(interpolator(own, 128) for own in self.counts)
 
-    def _combined(self, weights: Balls) -> list[Matrix]:
-        """For each row of weights, whose sizes add up to less than 7, that combination of the nodes."""
-        (rows, count), near = weights.shape, weights.at(min(self.bits + 8, FINE))
-        require(abs(near).sum().upper() < 7, "the weights of a combination are too large")
-        factors, flat = near.mid.astype(np.int64), self.mid.reshape(count, -1)
-        found, drop = np.zeros((rows, flat.shape[1]), np.int64), near.bits + self.bits + 3 - FINE
+    def _combined(self, matrices: Iterable[Balls]) -> list[Matrix]:
+        """The combinations of the nodes that these matrices give, each along its own axis."""
+        near, room = kronecker(matrices).at(min(self.bits + 8, FINE)), 1 + 2 * len(self.counts)
+        require(abs(near).sum().upper() < 2**room - 1, "the weights of a combination are too large")
+        (rows, count), factors = near.shape, near.mid.astype(np.int64)
+        flat, drop = self.mid.reshape(count, -1), near.bits + self.bits + room - FINE
+        found = np.zeros((rows, flat.shape[1]), np.int64)
         for start in range(0, flat.shape[1], step := BATCH // count + 1):
             part = slice(start, start + step)
             terms = product_terms(factors, width(factors), flat[:, part], self.bits + 1)
@@ -86,23 +105,26 @@ class Sized(NamedTuple):
         first, *others = curve.terms()
         return Sized(curve, [min(first.norm, first.sharp_norm(squarings)), *(term.norm for term in others)])
 
-    def nodes_for(self, allowed: mpq, step: "Sized", times: int) -> tuple[int, mpq]:
+    def nodes_for(self, allowed: mpq, step: "Sized", times: int) -> tuple[Counts, mpq]:
         """Few nodes on which a product with `times` steps has about the allowed aliasing, and that aliasing.
 
-        It takes a factor's nodes if they are nearly the fewest, and no more than the factors have.
+        On each axis it takes a factor's nodes if they are nearly the fewest, and never more than those.
         """
-        errors, own = aliasing(self.sizes, *[step.sizes] * times), len(self.sizes)
-        count = next(
-            n for n in range(1, len(errors)) if errors[n] <= allowed or n >= max(own, len(step.sizes))
-        )
-        count = next((n for n in (len(step.sizes), own) if count <= n <= count * 8 // 7), count)
-        return count, errors[count]
+        counts, total, share = [], mpq(0), allowed / len(self.curve.counts)
+        for axis in range(len(self.curve.counts)):
+            own, other = (by_degree(x.sizes, x.curve.counts, axis) for x in (self, step))
+            errors, most = aliasing(own, *[other] * times), max(len(own), len(other))
+            count = next(n for n in range(1, len(errors)) if errors[n] <= share or n >= most)
+            counts.append(next((n for n in (len(other), len(own)) if count <= n <= count * 8 // 7), count))
+            total += errors[counts[-1]]
+        return tuple(counts), total
 
 
 class Stage(NamedTuple):
     """What Lemma 22 needs to know of one stage. A noise is that of `chebyshev.noise`."""
 
-    ellipse: mpq
+    ellipses: tuple[mpq, ...]
+    counts: Counts  # of the Jacobians' nodes
     radius: mpq  # r
     size: mpq  # M
     slope: mpq  # α
@@ -154,21 +176,21 @@ class Links(NamedTuple):
     def extended(self, stage: Stage, bits: int, least: mpq) -> "Links":
         """μ_k is `least` at least. The aliasing of the products is kept small against the other errors."""
         size = self.size(stage.probe)
-        count = len(stage.jacobians)
+        counts = stage.counts
         mu, fine = (
             max(up(root(root((1 + stage.slope) ** 3)) * size), least),
-            tau(stage.ellipse, NESTING * count),
+            tau(stage.ellipses, tuple(NESTING * count for count in counts)),
         )
         bend = 8 * stage.slope * size**2 / stage.radius
         bend += self.omega * 8 * (stage.slope * size + stage.size / REACH) / REACH
-        curve, rounding = Samples.near(stage.jacobians, bits)
+        curve, rounding = Samples.near(stage.jacobians, counts, bits)
         stage.jacobians.clear()
-        a, error = Sized.of(curve, 0), (stage.slope * tau(stage.ellipse, count) + rounding) * size
+        a, error = Sized.of(curve, 0), (stage.slope * tau(stage.ellipses, counts) + rounding) * size
 
         if self.product:
-            count, aliased = self.product.nodes_for(max(error, self.share * mu) / 2, a, 1)
-            pairs = zip(a.curve.at_nodes(count), self.product.curve.at_nodes(count), strict=True)
-            curve, rounding = Samples.near([x @ p for x, p in pairs], bits)
+            counts, aliased = self.product.nodes_for(max(error, self.share * mu) / 2, a, 1)
+            pairs = zip(a.curve.at_nodes(counts), self.product.curve.at_nodes(counts), strict=True)
+            curve, rounding = Samples.near([x @ p for x, p in pairs], counts, bits)
             error += rounding + aliased
 
         spread, floor, coarse = (
@@ -176,21 +198,23 @@ class Links(NamedTuple):
             mu * mu,
             NORMAL if bits > NORMAL else SHORT,
         )
+        counts = (1,) * len(counts)
         if self.gramian:
-            count, aliased = self.gramian.nodes_for(floor, a, 2)
-            steps = (x.at(coarse) for x in a.curve.at_nodes(count))
-            spread = [x @ g @ x.T for x, g in zip(steps, self.gramian.curve.at_nodes(count), strict=True)]
+            counts, aliased = self.gramian.nodes_for(floor, a, 2)
+            steps = (x.at(coarse) for x in a.curve.at_nodes(counts))
+            spread = [x @ g @ x.T for x, g in zip(steps, self.gramian.curve.at_nodes(counts), strict=True)]
             floor += aliased
 
         probe_error = self._probe_error(stage, size, bend, fine) if stage.probe else mpq(0)
         errors = (up(x / mu) for x in (stage.size * fine + stage.noise, error, probe_error, bend))
         link = Link._make((*errors, size, _gain(self.gramian), stage.radius))
-        gramian = Sized.of(Samples.above(spread, floor, coarse), 0)
+        gramian = Sized.of(Samples.above(spread, counts, floor, coarse), 0)
         return Links(self.omega, [*self.links, link], Sized.of(curve, 1), gramian)
 
     def _probe_error(self, stage: Stage, size: mpq, bend: mpq, fine: mpq) -> mpq:
         """Item 3 of Lemma 22."""
-        far = up(sum(term * stage.ellipse**j for j, term in enumerate(stage.probe)))
+        (ellipse,) = stage.ellipses
+        far = up(sum(term * ellipse**j for j, term in enumerate(stage.probe)))
         at_most(STEP * max(far, 2 * size), stage.radius, "ηV ≤ r and 2ηN ≤ r (Lemma 22)")
         interpolation = ((1 + stage.slope) * far + 2 * self.omega * stage.size / REACH) * fine
         return STEP * bend / 2 + interpolation + stage.probe_noise

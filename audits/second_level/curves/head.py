@@ -8,20 +8,19 @@ from gmpy2 import mpq
 from audits.arithmetic.analytic import exp, normalizer
 from audits.arithmetic.arcs import Arcs, Operator
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.chebyshev import waves
+from audits.arithmetic.chebyshev import applied_to_rows, waves
 from audits.arithmetic.matrices import COARSE, FINE, NORMAL, Matrix
 from audits.arithmetic.rationals import entries, power, up
 from audits.arithmetic.sizes import Sizes
 from audits.network.layers import Gain
 from audits.network.map import Network
 from audits.network.tensors import ROWS, Tensor, as_balls, as_rationals
-from audits.planning.curves import principal, product_bits
+from audits.planning.curves import GRIDS, principal, product_bits
 from audits.second_level.curves.slopes import Sloped
 from audits.second_level.matrices import BITS, LinearHead, about, factors
 
 FEW = 64  # of the likeliest tokens, whose rounding counts most
-GRID = 2048  # nodes on which a close lead is bounded
-DIP = mpq(987, 100) / (8 * GRID**2)  # is above π² / (8G²), the factor of item 4 of Lemma 19
+VALUES = 2**22  # of leads on a grid at a time
 
 # For some rows of the vocabulary: their scores less a common one, and the slopes of their logits likewise.
 Scores = Callable[[slice], tuple[Arcs, Arcs]]
@@ -103,14 +102,20 @@ def jacobians(rule: LinearHead, allowed: mpq) -> list[Matrix]:
     return found
 
 
+def dip(axes: int) -> mpq:
+    """Is above π² / (8G²), the factor of item 4 of Lemma 19."""
+    return mpq(987, 100) / (8 * GRIDS[axes] ** 2)
+
+
 def lead(network: Network, curve: Balls, token: int, wanted: mpq) -> mpq:
     """At most the token's lead for every s, if the output matrix reads this curve (item 4 of Lemma 19).
 
     Leads that plainly exceed `wanted` are bounded by their terms alone.
     """
-    count, least = curve.shape[0], []
+    counts, curve, least = curve.shape[:-1], curve.reshape(-1, curve.shape[-1]), []
+    count, nodes, squares = curve.shape[0], GRIDS[len(counts)], (np.indices(counts) ** 2).sum(0).ravel()
     bias, own = biases(network), row(network.output.weight, token)
-    terms, grid = curve.matrix().T, waves(GRID, count, 96).matrix().T.at(NORMAL)
+    terms, grids = curve.matrix().T, [waves(nodes, own, 96).matrix().at(NORMAL) for own in counts]
     for rows in network.embedding.slices():
         leads = -about(network.output.weight, rows, own, FINE) @ terms
         if bias.any():
@@ -122,11 +127,12 @@ def lead(network: Network, curve: Balls, token: int, wanted: mpq) -> mpq:
         close = floors.astype(object) * unit - error < wanted
         if not close.all():
             least.append(int(floors[~close].min()) * unit - error)
-        if close.any():
-            values = Matrix(mid[close], leads.exponent) @ grid
-            bends = (sizes[close].astype(object) * np.arange(count) ** 2).sum(1) * unit
-            dips = bends * DIP + values.radius + error
-            least.append((values.mid.min(1).astype(object) * power(values.exponent) - dips).min())
+        for start in range(0, close.sum(), step := VALUES // nodes ** len(counts)):
+            part = mid[close][start : start + step]
+            values = applied_to_rows(grids, Matrix(part.T, leads.exponent))
+            bends = (np.abs(part).astype(object) * squares).sum(1) * unit
+            dips = bends * dip(len(counts)) + values.radius + error
+            least.append((values.mid.min(0).astype(object) * power(values.exponent) - dips).min())
     return -up(-min(least))
 
 

@@ -5,13 +5,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from audits.first_level.curves import Curved
 from audits.outcomes.failures import Unavailable, within
 from audits.planning import curves as planning
 from audits.second_level.curves import rebuild
-from audits.second_level.curves.varying import Varying
+from audits.second_level.curves.varying import Parameters, Varying
 from audits.second_level.workers import Workers
 
 MOST_AT_ONCE = 16  # phases, for each of which this process holds the latest sweep
@@ -19,7 +17,7 @@ MOST_AT_ONCE = 16  # phases, for each of which this process holds the latest swe
 
 class Phase(NamedTuple):
     maps: Varying
-    parameter: np.ndarray
+    parameters: Parameters
     model: Curved
     following: Curved
     place: str
@@ -50,9 +48,9 @@ def confirm_phases(phases: Sequence[Phase], workers: Workers) -> None:
             report()
             return result
 
-        maps, parameter, model, following, place = phases[number]
+        maps, parameters, model, following, place = phases[number]
         with within(place):
-            rebuild.confirm(maps, parameter, model, following, run)
+            rebuild.confirm(maps, parameters, model, following, run)
         done[number] = -(-done[number] // each) * each
         keep(number, None)
         report()

@@ -1,8 +1,8 @@
-"""A network with one free parameter, at the nodes and on the arcs of a curve λ(s)."""
+"""A network with one or two free parameters, at the nodes and on the arcs of their curves λ_i(s_i)."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 
 import numpy as np
 from gmpy2 import mpq
@@ -11,7 +11,7 @@ from msgspec import structs
 from audits.arithmetic import analytic
 from audits.arithmetic.arcs import Arcs
 from audits.arithmetic.balls import Balls
-from audits.arithmetic.chebyshev import at_nodes, combined, difference, polynomials
+from audits.arithmetic.chebyshev import Counts, Number, at_nodes, combined, difference, laid, polynomials
 from audits.arithmetic.logarithms import log, powers_of_ten
 from audits.arithmetic.rationals import entries, exact
 from audits.network.map import Network
@@ -21,9 +21,11 @@ from audits.second_level.matrices import BITS
 from witnesses.numbers import Dyadic
 from witnesses.records.intervals import Varied
 
+Parameters = Mapping[Varied, np.ndarray]  # each as a curve in its own variable, in the order of the axes
+
 
 class Moving(Cache):
-    """One block's keys and values as curves over a span of λ. The first term's radii hold the error."""
+    """One block's keys and values as curves, with an axis for each span. The first radii hold the error."""
 
 
 @dataclass(frozen=True)
@@ -31,36 +33,42 @@ class Varying:
     """The maps F_λ. The network lacks the memory, and any steering whose strength varies."""
 
     network: Network
-    varied: Varied
     memory: mpq
-    steered: int | None  # the block after which λ enters the residual: −1 for a blend, in the prefix alone
+    steered: dict[
+        Varied, int
+    ]  # the block after which each enters the residual: −1 for a blend, in the prefix
     prefix: Sequence[Cache | None] = ()
-    span: tuple[mpq, mpq] = (mpq(0), mpq(1))  # the middle and half the length of a moving prefix's interval
+    # For each parameter that moves the prefix, the middle and half the length of its interval.
+    spans: dict[Varied, tuple[mpq, mpq]] = field(default_factory=dict)
 
     @staticmethod
-    def of(network: Network, varied: Varied) -> "Varying":
-        blocks, subject, steered = list(network.blocks), network.subject, -1 if varied == "blend" else None
+    def of(network: Network, *varied: Varied) -> "Varying":
+        blocks, subject = list(network.blocks), network.subject
         plain = not network.project_in and not any(block.closing for block in blocks)
         require(plain, "a network with projected embeddings or with norms after its sums has no curve models")
-        if isinstance(varied, int):
-            layer = subject.steering[varied].layer
-            steered = max(k for k, block in enumerate(blocks) if block.layer == layer)
-            fixed = [s for index, s in enumerate(subject.steering) if s.layer == layer and index != varied]
-            blocks[steered] = replace(blocks[steered], steering=fixed)
+        steered: dict[Varied, int] = {"blend": -1} if "blend" in varied else {}
+        for own in (name for name in varied if isinstance(name, int)):
+            layer = subject.steering[own].layer
+            steered[own] = last = max(k for k, block in enumerate(blocks) if block.layer == layer)
+            fixed = [
+                s for index, s in enumerate(subject.steering) if s.layer == layer and index not in varied
+            ]
+            blocks[last] = replace(blocks[last], steering=fixed)
         network = replace(network, blocks=blocks, subject=structs.replace(subject, memory=Dyadic.of(0)))
-        return Varying(network, varied, exact(subject.memory), steered)
+        return Varying(network, exact(subject.memory), steered)
 
-    def memories(self, parameter: np.ndarray) -> np.ndarray:
+    def memories(self, parameters: Parameters) -> np.ndarray:
         """The curve β(s)."""
-        return parameter if self.varied == "memory" else np.array([self.memory])
+        return curves_of(parameters).get("memory", np.full((1,) * len(parameters), self.memory))
 
     def at(self, blocks: Sequence[int]) -> "Varying":
         """With only the part of the prefix that these blocks need."""
         return replace(self, prefix=[past if k in blocks else None for k, past in enumerate(self.prefix)])
 
-    def vector(self, bits: int) -> Balls:
-        assert isinstance(self.varied, int)
-        return Balls.of(entries(self.network.subject.steering[self.varied].vector), bits)
+    def vectors(self, block: int, bits: int) -> dict[Varied, Balls]:
+        """Of the strengths that enter after a block."""
+        steering = enumerate(self.network.subject.steering)
+        return {i: Balls.of(entries(x.vector), bits) for i, x in steering if self.steered.get(i) == block}
 
     def blended(self, weight: int, bits: int) -> Balls:
         """The first residual of the prefix, at this weight of its blend."""
@@ -70,14 +78,31 @@ class Varying:
         network, tokens = replace(self.network, subject=subject), subject.token_ids
         return network.entered(network.embeddings(tokens, bits), consecutive(0, len(tokens)))
 
-    def stretched(self, parameter: np.ndarray, bits: int) -> Balls:
-        """The curve λ(s), in the units in which the span is [−1, 1]."""
-        middle, half = self.span
-        return Balls.of(difference(parameter, np.array([middle])) / half, bits)
+    def stretched(self, parameters: Parameters, bits: int) -> list[Balls]:
+        """The curves of the parameters that have spans, in the units in which those are [−1, 1]."""
+        axes, curves = len(parameters), curves_of(parameters)
+        moved = (
+            (difference(curves[x], np.full((1,) * axes, middle), axes), half)
+            for x, (middle, half) in self.spans.items()
+        )
+        return [Balls.of(curve / half, bits) for curve, half in moved]
 
-    @property
-    def terms(self) -> int:
-        return max((past.keys.shape[0] for past in self.prefix if isinstance(past, Moving)), default=1)
+    def terms(self) -> list[int]:
+        """The most of any keys or values of the prefix, for each span."""
+        shapes = [curve.shape for past in self.prefix if isinstance(past, Moving) for curve in past]
+        return [max((shape[axis] for shape in shapes), default=1) for axis in range(len(self.spans))]
+
+
+def curves_of(parameters: Parameters) -> dict[Varied, np.ndarray]:
+    """Each as a curve in all the variables."""
+    return {name: laid(curve, axis, len(parameters)) for axis, (name, curve) in enumerate(parameters.items())}
+
+
+def _products(tables: Iterable[Number], curve: Balls) -> tuple[Number, Balls]:
+    """From the T_j of each variable in columns, a column for each term of a moving curve; and those terms."""
+    own = (table[:, :count] for table, count in zip(tables, curve.shape[:-3], strict=True))
+    columns = reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(a.shape[0], -1), own)
+    return columns, curve.reshape(-1, *curve.shape[-3:])
 
 
 def side_by_side(count: int, length: int, before: int = 0, apart: bool = False) -> Paths:
@@ -91,83 +116,87 @@ def side_by_side(count: int, length: int, before: int = 0, apart: bool = False) 
 
 
 class Nodes:
-    """The maps at λ(s) + shift, for each of `count` nodes s."""
+    """The maps at λ(s) + shift, for the nodes s of these counts."""
 
-    def __init__(self, maps: Varying, parameter: np.ndarray, shift: mpq, count: int, bits: int) -> None:
-        self.maps, self.bits = maps, bits
-        self.parameter = difference(parameter, np.array([-shift]))
-        self.values = at_nodes(Balls.of(self.parameter, bits), count)
+    def __init__(self, maps: Varying, parameters: Parameters, shift: mpq, counts: Counts, bits: int) -> None:
+        self.maps, self.counts, self.bits = maps, counts, bits
+        self.parameters = {name: difference(curve, np.array([-shift])) for name, curve in parameters.items()}
+        curves = curves_of(self.parameters).items()
+        self.values = {name: at_nodes(Balls.of(curve, bits), *counts) for name, curve in curves}
 
     @cached_property
-    def polynomials(self) -> Balls:
-        stretched = at_nodes(self.maps.stretched(self.parameter, self.bits + 32), self.values.shape[0])
-        return Balls.join(polynomials(stretched[:, None], self.maps.terms), 1)
+    def polynomials(self) -> list[Balls]:
+        places = (at_nodes(x, *self.counts) for x in self.maps.stretched(self.parameters, self.bits + 32))
+        return [
+            Balls.join(polynomials(x[:, None], n), 1) for x, n in zip(places, self.maps.terms(), strict=True)
+        ]
 
-    def values_pass(self, block: int, nodes: slice) -> Values:
-        """For the positions of the state at one node after another."""
-        past, count, subject = self.maps.prefix[block], self.values[nodes].shape[0], self.maps.network.subject
+    def values_pass(self, block: int, nodes: np.ndarray) -> Values:
+        """For the positions of the state at one of these nodes after another."""
+        past, count, subject = self.maps.prefix[block], len(nodes), self.maps.network.subject
         if isinstance(past, Moving):
-            curves = (combined(self.polynomials[nodes, : x.shape[0]], x.at(self.bits)) for x in past)
+            tables = [table[nodes] for table in self.polynomials]
+            curves = (combined(*_products(tables, x.at(self.bits))) for x in past)
             cache: Cache | None = Cache(*(x.reshape(-1, *x.shape[2:]) for x in curves))
         else:
             cache = past and past.at(self.bits)
         paths = side_by_side(count, subject.window, len(subject.token_ids), isinstance(past, Moving))
         return Values(paths, cache)
 
-    def steer(self, block: int, out: Balls) -> Balls:
-        """Complete a block's output at all nodes, of shape (nodes, positions, coordinates)."""
-        if block != self.maps.steered:
-            return out
-        return out + self.values.reshape(-1, 1, 1) * self.maps.vector(self.bits)
+    def steer(self, block: int, nodes: np.ndarray, out: Balls) -> Balls:
+        """Complete a block's output at these nodes, of shape (nodes, positions, coordinates)."""
+        for name, vector in self.maps.vectors(block, self.bits).items():
+            out = out + self.values[name][nodes].reshape(-1, 1, 1) * vector
+        return out
 
-    def coldness(self, nodes: slice) -> Balls:
-        """1 / T at each node."""
-        if self.maps.varied is None:
-            return powers_of_ten(-self.values[nodes])
-        if self.maps.varied == "temperature":
-            return self.values[nodes].reciprocal()
-        return self.maps.network.coldness(self.bits) + self.values[nodes].center * 0
+    def coldness(self, nodes: np.ndarray) -> Balls:
+        """1 / T at each of these nodes."""
+        if None in self.values:
+            return powers_of_ten(-self.values[None][nodes])
+        if "temperature" in self.values:
+            return self.values["temperature"][nodes].reciprocal()
+        return self.maps.network.coldness(self.bits)[nodes * 0]
 
 
 @dataclass
 class Rim:
-    """The maps at λ(s) + t, for s on the arcs of an ellipse and complex |t| ≤ reach."""
+    """The maps at λ(s) + t, for s on the arcs of a part of a face, and complex |t| ≤ reach."""
 
     maps: Varying
-    parameter: np.ndarray
+    parameters: Parameters
     reach: mpq
-    ellipse: mpq
-    arcs: int
+    part: analytic.Part
 
-    def along(self, curve: Balls) -> Arcs:
-        return analytic.evaluated(curve, analytic.basis(self.ellipse, self.arcs, curve.shape[0]))
-
-    @cached_property
-    def values(self) -> Arcs:
-        return self.along(Balls.of(self.parameter[:, None], self._bits)) + analytic.disc(self.reach)
+    def value(self, name: Varied) -> Arcs:
+        curve = Balls.of(curves_of(self.parameters)[name][..., None], self._bits)
+        return self.part.along(curve) + analytic.disc(self.reach)
 
     @cached_property
-    def polynomials(self) -> Arcs:
-        stretched = self.along(self.maps.stretched(self.parameter, self._bits)[:, None])
-        widened = stretched + analytic.disc(self.reach / self.maps.span[1])
-        return Arcs.join(polynomials(widened, self.maps.terms), 1)
+    def polynomials(self) -> list[Arcs]:
+        places = zip(self.maps.stretched(self.parameters, self._bits), self.maps.spans.values(), strict=True)
+        widened = (
+            self.part.along(x[..., None]) + analytic.disc(self.reach / half) for x, (_, half) in places
+        )
+        return [Arcs.join(polynomials(x, n), 1) for x, n in zip(widened, self.maps.terms(), strict=True)]
 
     def past(self, block: int) -> list[Arcs]:
         past = self.maps.prefix[block]
         if isinstance(past, Moving):
-            return [analytic.evaluated(curve, self.polynomials) for curve in past]
+            return [analytic.evaluated(*_products(self.polynomials, curve)[::-1]) for curve in past]
         return [Arcs.of(part)[None] for part in past or ()]
 
     def steer(self, block: int, out: Arcs) -> Arcs:
-        return out + self.values * self.maps.vector(BITS) if block == self.maps.steered else out
+        for name, vector in self.maps.vectors(block, BITS).items():
+            out = out + self.value(name) * vector
+        return out
 
     def coldness(self) -> Arcs:
-        if self.maps.varied is None:
-            return analytic.exp(self.values * -log(mpq(10), BITS))
-        if self.maps.varied == "temperature":
-            return analytic.normalizer(self.values)
+        if None in self.parameters:
+            return analytic.exp(self.value(None) * -log(mpq(10), BITS))
+        if "temperature" in self.parameters:
+            return analytic.normalizer(self.value("temperature"))
         return Arcs.of(self.maps.network.coldness(4 * BITS))
 
     @property
     def _bits(self) -> int:
-        return BITS + len(self.parameter) * int(self.ellipse).bit_length()
+        return BITS + max(map(len, self.parameters.values())) * int(self.part.ellipse).bit_length()

@@ -10,6 +10,7 @@ from flint import arb
 
 from prover.arithmetic import chebyshev, long_curves
 from prover.arithmetic.balls import TINY, ball, balls, ceiling, floor, point, precision, require, shown
+from prover.arithmetic.chebyshev import Index
 from prover.arithmetic.digits import Digits, places_for
 from prover.arithmetic.matrices import Matrix
 from prover.arithmetic.platform import check_platform
@@ -29,6 +30,8 @@ MARGIN_LOSS = 2.0**-16  # the most that the validity ball may cost the token's m
 GUARD = 12  # bits of the digits beyond the prefix's accuracy
 SCALARS = 128  # and of Arb's numbers
 LEG = 12  # blocks in one task
+
+Names = tuple[Varied, ...]
 
 
 @dataclass(frozen=True)
@@ -65,39 +68,49 @@ def _token_within(token: int, lead: arb, slope: arb, bounds: ModelBounds) -> tup
     return (radius, token, margin) if margin > 0 and radius > 0 else (bounds.radius, None, 0.0)
 
 
-def _stages(setting: Setting, varied: Varied, path: Path) -> Stages:
+def _seen(varied: Names, path: Path) -> list[int]:
+    """The axes along which the network's input moves. In a region, the memory's need not be one."""
+    return [
+        a
+        for a, name in enumerate(varied)
+        if not (path.second and name == "memory" and path.center.shape[a] == 1)
+    ]
+
+
+def _stages(setting: Setting, varied: Names, path: Path) -> Stages:
     check_platform()
     require(path.within_span(MAX_RADIUS), "the parameter leaves the span of its path")
-    along = Along(setting, varied, balls(path.parameter), past_over(setting, varied, path))
-    return Stages(along, path, places_for(_bits(path) + GUARD))
+    assert len(varied) == len(path.spans) == len(path.center.shape) - 1 and not (path.second and path.probed)
+    parameters = {varied[axis]: balls(path.parameters[axis]) for axis in _seen(varied, path)}
+    return Stages(
+        Along(setting, parameters, past_over(setting, varied, path)), path, places_for(_bits(path) + GUARD)
+    )
 
 
 def _bits(path: Path) -> int:
     return accuracy_for(path.value_bits, path.probed)
 
 
-def _positions(setting: Setting, terms: Array) -> Digits:
-    return long_curves.exactly(terms).reshape(terms.shape[0], setting.subject.window, -1)
-
-
-def _memory(setting: Setting, varied: Varied, path: Path) -> np.ndarray:
+def _memory(setting: Setting, varied: Names, path: Path) -> np.ndarray:
     """The terms of β(s). With |1 − β| ≤ 1 the bounds of the soft token hold for the map."""
-    if varied != "memory":
-        return np.array([ball(setting.subject.memory)])
-    require(path.span[0] >= 0 and path.span[1] < 1, "the memory leaves [0, 1)")
-    return balls(path.parameter)
+    if "memory" not in varied:
+        return np.full((1,) * len(varied), ball(setting.subject.memory))
+    low, high = path.spans[axis := varied.index("memory")]
+    require(low >= 0 and high < 1, "the memory leaves [0, 1)")
+    return chebyshev.laid(balls(path.parameters[axis]), axis, len(varied))
 
 
-def _shifted(state: Digits, token: Digits) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the state, and those of the next one without the memory."""
-    count = max(len(state), len(token))
-    old, new = (chebyshev.padded(x.balls(), count) for x in (state, token))
-    return old.reshape(count, -1), np.concatenate([old[:, 1:], new], 1).reshape(count, -1)
+def _shifted(state: np.ndarray, token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The terms of the state, and those of the next one without the memory."""
+    old, new = chebyshev.padded(state, *token.shape[:-2]), chebyshev.padded(token, *state.shape[:-2])
+    moved = np.concatenate([old[..., 1:, :], new], -2)
+    return old.reshape(*old.shape[:-2], -1), moved.reshape(*old.shape[:-2], -1)
 
 
 def _mixed(memory: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """The terms of β · old + (1 − β) · new."""
-    return chebyshev.difference(new, np.array(chebyshev.product(memory, list(new - old))))
+    change = chebyshev.stacked(chebyshev.product(memory, chebyshev.indexed(new - old)))
+    return chebyshev.difference(new, change, memory.ndim)
 
 
 def _rounded(terms: np.ndarray, bits: int) -> tuple[Array, arb]:
@@ -106,53 +119,62 @@ def _rounded(terms: np.ndarray, bits: int) -> tuple[Array, arb]:
 
 def _whole_jacobian(product: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, arb]:
     """The terms of βI + (1 − β)(S + JP), and their rounding."""
-    _, width, dimension = product.shape
-    terms = [Matrix(np.pad(term, ((dimension - width, 0), (0, 0)))) for term in product]
+    *counts, width, dimension = product.shape
+    terms = {j: Matrix(np.pad(product[j], ((dimension - width, 0), (0, 0)))) for j in np.ndindex(*counts)}
     if dimension > width:
-        terms[0] += Matrix(np.eye(dimension, k=width))
-    if not all(term.is_zero() for term in memory):
-        terms = chebyshev.product(chebyshev.difference(np.array([arb(1)]), memory), terms)
-        for j, term in enumerate(memory):
+        terms[min(terms)] += Matrix(np.eye(dimension, k=width))
+    if not all(term.is_zero() for term in memory.flat):
+        kept = chebyshev.difference(np.full((1,) * memory.ndim, arb(1)), memory, memory.ndim)
+        terms = chebyshev.product(kept, terms)
+        for j, term in np.ndenumerate(memory):
             terms[j] += Matrix(np.eye(dimension)) * term
-    return np.stack([term.mid for term in terms]), sum((term.rad for term in terms), arb(0))
+    rounding = sum((term.rad for term in terms.values()), arb(0))
+    return chebyshev.stacked({j: term.mid for j, term in terms.items()}), rounding
 
 
-def _start(setting: Setting, path: Path) -> tuple[Digits, Digits | None]:
+def _start(setting: Setting, varied: Names, path: Path) -> tuple[Digits, Digits | None]:
     """h_0 and v_0."""
-    center = _positions(setting, path.center)
-    direction = _positions(setting, path.direction) if path.direction else center[:1].arranged(np.zeros_like)
+
+    def positions(terms: Array) -> Digits:
+        counts = (terms.shape[axis] for axis in _seen(varied, path))
+        return long_curves.exactly(terms).reshape(*counts, setting.subject.window, -1)
+
+    center = positions(path.center)
+    direction = positions(path.direction) if path.direction else center[:1].arranged(np.zeros_like)
     return center, direction if path.probed else None
 
 
-def _swept(setting: Setting, varied: Varied, path: Path, stop: int, sweep: Sweep | None) -> Sweep:
+def _swept(setting: Setting, varied: Names, path: Path, stop: int, sweep: Sweep | None) -> Sweep:
     """Through the blocks before `stop`."""
     with precision(_bits(path) + SCALARS):
-        stages, sweep = _stages(setting, varied, path), sweep or Sweep.start(*_start(setting, path))
+        stages, sweep = _stages(setting, varied, path), sweep or Sweep.start(*_start(setting, varied, path))
         while len(sweep.ellipses) < stop:
             sweep = sweep.after(sweep.stage(stages))
         return sweep
 
 
-def _closed(setting: Setting, varied: Varied, path: Path, before: Sweep) -> CurveModel:
+def _closed(setting: Setting, varied: Names, path: Path, before: Sweep) -> CurveModel:
     """Through the head, after all the blocks."""
     assert len(before.ellipses) == len(setting.network.blocks)
     with precision(_bits(path) + SCALARS):
-        stages, (center, direction) = _stages(setting, varied, path), _start(setting, path)
+        stages, (center, direction) = _stages(setting, varied, path), _start(setting, varied, path)
         bounds = chain_bounds(chain := before.after(head := before.stage(stages)))
         assert head.lead is not None and head.bounds.logit_slope is not None
         slope = 2 * head.bounds.logit_slope * before.size
         radius, token, margin = _token_within(stages.token, head.lead, slope, bounds)
 
-        memory, states, growth = _memory(setting, varied, path), _shifted(center, head.node), bounds.growth
+        whole = partial(np.expand_dims, axis=tuple({*range(len(varied))} - {*_seen(varied, path)}))
+        memory, growth = _memory(setting, varied, path), bounds.growth
+        states = _shifted(whole(center.balls()), whole(head.node.balls()))
         value, value_rounding = _rounded(_mixed(memory, *states), _bits(path))
         image, image_rounding = None, arb(0)
         if direction is not None and head.probe is not None:
-            probe = _mixed(memory, *_shifted(direction, head.probe))
-            if varied == "memory" and path.free:
+            probe = _mixed(memory, *_shifted(direction.balls(), head.probe.balls()))
+            if "memory" in varied and path.free:
                 probe = chebyshev.difference(probe, states[1] - states[0])
                 growth += 2 + arb(chain.size)
             image, image_rounding = _rounded(probe, PROBE_BITS)
-        jacobian, rounding = _whole_jacobian(chain.product, memory)
+        jacobian, rounding = _whole_jacobian(whole(chain.product), memory)
         return CurveModel(
             radius=radius,
             value=value,
@@ -164,11 +186,11 @@ def _closed(setting: Setting, varied: Varied, path: Path, before: Sweep) -> Curv
             probe_error=ceiling(bounds.probe_error + image_rounding),
             token=token,
             margin=margin,
-            ellipses=chain.ellipses,
+            ellipses=[ellipse for own in chain.ellipses for ellipse in own],
         )
 
 
-def legs(setting: Setting, varied: Varied, path: Path) -> list[Callable[[Any], Any]]:
+def legs(setting: Setting, varied: Names, path: Path) -> list[Callable[[Any], Any]]:
     """The tasks of a curve model. Each takes the `Sweep` of the one before, and the last gives the model."""
     count = len(setting.network.blocks)
     stops = [*range(LEG, count, LEG), count]
@@ -178,22 +200,27 @@ def legs(setting: Setting, varied: Varied, path: Path) -> list[Callable[[Any], A
     ]
 
 
-def images(setting: Setting, varied: Varied, path: Path, nodes: range) -> Array:
-    """F along the path, at some nodes of the center's degree. It only serves to choose centers."""
+def images(setting: Setting, varied: Names, path: Path, nodes: range) -> Array:
+    """F along the path, at some nodes of the center's degrees. It only serves to choose centers."""
     with precision(_bits(path) + SCALARS):
-        stages, center = _stages(setting, varied, path), _positions(setting, path.center)
-        state, parameters = stages.at_nodes(center, len(center) - 1, places_for(path.value_bits + GUARD))
-        h = state = state[nodes.start : nodes.stop].center
+        stages, center = _stages(setting, varied, path), _start(setting, varied, path)[0]
+        degrees, own = chebyshev.degrees_of(center.shape[:-2]), slice(nodes.start, nodes.stop)
+        state, parameters = stages.at_nodes(center, degrees, places_for(path.value_bits + GUARD))
+        h = state = state[own].center
         for index in range(len(setting.network.blocks) + 1):
-            h = stages.values(index, h, parameters[nodes])[0].center
+            h = stages.values(index, h, parameters[own])[0].center
         forward = at_head(setting)
-        if varied == "memory":
-            forward.memory = parameters[nodes.start : nodes.stop, None, None]
+        forward.memory = chebyshev.at_nodes(_memory(setting, varied, path), *_degrees(path))[own, None, None]
         image = forward.advance(state.balls(), h.balls())
         return point(image.reshape(len(nodes), -1), _bits(path))
+
+
+def _degrees(path: Path) -> Index:
+    return chebyshev.degrees_of(path.center.shape[:-1])
 
 
 def interpolated(path: Path, parts: Sequence[Array]) -> Array:
     """The interpolant of the `images` at all nodes."""
     with precision(_bits(path) + SCALARS):
-        return point(chebyshev.interpolant(np.concatenate(list(map(balls, parts))))[0], _bits(path))
+        values = np.concatenate(list(map(balls, parts)))
+        return point(chebyshev.interpolant(values, *_degrees(path))[0], _bits(path))

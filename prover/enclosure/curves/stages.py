@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -11,13 +11,14 @@ import numpy as np
 from flint import arb
 
 from prover.arithmetic import chebyshev, long_curves
-from prover.arithmetic.arcs import Arcs, around
-from prover.arithmetic.balls import peak, power, require, up
+from prover.arithmetic.arcs import Arcs, Rim
+from prover.arithmetic.balls import largest, peak, power, require, up
+from prover.arithmetic.chebyshev import Index
 from prover.arithmetic.digits import Digits
-from prover.arithmetic.ellipses import SHRINK, Ellipses
+from prover.arithmetic.ellipses import SHRINK, WIDEST, face, widest
 from prover.arithmetic.matrices import Matrix, row_norms
 from prover.arithmetic.matrix_curves import MatrixCurve
-from prover.enclosure.curves.along import Along, reach_of
+from prover.enclosure.curves.along import Along, first_term, reach_of
 from prover.enclosure.curves.head import head_jacobians
 from prover.enclosure.curves.nodes import block_jacobians
 from prover.enclosure.curves.slopes import OnArcs
@@ -27,10 +28,12 @@ from prover.model.activations import TANH
 from prover.model.forward import Forward
 from prover.premises.curves import Path
 from prover.runtime.errors import NotProved
+from witnesses.records.intervals import MAX_DEGREE
 
 WIGGLE = 2.0**-18  # r′ of Lemma 22
 NUDGE = -96  # the exponent of a probe's step η
 JACOBIAN_PLACES = 4
+JACOBIAN_NODES, VALUE_NODES = MAX_DEGREE + 1, 1296  # the most of a stage
 BATCH = 2**19  # logits evaluated at once, or 16 times the coordinates of a block
 ARCS = 48
 LONG_CENTER = 40  # terms beyond which twice the arcs save more nodes than they cost
@@ -46,6 +49,12 @@ class StageBounds:
     logit_size: arb | None = None
     logit_slope: arb | None = None
 
+    @staticmethod
+    def over(parts: Sequence["StageBounds"]) -> "StageBounds":
+        """Those that hold wherever one of these does."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return StageBounds(*(largest(column) for column in columns if column[0] is not None))
+
 
 @dataclass(frozen=True)
 class CurveStage:
@@ -58,7 +67,7 @@ class CurveStage:
     probe_defect: arb
     curvature: arb
     reach: float
-    ellipse: float
+    ellipses: tuple[float, ...]
     bounds: StageBounds
     lead: arb | None
 
@@ -69,10 +78,10 @@ class Stages:
     def __init__(self, along: Along, path: Path, places: int) -> None:
         self.along, self.path, self.network, self.places = along, path, along.network, places
         self.wiggle = WIGGLE if path.free else 0.0
-        self.token, self.arcs = 0, 2 * ARCS if path.center.shape[0] > LONG_CENTER else ARCS
+        self.token, self.arcs = 0, 2 * ARCS if max(path.center.shape[:-1]) > LONG_CENTER else ARCS
 
-    def at_nodes(self, node: Digits, degree: int, places: int) -> tuple[Digits, np.ndarray]:
-        return long_curves.at_nodes(node, degree, places), chebyshev.at_nodes(self.along.parameter, degree)
+    def at_nodes(self, node: Digits, degrees: Index, places: int) -> tuple[Digits, np.ndarray]:
+        return long_curves.at_nodes(node, degrees, places), self.along.at_nodes(degrees)
 
     def _batches(self, index: int, h: Digits, parameters: np.ndarray) -> Iterator[tuple[Forward, Digits]]:
         each = self.network.vocabulary if index == len(self.network.blocks) else 16 * h[0].size
@@ -102,24 +111,24 @@ class Stages:
         """r of Lemma 22. A cold softmax needs a smaller one."""
         if index < len(self.network.blocks):
             return reach_of(node)
-        temperature = self.along.on_digits(index, np.array(self.along.parameter[0]), 1).temperature
+        temperature = self.along.on_digits(index, self.along.middle, 1).temperature
         return reach_of(node) * 2.0 ** min(0, math.frexp(float(temperature))[1] + 1)
 
-    def _block_bounds(self, index: int, node: np.ndarray, ellipse: float) -> StageBounds:
-        forward = self.along.on_arcs(index, ellipse, self.arcs, self.wiggle)
-        h = around(node, ellipse, self.arcs).widened(self._reach(index, node))
+    def _block_bounds(self, index: int, node: np.ndarray, rim: Rim) -> StageBounds:
+        forward = self.along.on_arcs(index, rim, self.wiggle)
+        h = rim.around(node).widened(self._reach(index, node))
         block = self.along.block(forward, index, h if index else forward.enter(h), np.ones(1))
-        size = (block.output - node[0]).reshape(self.arcs, -1).lengths
+        size = (block.output - first_term(node)).reshape(rim.arcs, -1).lengths
         slope = peak(row_norms(block.slope))
         if index == 0 and self.network.squared_scale:  # s (I + J) − I, for the entry's factor s ≥ 1
             slope = (arb(self.network.squared_scale).sqrt() * (1 + slope) - 1).upper()
         return _finite(StageBounds(peak(size), slope))
 
-    def _head_bounds(self, node: np.ndarray, rows: np.ndarray, arcs: int, ellipse: float) -> StageBounds:
-        forward = self.along.on_arcs(len(self.network.blocks), ellipse, arcs, self.wiggle)
+    def _head_bounds(self, node: np.ndarray, rows: np.ndarray, rim: Rim) -> StageBounds:
+        forward = self.along.on_arcs(len(self.network.blocks), rim, self.wiggle)
         assert isinstance(forward.ops, OnArcs) and self.network.final_norm
-        h = around(node[:, -1:], ellipse, arcs).widened(self._reach(len(self.network.blocks), node))
-        if self.along.varied == "temperature":
+        h = rim.around(node[..., -1:, :]).widened(self._reach(len(self.network.blocks), node))
+        if "temperature" in self.along.varied:
             forward.temperature.off_the_cut()
         n, inner = self.network.final_norm.on_arcs(forward.ops, h)
         logits, tanh = forward.readout(n)
@@ -148,65 +157,84 @@ class Stages:
             distances[1, rows] = (outputs if network.cap else outputs.minus_row(origins[1])).row_norms()
         return distances
 
-    def _bounds(self, node: Digits, earlier: Sequence[float]) -> tuple[float, StageBounds]:
-        floats, index, search = long_curves.rounded(node), len(earlier), Ellipses(*earlier[-1:])
+    def _bounds(
+        self, node: Digits, earlier: Sequence[tuple[float, ...]]
+    ) -> tuple[tuple[float, ...], list[StageBounds]]:
+        """The ellipses, and bounds on the parts of their faces."""
+        floats, index, axes = long_curves.rounded(node), len(earlier), self.along.axes
+        latest = earlier[-1] if earlier else (WIDEST,) * axes
         if index < len(self.network.blocks):
-            return search.widest(floats, partial(self._block_bounds, index, floats))
-        middle = self.at_nodes(node, 0, JACOBIAN_PLACES)
+            return widest(
+                floats, latest, partial(_on_face, partial(self._block_bounds, index, floats), self.arcs)
+            )
+        middle = self.at_nodes(node, (0,) * axes, JACOBIAN_PLACES)
         self.token = int(self.values(index, *middle)[1][0].mid.argmax())
-        attempt = partial(self._head_bounds, floats, self._distances())
+        attempt = partial(_on_face, partial(self._head_bounds, floats, self._distances()))
         with contextlib.suppress(NotProved):
-            return earlier[-1], attempt(HEAD_ARCS, earlier[-1])
-        return Ellipses(earlier[-1] ** SHRINK).widest(floats, partial(attempt, self.arcs))
+            return latest, [x for axis in range(axes) for x in attempt(HEAD_ARCS, latest, axis)]
+        return widest(floats, [ellipse**SHRINK for ellipse in latest], partial(attempt, self.arcs))
 
-    def _lead(self, logits: list[Matrix], error: arb) -> arb:
+    def _lead(self, logits: list[Matrix], degrees: Index, error: arb) -> arb:
         """A lower bound on the token's lead along the curve, from the logits at the nodes."""
         values = Matrix.stack(logits)
         others = np.delete(np.arange(self.network.vocabulary), self.token)
         leads = values[:, others].T.minus_row(values[:, [self.token]].T).T * arb(-1)
-        return (
-            chebyshev.least(chebyshev.float_matrix(chebyshev.analysis(len(values.mid) - 1)) @ leads) - error
-        )
+        terms = chebyshev.float_matrix(map(chebyshev.analysis, degrees)) @ leads
+        return chebyshev.least(terms, chebyshev.counts_of(degrees)) - error
 
     def stage(
-        self, node: Digits, probe: Digits | None, size: arb, ellipses: list[float], allowed: float
+        self, node: Digits, probe: Digits | None, size: arb, earlier: list[tuple[float, ...]], allowed: float
     ) -> CurveStage:
         """The stage after those with these ellipses. `size` is N_k, and the head may add `allowed`."""
-        index, (ellipse, bounds) = len(ellipses), self._bounds(node, ellipses)
+        index, (ellipses, parts) = len(earlier), self._bounds(node, earlier)
+        bounds = StageBounds.over(parts)
         reach = self._reach(index, long_curves.rounded(node))
         curvature = 8 * bounds.slope * size * size / reach
         if self.path.free:
             curvature += 8 * (bounds.slope * size + bounds.size / WIGGLE) / WIGGLE
 
         more = index == len(self.network.blocks)  # one place, as the head sums over the vocabulary
-        degree, places = chebyshev.degree_for(ellipse, self.path.value_bits), self.places + more
-        truncation = chebyshev.truncation(ellipse, degree)
-        h, parameters = self.at_nodes(node, degree, places)
+        degrees, places = (
+            chebyshev.degrees_for(ellipses, self.path.value_bits, VALUE_NODES),
+            self.places + more,
+        )
+        coarse = chebyshev.degrees_for(ellipses, self.path.jacobian_bits, JACOBIAN_NODES)
+        truncation = chebyshev.truncation(ellipses, degrees)
+        h, parameters = self.at_nodes(node, degrees, places)
         values, logits = self.values(index, h, parameters)
-        following, rounding = long_curves.interpolant(values)
-        lead = None if bounds.logit_size is None else self._lead(logits, truncation * bounds.logit_size)
+        following, rounding = long_curves.interpolant(values, degrees)
+        lead = (
+            None if bounds.logit_size is None else self._lead(logits, degrees, truncation * bounds.logit_size)
+        )
 
         probe_defect = arb(0)
         if probe is not None:
-            nudge = power(NUDGE)
-            tangent = around(long_curves.rounded(probe), ellipse, self.arcs).reshape(self.arcs, -1)
+            nudge, (rim,) = power(NUDGE), face(ellipses, self.arcs, 0)
+            tangent = rim.around(long_curves.rounded(probe)).reshape(self.arcs, -1)
             quotient = (1 + bounds.slope) * peak(tangent.lengths) + 2 * bounds.size / WIGGLE * self.path.free
             require(
                 nudge * peak(tangent.lengths) < reach and 2 * nudge * size < reach,
                 "the probe's step leaves the domain of a stage",
             )
-            moved = h + long_curves.at_nodes(probe, degree, places) * 2.0**NUDGE
+            moved = h + long_curves.at_nodes(probe, degrees, places) * 2.0**NUDGE
             change = self.values(index, moved, parameters + nudge * self.path.free)[0] - values
-            probe, probe_defect = long_curves.interpolant(change * 2.0**-NUDGE)
+            probe, probe_defect = long_curves.interpolant(change * 2.0**-NUDGE, degrees)
             probe_defect += truncation * quotient + nudge * curvature / 2
 
-        degree = chebyshev.degree_for(ellipse, self.path.jacobian_bits)
-        jacobians = self._jacobians(index, *self.at_nodes(node, degree, JACOBIAN_PLACES + more), allowed)
-        jacobian = MatrixCurve.through(jacobians, chebyshev.truncation(ellipse, degree) * bounds.slope)
+        jacobians = self._jacobians(index, *self.at_nodes(node, coarse, JACOBIAN_PLACES + more), allowed)
+        jacobian = MatrixCurve.through(
+            jacobians, coarse, chebyshev.truncation(ellipses, coarse) * bounds.slope
+        )
         defect = rounding + truncation * bounds.size
         return CurveStage(
-            following, defect, jacobian, probe, probe_defect, curvature, reach, ellipse, bounds, lead
+            following, defect, jacobian, probe, probe_defect, curvature, reach, ellipses, bounds, lead
         )
+
+
+def _on_face(
+    bounds: Callable[[Rim], StageBounds], arcs: int, ellipses: Sequence[float], axis: int
+) -> list[StageBounds]:
+    return list(map(bounds, face(ellipses, arcs, axis)))
 
 
 def _finite(bounds: StageBounds) -> StageBounds:

@@ -27,11 +27,12 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
     worst: float = 0.0  # Γ
     squares: tuple[float, ...] = (0.0,) * 4  # of |e_k|, S, S′ and C
     room: float = math.inf  # for R + ε
-    ellipses: list[float] = []
+    ellipses: list[tuple[float, ...]] = []
 
     @staticmethod
     def start(center: Digits, probe: Digits | None) -> "Sweep":
-        identity, size = np.eye(center[0].size)[None], ceiling(1 + _length(probe))
+        *counts, positions, width = center.shape
+        identity, size = np.eye(positions * width)[(None,) * len(counts)], ceiling(1 + _length(probe))
         return Sweep(node=center, probe=probe, product=identity, form=0 * identity, size=size)
 
     @property
@@ -49,19 +50,21 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
         step, product, form = stage.jacobian.exact, MatrixCurve(self.product), MatrixCurve(self.form)
         weight, most = (
             ((1 + stage.bounds.slope) ** 0.75 * self.size).upper(),
-            max(step.degree, product.degree),
+            tuple(map(max, step.degrees, product.degrees)),
         )
 
-        degree, error = aliasing(
+        degrees, error = aliasing(
             [step, product], (stage.jacobian.rad * self.size).max(self.share * weight) / 2, most
         )
-        pairs = zip(step.at_nodes(degree), product.at_nodes(degree), strict=True)
-        product = MatrixCurve.through([a @ p for a, p in pairs], error)
+        pairs = zip(step.at_nodes(degrees), product.at_nodes(degrees), strict=True)
+        product = MatrixCurve.through([a @ p for a, p in pairs], degrees, error)
 
-        degree, error = aliasing([step, form, step], weight * weight, most)
-        pairs = zip(step.at_nodes(degree), form.at_nodes(degree), strict=True)
-        form = MatrixCurve.through([a @ x @ a.T for a, x in pairs], error)
-        form.terms[0] = Form.above(Matrix(form.terms[0], form.rad), weight * weight).matrix.mid
+        degrees, error = aliasing([step, form, step], weight * weight, most)
+        pairs = zip(step.at_nodes(degrees), form.at_nodes(degrees), strict=True)
+        form = MatrixCurve.through([a @ x @ a.T for a, x in pairs], degrees, error)
+        form.terms[(0,) * len(degrees)] = Form.above(
+            Matrix(form.flat[0], form.rad), weight * weight
+        ).matrix.mid
 
         errors = (
             stage.defect,
@@ -70,7 +73,7 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
             stage.curvature,
         )
         shares = [(error / weight).upper() for error in errors]
-        size = sum(product.norms[1:], Matrix(product.terms[0]).norm(1)) + _length(stage.probe)
+        size = sum(product.norms[1:], Matrix(product.flat[0]).norm(1)) + _length(stage.probe)
         return Sweep(
             node=stage.node,
             probe=stage.probe,
@@ -81,7 +84,7 @@ class Sweep(msgspec.Struct, frozen=True, kw_only=True):
             worst=max(self.worst, ceiling(arb(self.gain) / self.size)),
             squares=tuple(ceiling(x * x + total) for x, total in zip(shares, self.squares, strict=True)),
             room=min(self.room, floor(stage.reach / (4 * arb(self.size)))),
-            ellipses=[*self.ellipses, stage.ellipse],
+            ellipses=[*self.ellipses, stage.ellipses],
         )
 
 
