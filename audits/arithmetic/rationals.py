@@ -1,6 +1,6 @@
 """Rational scalars: directed rounding, roots, and the comparisons that decide a verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 
@@ -57,6 +57,14 @@ def root(x: mpq) -> mpq:
 def hypot(sides: Iterable[mpq]) -> mpq:
     """At least the root of the sum of squares."""
     return root(sum((side * side for side in sides), mpq(0)))
+
+
+def composed(outer: Sequence[mpq], inner: Sequence[mpq]) -> list[mpq]:
+    """At least the first terms of Σ outer[m] · inner^m, for series of numbers ≥ 0 and inner[0] = 0."""
+    total = [mpq(0)] * len(inner)
+    for term in reversed(outer):
+        total = [up(sum(total[i] * inner[j - i] for i in range(j))) if j else term for j in range(len(inner))]
+    return total
 
 
 def at_most(left: mpq, right: mpq, inequality: str, failure: type[Rejected] = Rejected) -> None:

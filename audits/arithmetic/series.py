@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import add, mul
+from operator import add
 
 import numpy as np
 from gmpy2 import mpq
@@ -41,7 +41,7 @@ class Series(Shaped):
         return self + -other
 
     def __mul__(self, other: "Series | Balls | mpq | np.ndarray") -> "Series":
-        return self.times(other, mul) if isinstance(other, Series) else self.map(lambda term: term * other)
+        return self.times(other, _times) if isinstance(other, Series) else self.map(lambda term: term * other)
 
     def times(self, other: "Series | Balls", product: Callable[[Balls, Balls], Balls]) -> "Series":
         """For a bilinear product."""
@@ -54,7 +54,7 @@ class Series(Shaped):
         """The y that begins with `first` and has y′ = slope(y) · x′, where x is this series."""
         terms, rates = [first], [term * mpq(j) for j, term in enumerate(self.terms[1:], 1)]
         for j in range(1, len(self.terms)):
-            terms.append(_convolved(slope(Series(terms)).terms, rates[:j], mul) * mpq(1, j))
+            terms.append(_convolved(slope(Series(terms)).terms, rates[:j], _times) * mpq(1, j))
         return Series(terms)
 
     def reciprocal(self) -> "Series":
@@ -68,12 +68,24 @@ class Series(Shaped):
         return self.integral(first, lambda y: y)
 
     def logistic(self) -> "Series":
-        return self.integral(elementary.logistic(self.terms[0]), lambda y: y - y * y)
+        return self.integral(elementary.logistic(self.terms[0]), lambda y: y * (-y + mpq(1)))
+
+    def weights(self) -> "Series":
+        """A multiple of the softmax along the last axis."""
+        return self.exponential(elementary.softmax(self.terms[0]))
 
     def softmax(self) -> "Series":
-        """Along the last axis."""
-        weights = self.exponential(elementary.softmax(self.terms[0]))
+        weights = self.weights()
         return weights * weights.sum().reciprocal()
+
+
+def _times(a: Balls, b: Balls) -> Balls:
+    """The product. Most terms of a bound are balls about 0, which need far less work."""
+    zero, other = (b, a) if any(a.mid.flat) else (a, b)
+    if a.bits != b.bits or any(zero.mid.flat):
+        return a * b
+    rad = (zero.rad * (np.abs(other.mid) + other.rad) >> a.bits) + 1
+    return Balls(np.zeros(rad.shape, object), rad, a.bits)
 
 
 def _convolved(

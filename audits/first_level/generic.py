@@ -9,7 +9,7 @@ from gmpy2 import mpq
 from msgspec.structs import replace
 
 from audits.arithmetic.intervals import Span, determinant
-from audits.arithmetic.rationals import at_most, entries, exact, hypot, less, power, root, up
+from audits.arithmetic.rationals import at_most, composed, entries, exact, hypot, less, power, root, up
 from audits.first_level.curves import check_varied
 from audits.first_level.evidence import (
     Evidence,
@@ -34,24 +34,27 @@ SMALL, SCALE, HALF = power(-40), power(-36), mpq(1, 2)
 
 
 class Line(NamedTuple):
-    """The directions of u and of the parameters. The next lap is line `partner`, at `sign` times τ."""
+    """The terms of u from the power 1 on, and the direction of the parameters."""
 
-    reading: int
+    readings: tuple[int, ...]
     direction: tuple[int, ...]
-    partner: int
+
+
+class Layout(NamedTuple):
+    """The parameters move with τ^delay, and the next lap is the same line at `sign` times τ."""
+
+    lines: list[Line]
+    order: int
+    delay: int = 1
     sign: int = 1
 
 
-LINES = {
-    "fold": [Line(1, (0,), 0), Line(1, (1,), 1), Line(-1, (1,), 2)],
-    "flip": [Line(1, (0,), 0, -1), Line(2, (0,), 2), Line(0, (0,), 1), Line(1, (1,), 4), Line(-1, (1,), 3)],
-    "cusp": [
-        Line(1, (0, 0), 0),
-        *(Line(1, (1, 0), 1), Line(-1, (1, 0), 2), Line(0, (1, 0), 3)),
-        *(Line(1, (0, 1), 4), Line(-1, (0, 1), 5), Line(0, (0, 1), 6)),
-    ],
+_CUSP = [Line((s, 0, 0), direction) for direction in ((1, 0), (0, 1)) for s in (1, -1, 0)]
+LAYOUTS = {
+    "fold": Layout([Line((1, 0), (0,)), Line((1, 0), (1,)), Line((-1, 0), (1,))], 2),
+    "flip": Layout([Line((1, 0, 0), (0,)), Line((1, 1, 0), (0,)), Line((1, 0, 0), (1,))], 3, 2, -1),
+    "cusp": Layout([Line((1, 0, 0), (0, 0)), *_CUSP], 3),
 }
-ORDERS = {"fold": 2, "flip": 3, "cusp": 3}
 
 
 def states(claim: Generic, phase: int) -> np.ndarray:
@@ -69,9 +72,9 @@ def targets(claim: Generic, phase: int) -> np.ndarray:
     """What Lemma G4 says that Φ makes of the states of a phase."""
     if phase + 1 < len(claim.models):
         return states(claim, phase + 1)
-    first = states(claim, 0)
-    laps = [[x * line.sign**j for j, x in enumerate(first[line.partner])] for line in LINES[claim.event]]
-    return np.array(laps, object) + reduced(claim)[:, :, None] * first[0, 1]
+    first, layout = states(claim, 0), LAYOUTS[claim.event]
+    signs = np.array([[layout.sign**j] for j in range(layout.order + 1)], object)
+    return first * signs + reduced(claim)[:, :, None] * first[0, 1]
 
 
 def _subject_at(claim: Generic, subject: Subject) -> Subject:
@@ -106,9 +109,12 @@ def _well_formed(claim: Generic, evidence: Evidence) -> list[Local]:
         require(claim.varied == (None, 1)[: len(claim.varied)], "a custom map has no such parameter")
     own = at_center(claim, evidence)
     cycle = own.chain(range(len(claim.models)), tokens_needed=True)
-    shape = len(LINES[claim.event]), ORDERS[claim.event], own.dimension
+    lines, order, delay, _ = LAYOUTS[claim.event]
+    shape = len(lines), order, own.dimension
     fitting = all(terms.shape == shape for terms in counted(claim.terms, len(cycle), "arrays of terms"))
     require(fitting, f"the terms do not have shape {shape}")
+    early = (terms.integers()[:, : delay - 1] for terms in claim.terms)
+    require(all((x == x[0]).all() for x in early), "the lines part too early (Lemma G4)")
     require(claim.reduced.shape == shape[:2], f"`reduced` does not have shape {shape[:2]}")
     require(claim.reader.shape == shape[2:], f"the reader does not have shape {shape[2:]}")
     for errors in counted(claim.errors, shape[0], "lists of errors"):
@@ -145,9 +151,9 @@ def _reader(claim: Generic, first: np.ndarray) -> mpq:
     vector, reader = first[0, 1], entries(claim.reader)
     at_most(abs(vector @ vector - 1), SMALL, "|‖v‖² − 1| ≤ 2^-40 (Lemma G4)")
     require((pairing := reader @ vector) != 0, "the reader is orthogonal to v")
-    for line, terms, errors in zip(LINES[claim.event], first, claim.errors, strict=True):
+    for line, terms, errors in zip(LAYOUTS[claim.event].lines, first, claim.errors, strict=True):
         for j, term in enumerate(terms[1:], 1):
-            miss = abs(reader @ term / pairing - line.reading * (j == 1))
+            miss = abs(reader @ term / pairing - line.readings[j - 1])
             at_most(miss, exact(errors[j]), "|ℓᵀx_j − u_j| ≤ ε (Lemma G4)")
     return hypot(reader) / abs(pairing)
 
@@ -160,26 +166,20 @@ def _longest(terms: Array) -> list[mpq]:
 
 def _spread(claim: Generic, bounds: list[mpq]) -> list[mpq]:
     """H_0 to H_n of Lemma G5."""
-    order = ORDERS[claim.event]
     sizes = [mpq(0), *(3 + max(by_phase) for by_phase in zip(*map(_longest, claim.terms), strict=True))]
-    total, raised = [mpq(0)] * (order + 1), [mpq(1)] + [mpq(0)] * order
-    for m, bound in enumerate(bounds, 1):
-        total = [up(h + m * bound * b) for h, b in zip(total, raised, strict=True)]
-        raised = [sum((raised[i] * sizes[j - i] for i in range(j + 1)), mpq(0)) for j in range(order + 1)]
-    return total
+    return composed([m * bound for m, bound in enumerate(bounds, 1)], sizes)
 
 
 def _enclosures(claim: Generic, spread: list[mpq], gain: mpq, reader: mpq, box: mpq) -> list[list[Span]]:
     """Lemma G5: the coefficients of g by (line, power), from every point within `box` of the center."""
     first, found = spread[0], []
-    for index, (line, kind) in enumerate(zip(reduced(claim), LINES[claim.event], strict=True)):
-        laps = claim.errors[index], claim.errors[kind.partner]
+    for line, own in zip(reduced(claim), claim.errors, strict=True):
         distances = [16 * gain * first * box]
         less(distances[0], exact(claim.radius), "d_0 < R (Lemma G5)")
-        for j in range(1, 3 if index and claim.event == "flip" else len(spread)):  # as far as they are used
+        for j in range(1, len(spread)):
             at_most(distances[-1], 1, "d_j ≤ 1 (Lemma G5)")
             earlier = sum(spread[j - i] * d for i, d in enumerate(distances))
-            distances.append(up(gain * (6 * first * max(exact(lap[j]) for lap in laps) + earlier)))
+            distances.append(up(gain * (6 * first * exact(own[j]) + earlier)))
         errors = [up(3 * reader * first * d) for d in distances]
         at_most(gain * errors[1], SMALL, "γ e_1 ≤ 2^-40 (Lemma G5)")
         found.append(list(map(Span.about, line, errors)))
@@ -194,7 +194,7 @@ def _columns(event: str, g: list[list[Span]]) -> list[list[Span]]:
         return [(plus[1] + minus[1]) * HALF, (plus[2] - minus[2]) * HALF, *second]
 
     if event == "flip":
-        return [across(*g[1:3]), across(*g[3:5])]
+        return [[line[j] - g[0][j] for j in (2, 3)] for line in g[1:]]
     along = [term * mpq(j) for j, term in enumerate(g[0][1:], 1)]
     return [along, across(*g[1:3])] if event == "fold" else [along, across(*g[1:4]), across(*g[4:7])]
 
@@ -212,7 +212,7 @@ def _coefficients(event: str, critical: list[Span], columns: list[list[Span]]) -
 def check(claim: Generic, evidence: Evidence) -> Theorem:
     facts, cycle = GenericFacts.of(evidence.archive), _well_formed(claim, evidence)
     radius = exact(claim.radius)
-    bounds = positive(claim.bounds, ORDERS[claim.event] + 1, "bounds")
+    bounds = positive(claim.bounds, LAYOUTS[claim.event].order + 1, "bounds")
     offset, box = positive([claim.offset, claim.box], 2, "radii")
     error = max(exact(errors[0]) for errors in claim.errors)
     at_most(1, min(bounds), "1 ≤ K_m (Lemma G1)")

@@ -1,43 +1,40 @@
 """The plan for generic flips, folds and cusps."""
 
+import math
 from typing import Any
-
-from gmpy2 import mpq
 
 from audits.arithmetic.rationals import exact, magnitude
 from audits.network.map import Network
-from audits.planning import effort, memory, points
+from audits.planning import effort, memory
 from witnesses.archive import Archive
 from witnesses.records.generic import Generic
-from witnesses.records.intervals import Varied
 
 EXTRA_BITS = 0, 128, 512  # of each try at the jets
-GUARD_BITS = 112  # below ε, for what a stage loses and for the growth of its rounding
+GUARD_BITS = 80  # below ε, for what a stage loses and for the growth of its rounding
 SPARE_BITS = 48  # of the prefix, for layers that lose more than guessed
-ROUGH_BITS = 128  # of the balls of a bound
-LOSS_PER_BLOCK = 20  # bits, entry by entry
+LOSS_PER_BLOCK, LOSS_PER_ORDER = 20, 32  # bits, entry by entry
 
 
-def moving(claim: Generic) -> list[Varied]:
+def moving(claim: Generic) -> list[Any]:
     """The parameters that enter the blocks, and so the prefix."""
     return [varied for varied in claim.varied if isinstance(varied, int) or varied == "blend"]
 
 
-def least_error(claim: Generic) -> mpq:
-    return min(exact(error) for line in claim.errors for error in line)
-
-
 def bits(claim: Generic) -> int:
-    return GUARD_BITS + max(-magnitude(least_error(claim)), 64)
+    return GUARD_BITS + max(-magnitude(min(exact(error) for line in claim.errors for error in line)), 128)
 
 
-def center_bits(network: Network) -> int:
-    return ROUGH_BITS + LOSS_PER_BLOCK * len(network.blocks)
-
-
-def prefix_bits(network: Network, extra: int, wanted: int) -> int:
+def prefix_bits(network: Network, order: int, wanted: int) -> int:
     """For series through a prefix that moves."""
-    return max(wanted, ROUGH_BITS) + extra + LOSS_PER_BLOCK * len(network.blocks)
+    return wanted + LOSS_PER_ORDER * order + LOSS_PER_BLOCK * len(network.blocks)
+
+
+def prefix_order(claim: Generic, network: Network, extra: int = 0) -> int:
+    """N of Lemma G2a. Each further term makes up for as many bits of growth as the radius has."""
+    gain = max(-magnitude(exact(claim.radius)) - 32, 128)
+    first = min((network.subject.steering[x].layer if x != "blend" else -1 for x in moving(claim)), default=0)
+    blocks = 1 + sum(block.layer > first for block in network.blocks)
+    return len(claim.bounds) + math.ceil((LOSS_PER_BLOCK * blocks + extra) / gain)
 
 
 def _rows(claim: Generic) -> int:
@@ -54,17 +51,22 @@ def first_seconds(archive: Archive) -> float:
     return steps + effort.sweeps(claim.norms, ranks)
 
 
+def _prefix_rows(claim: Generic, network: Network) -> int:
+    """The terms that a position of the prefix has at once, if it moves."""
+    count, order = len(moving(claim)), prefix_order(claim, network)
+    return bool(count) * max(_rows(claim), order**count + order)
+
+
 def second_seconds(archive: Archive, network: Network) -> float:
     claim: Any = archive.claim
     subject, phases = network.subject, len(claim.models)
-    rows = [subject.window] * phases + [len(subject.token_ids)] * bool(moving(claim))
-    return effort.passes(network, 4 * phases, [len(subject.token_ids), *rows * 2 * _rows(claim)])
+    rows = [subject.window] * phases * 2 * _rows(claim) + [len(subject.token_ids)] * 8 * _prefix_rows(
+        claim, network
+    )
+    return effort.passes(network, 2 * phases, [len(subject.token_ids), *rows])
 
 
 def task_memory(claim: Generic, network: Network) -> int:
-    prefix = (
-        sum(memory.cached(network)) * len(network.subject.token_ids) * (2 + _rows(claim) * len(moving(claim)))
-    )
-    head = 6 * _rows(claim) * network.vocabulary
-    own = memory.task(network, bits(claim), held=prefix + head, batch=_rows(claim), squares=8)
-    return max(own, points.task_memory(network, ROUGH_BITS))
+    rows, length = _prefix_rows(claim, network), len(network.subject.token_ids)
+    held = sum(memory.cached(network)) * length * (2 + 2 * rows) + 6 * _rows(claim) * network.vocabulary
+    return memory.task(network, bits(claim), held=held, batch=max(_rows(claim), rows * length), squares=8)

@@ -75,6 +75,13 @@ class Taylor:
     def __rtruediv__(self, number: Any) -> "Taylor":
         return self.through(1 / self.terms[0], lambda _, y, dx: (-(y * y), dx)) * number
 
+    def over(self, divisor: "Taylor") -> "Taylor":
+        """The quotient by a series whose first term is 1."""
+        terms = self.terms[:1]
+        for j, term in enumerate(self.terms[1:]):
+            terms.append(term + Taylor(terms).coefficient(-Taylor(divisor.terms[1:]), j))
+        return Taylor(terms)
+
     def through(self, value: Any, rate: Callable[..., tuple["Taylor", "Taylor"]]) -> "Taylor":
         """y = f(x), from f at x's first term, and from two factors of y′ in terms of x, y and x′."""
         terms, slopes = [value], [term * j for j, term in enumerate(self.terms[1:], 1)]

@@ -11,7 +11,7 @@ from flint import acb, acb_series, arb, arb_series
 
 from prover.arithmetic.balls import require
 
-MOST_TERMS = 5
+MOST_TERMS = 6
 _SINGULAR = "the formula is not smooth within the radius of a center; try a smaller radius"
 
 

@@ -20,7 +20,7 @@ SHARP = 2.0**-36  # the most by which a coefficient should be uncertain otherwis
 
 @dataclass(frozen=True)
 class Layout:
-    """The lines of Lemma G4, in the coordinates s and w. Arrays have the axes (line, power, …)."""
+    """The lines of Lemma G4, in the coordinates s and z. Arrays have the axes (line, power, …)."""
 
     event: Event
 
@@ -33,33 +33,37 @@ class Layout:
         return 3 if self.event == "cusp" else 2
 
     @property
+    def delay(self) -> int:
+        """The power of τ at which z moves."""
+        return 2 if self.event == "flip" else 1
+
+    @property
     def _steps(self) -> list[tuple[int, list[int]]]:
-        count, signs = 1 if self.event == "fold" else 2, (1, -1, 0)[: self.equations]
-        return [(1, [0] * count)] + [(s, w) for w in np.eye(count, dtype=int).tolist() for s in signs]
+        count = 1 if self.event == "fold" else 2
+        signs = {"flip": [1], "fold": [1, -1], "cusp": [1, -1, 0]}[self.event]
+        return [(1, [0] * count)] + [(s, z) for z in np.eye(count, dtype=int).tolist() for s in signs]
 
     @property
     def readings(self) -> np.ndarray:
         """The terms of u on each line."""
         found = np.zeros((len(self._steps), self.order + 1), int)
-        found[:, 1] = [s + w[0] * (self.event == "flip") for s, w in self._steps]
+        found[:, 1:3] = [(s, z[0] * (self.event == "flip")) for s, z in self._steps]
         return found
 
     @property
     def directions(self) -> list[list[int]]:
         """Those of the parameters."""
-        return [w[self.event == "flip" :] for _, w in self._steps]
+        return [z[self.event == "flip" :] for _, z in self._steps]
 
-    def partners(self, x: np.ndarray) -> np.ndarray:
-        """The series on the next lap, where a flip has reversed s."""
-        if self.event != "flip":
-            return x
-        swapped = x[[0, 2, 1, 4, 3][: len(x)]]
-        swapped[0, 1::2] *= -1
-        return swapped
+    def sign(self, power: int) -> int:
+        """What the next lap makes of τ^power, since a flip reverses τ."""
+        return (-1) ** power if self.event == "flip" else 1
 
     def derivatives(self, x: np.ndarray) -> np.ndarray:
         """DE of Lemma G6, by (equation, unknown), for g or likewise for the states."""
-        columns = [] if self.event == "flip" else [[(j + 1) * x[0, j + 1] for j in range(self.equations)]]
+        if self.event == "flip":
+            return (x[1:, 2:] - x[0, 2:]).swapaxes(0, 1)
+        columns = [[(j + 1) * x[0, j + 1] for j in range(self.equations)]]
         for i in range(1, len(x), self.equations):
             columns.append([(x[i, 1] + x[i + 1, 1]) / 2, (x[i, 2] - x[i + 1, 2]) / 2])
             if self.event == "cusp":
@@ -68,7 +72,8 @@ class Layout:
 
     def targets(self, states: np.ndarray, reduced: np.ndarray) -> np.ndarray:
         """What Φ should make of the states, which have one more axis in front for the phase."""
-        return np.stack([*states[1:], self.partners(states[0]) + reduced[..., None] * states[0, 0, 1]])
+        signs = np.array([[self.sign(j)] for j in range(states.shape[2])])
+        return np.stack([*states[1:], states[0] * signs + reduced[..., None] * states[0, 0, 1]])
 
     def coefficients(self, g: np.ndarray) -> dict[str, arb]:
         """Those of the normal form, but for the factors that are next to 1 (Lemmas G6 and G7)."""
@@ -127,9 +132,10 @@ class Reduction:
 
         One of which the lemma says nothing is the whole line.
         """
+        _precise(all(error <= 1 for error in errors.flat), "a residual of the jets is not proved below 1")
         k, gain, found = self.bounds[0], self.gain, self.reduced.copy()
         spread = arb_poly([(m + 1) * bound for m, bound in enumerate(self.bounds)])(self.sizes)
-        for line, own in zip(found, np.maximum(errors, np.abs(self.layout.partners(errors))), strict=True):
+        for line, own in zip(found, errors, strict=True):
             d = [16 * gain * k * box]
             for j in range(1, self.layout.order + 1):
                 earlier = sum(spread[j - i] * d[i] for i in range(j))

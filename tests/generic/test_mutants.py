@@ -32,7 +32,7 @@ def times(bits):
 
 
 def plus(index, bits):
-    """Adds 2^bits to one entry."""
+    """Adds 2^bits to some entries."""
 
     def change(array):
         finer = max(array.exponent - bits, 0)
@@ -60,7 +60,7 @@ COMMON = [
     (("rest",), times(-1), "q_t ≤ rest"),
     (("rest",), lambda _: Dyadic(1, 0), "rest < 1"),
     (("reduced",), plus((0, 0), -60), "Newton's step"),
-    (("terms", 0), plus((0, 0, 0), -30), "‖v‖"),
+    (("terms", 0), plus(np.s_[:, 0, 0], -30), "‖v‖"),
     (("terms", 0), plus((1, 1, 0), -30), "ℓᵀx_j"),
     (("reader",), lambda x: Array.of(x.integers() * 0, 0), "orthogonal"),
     (("models", 0, "jacobian_error"), lambda _: Dyadic(1, 2), "q_t ≤ rest"),
@@ -71,12 +71,13 @@ COMMON = [
 OWN = [
     ("fold", ("reduced",), plus((1, 0), -20), "end of a"),
     ("fold", ("reduced",), plus((0, 1), -20), "end of b"),
-    ("flip", ("reduced",), plus((3, 1), -20), "end of speed"),
-    ("flip", ("reduced",), plus((0, 2), -20), "end of c"),
+    ("flip", ("reduced",), plus((2, 2), -20), "end of speed"),
+    ("flip", ("reduced",), plus(np.s_[:, 2], -20), "end of c"),
     ("cusp", ("reduced",), plus((4, 1), -20), "end of determinant"),
     ("cusp", ("reduced",), plus((0, 1), -60), "Newton's step"),
     ("cusp", ("varied",), lambda _: (None, None), "twice"),
-    ("flip", ("errors", 4, 2), lambda _: Dyadic(1, -30), "end of speed"),
+    ("flip", ("errors", 2, 3), lambda _: Dyadic(1, -30), "end of speed"),
+    ("flip", ("terms", 1), plus((2, 0, 1), -200), "part too early"),
     ("flip", ("models",), lambda models: [models[0]] * 2, "Lemma 11"),
 ]
 
@@ -112,6 +113,11 @@ def test_every_mutant_gets_a_verdict(archives, name):
 
 
 @pytest.fixture(scope="module")
+def flip(tmp_path_factory):
+    return cases.event(tmp_path_factory.mktemp("flip"), "flip", generic=True).archive
+
+
+@pytest.fixture(scope="module")
 def steered(tmp_path_factory):
     return cases.event(tmp_path_factory.mktemp("steered"), "steered fold", generic=True).archive
 
@@ -121,19 +127,35 @@ def steered(tmp_path_factory):
     [
         (("parameters",), plus(0, -300), "disturbance"),
         (("models", 0, "center"), plus(3, -300), "disturbance"),
-        (("reduced",), plus((1, 1), -100), "line 1, the disturbance"),
+        (("reduced",), plus((1, 1), -70), "line 1, the disturbance"),
         (("terms", 0), lambda x: Array.of(x.integers() >> 400, x.exponent + 400), "Lemma G4"),
-        (("bounds", 0), times(-16), "K′_1"),
+        (("bounds", 0), times(-7), "K′_1"),
         (("bounds", 2), times(-36), "K′_3"),
         (("models", 0, "jacobian_error"), times(-10), "≤ ρ"),
         (("models", 0, "token", "margin"), times(1), "lead"),
-        (("varied",), lambda _: (1,), "local model 0"),
+        (("varied",), lambda _: (1,), "phase 0"),
+        (("models", 0, "left"), plus((1, 2), -16), "≤ ρ"),
+        (("models", 0, "carry"), lambda _: Dyadic(1, -16), "≤ ρ"),
         (("varied",), lambda _: (2,), "no steering vector"),
     ],
 )
 def test_the_second_level_rejects(steered, tmp_path, path, change, reason):
     write(changed(steered, path, change), tmp_path / "mutant.zip")
     assert reason in audits.audit(tmp_path / "mutant.zip").reason
+
+
+@pytest.mark.parametrize(("line", "order"), [(0, 2), (1, 2), (2, 3)])
+def test_each_line_of_a_flip_is_followed(flip, tmp_path, line, order):
+    write(changed(flip, ("reduced",), plus((line, order - 1), -56)), tmp_path / "mutant.zip")
+    assert f"on line {line}, the disturbance ≤ ε_{order}" in audits.audit(tmp_path / "mutant.zip").reason
+
+
+def test_the_unconfirmed_fields_of_a_model_play_no_part(archives):
+    archive = honest = archives["flip"]
+    for field in "radius", "value_error", "growth":
+        archive = put(archive, ("claim", "models", 0, field), Dyadic(1, 9))
+    archive = changed(archive, ("models", 0, "value"), plus(0, 3))
+    assert derive(archive)[0].json() == derive(honest)[0].json()
 
 
 def test_the_subjects_own_value_plays_no_part(steered, tmp_path):

@@ -6,18 +6,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gmpy2 import mpq
+from msgspec.structs import asdict
 
 import audits
 import prover
 from audits.arithmetic.rationals import entries
 from audits.families import read_network
 from audits.outcomes.handling import Departures
-from audits.second_level.generic import premises
+from audits.second_level.generic import bounds, premises
 from audits.second_level.generic.passes import Powers
 from audits.second_level.sequences import compute_prefix
 from audits.second_level.workers import Workers
+from prover.certify.generic import BOUND_SLACK
+from prover.certify.saving import Saver
 from prover.maps.language_family import LanguageFamily
 from prover.maps.unfoldings import LanguageUnfolding
+from prover.premises.local import LocalModel
 from prover.premises.smooth import Lines
 from prover.search.family import problem_at
 from prover.theorems.generic import Layout
@@ -26,7 +30,6 @@ from tests import tiny
 from tests.commands import run
 from tests.intervals import cases
 from witnesses.numbers import Array, Dyadic
-from witnesses.records.claims import Token
 
 
 def unfolding(problem, *names):
@@ -98,9 +101,11 @@ def test_both_sides_agree_on_series_and_bounds(tmp_path, architecture, variants,
         family.start,
         np.random.default_rng(0).normal(size=terms[0, :, 1].shape) / 8,
     )
-    lines = Lines(Array.of_floats(terms), Array.of_floats(values), directions)
-    images = family.images(lines, 200, 200)
-    assert images.error < -120 and family.sketch(lines) == pytest.approx(images.terms.floats(), abs=1e-8)
+    lines = Lines(Array.of_floats(terms), Array.of_floats(values), directions, 1)
+    images = family.images(lines, [200] * 4, 200)
+    assert max(images.errors) < -120 and family.sketch(lines) == pytest.approx(
+        images.terms.floats(), abs=1e-8
+    )
     for line, order in (1, 1), (5, 2), (4, 3):
         expected = differences(
             family, values, family.start, terms[0, line, 1], np.array(directions[line]), order
@@ -110,24 +115,44 @@ def test_both_sides_agree_on_series_and_bounds(tmp_path, architecture, variants,
     adapter = problem.adapter and tiny.pinned(tmp_path / "adapter")
     network = read_network(subject, tiny.pinned(tmp_path / "model"), adapter, Departures(2))
     center = Array.of_floats(family.start)
-    smooth = family.smooth(lines.parameters, 4, center)
+    smooth = family.smooth(lines.parameters, 4, 200, center)
+    model = LocalModel(
+        center=center,
+        radius=1,
+        value=center,
+        value_error=0,
+        growth=0,
+        **dict((key, x) for key, x in asdict(smooth).items() if key != "bounds"),
+    )
+    assert (
+        np.linalg.norm(model.matrix() - family.jacobian(values, family.start), 2)
+        < smooth.jacobian_error
+        < 1e-3
+    )
     claim = SimpleNamespace(
         event="cusp",
         varied=family.varied,
         radius=Dyadic(1, -family.radius_bits - 12),
-        bounds=[Dyadic(1, bound + 3 * m) for m, bound in enumerate(smooth.bounds, 1)],
-        models=[SimpleNamespace(center=center, token=Token(smooth.token, Dyadic.of(smooth.margin * 0.99)))],
+        bounds=[Dyadic(1, bound + BOUND_SLACK * m) for m, bound in enumerate(smooth.bounds, 1)],
+        errors=[[Dyadic(1, -140)]],
+        models=[Saver(model).step(0.0).record],
     )
-    moving = premises._family(claim, network, premises._directions(claim), 0, 320)
-    state = premises._as_series(entries(lines.terms)[0], subject.window, 320)
+    prefix = None if family.moving else compute_prefix(network, 320, 220, Workers())
+    moving = premises._family(claim, network, 220)
+    state = premises._as_series(entries(lines.terms)[0], subject.window, 220)
     h = moving.enter(state, len(subject.token_ids))
-    for block, past in zip(network.blocks, moving.prefix(), strict=True):
+    for block, past in zip(network.blocks, prefix or premises._moved(claim, network, 0), strict=True):
         h = moving.block(block, h, Powers(past))
     miss = moving.image(state, moving.logits(h)) - premises._as_series(
-        entries(images.terms)[0], subject.window, 320
+        entries(images.terms)[0], subject.window, 220
     )
     assert max(term.norm() for term in miss.terms) < mpq(1, 2**120)
+    bounds.confirm_model(claim, network, prefix or bounds.moving_pasts(claim, network, 0), 0)
 
-    prefix = compute_prefix(network, 320, 200, Workers())
-    pasts = premises._moving(claim, network, 320) if family.moving else premises._constant(prefix, 200)
-    premises._bounded(claim, network, prefix, pasts, 0)
+
+def test_a_steering_strength_moves_a_deep_prefix(tmp_path):
+    """Thirty layers, as SmolLM2 has, of which the strength moves all but the first."""
+    problem = models.problem(tmp_path, "llama", ("steering",), 6, 0.4, layers=30, width=8, heads=2, inner=8)
+    result = prover.certify_fold(problem_at(problem, {"alpha": 0.173}), "alpha", generic=True)
+    assert result.facts.parameter_interval == pytest.approx([0.173402464262] * 2, abs=1e-11)  # as in floats
+    assert audits.audit(result).verdict == "verified"

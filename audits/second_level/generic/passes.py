@@ -1,6 +1,6 @@
 """The forward pass on series of shape (rows, coordinates), while some parameters move with τ."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -10,6 +10,7 @@ from gmpy2 import mpq
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.elementary import exp, ln_ten
 from audits.arithmetic.gaussian import density, distribution
+from audits.arithmetic.products import LIMB, width
 from audits.arithmetic.rationals import entries, exact
 from audits.arithmetic.series import Series, joined
 from audits.network.activations import Activation, Logistic, _coefficients
@@ -24,16 +25,21 @@ from audits.outcomes.failures import Rejected
 from witnesses.records.intervals import Varied
 
 Past = tuple[Balls, Balls] | tuple[Series, Series]  # rotated keys and values, by (place, group, size)
+Pasts = Sequence[Any]  # a Past or None for each block
 
 
 def _by_rows(x: Series, linear: Callable[[Balls], Balls]) -> Series:
-    """A linear function of each row. Narrow terms go through it at once, as that mixes their radii."""
-    if min(term.accuracy() for term in x.terms) < x.bits // 2:
-        return x.map(lambda term: linear(term.reshape(-1, term.shape[-1])).reshape(*term.shape[:-1], -1))
-    rows = [term.reshape(-1, term.shape[-1]) for term in x.terms]
+    """A linear function of each row. All terms go through it at once, each scaled to short radii."""
+    shifts = [max(width(term.rad) - 2 * LIMB, 0) for term in x.terms]
+    rows = [_shifted(term, -n).reshape(-1, term.shape[-1]) for term, n in zip(x.terms, shifts, strict=True)]
     y, ends = linear(Balls.join(rows)), np.cumsum([part.shape[0] for part in rows])
-    parts = (y[end - part.shape[0] : end] for part, end in zip(rows, ends, strict=True))
+    parts = (_shifted(y[end - own.shape[0] : end], n) for own, end, n in zip(rows, ends, shifts, strict=True))
     return Series([part.reshape(*term.shape[:-1], -1) for part, term in zip(parts, x.terms, strict=True)])
+
+
+def _shifted(x: Balls, exponent: int) -> Balls:
+    """x · 2^exponent."""
+    return Balls(x.mid, x.rad, x.bits - exponent).at(x.bits)
 
 
 def _capped(cap: Cap | None, x: Series) -> Series:
@@ -54,6 +60,16 @@ def _part(x: Any, places: slice, transposed: bool) -> Any:
     """Some keys or values, by group."""
     x = x[places].swap(0, 1)
     return x.swap(1, 2) if transposed else x
+
+
+def _dots(a: Balls, b: Balls) -> Balls:
+    """a @ bᵀ for each line and group. Either factor may serve all lines."""
+    shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (
+        x.arranged(lambda y: np.broadcast_to(y, (*shape, *y.shape[-2:])).reshape(-1, *y.shape[-2:]))
+        for x in (a, b)
+    )
+    return a.dots(b).reshape(*shape, a.shape[1], -1)
 
 
 @dataclass
@@ -108,10 +124,10 @@ class Powers(Bodies[Series]):
             runs: list[tuple[Past, slice]] = [(self.own, slice(max(first - start, 0), row + 1))]
             if self.past and first < start:
                 runs.append((self.past, slice(first, start)))
-            scores = [query.times(_part(keys, seen, True), Balls.times) for (keys, _), seen in runs]
+            scores = [query.times(_part(keys, seen, False), _dots) for (keys, _), seen in runs]
             p, cut = _capped(attention.cap, joined(scores, -1)).softmax(), scores[0].shape[-1]
             own, *earlier = (
-                weights.times(_part(values, seen, False), Balls.times)
+                weights.times(_part(values, seen, True), _dots)
                 for weights, ((_, values), seen) in zip((p[..., :cut], p[..., cut:]), runs, strict=False)
             )
             outputs.append(sum(earlier, own).reshape(1, -1))
@@ -131,6 +147,23 @@ class Family:
     network: Network
     changes: Mapping[Varied, Series]
 
+    @staticmethod
+    def along(
+        network: Network,
+        varied: Sequence[Varied],
+        lines: Sequence[Sequence[int]],
+        order: int,
+        delay: int,
+        bits: int,
+    ) -> "Family":
+        """On each line, the parameters move by τ^delay times its entries."""
+
+        def change(steps: Sequence[int]) -> Series:
+            terms = [[0]] * delay + [steps] + [[0] * len(steps)] * (order - delay)
+            return Series([Balls.of(np.array(term, object).reshape(-1, 1, 1), bits) for term in terms])
+
+        return Family(network, dict(zip(varied, map(change, zip(*lines, strict=True)), strict=True)))
+
     def enter(self, x: Series, start: int) -> Series:
         h, table = _by_rows(x, self.network.lifted), self.network.positions
         return h + as_balls(table.read([*range(start, start + x.shape[0])]), h.bits) if table else h
@@ -142,8 +175,8 @@ class Family:
                 h += self.changes[index] * entries(steering.vector)
         return h
 
-    def prefix(self) -> list[tuple[Series, Series] | None]:
-        """Each block's keys and values."""
+    def first_residual(self) -> Series:
+        """Of the prefix."""
         network, subject, change = self.network, self.network.subject, next(iter(self.changes.values()))
         embeddings = network.embeddings(subject.token_ids, change.bits)
         moves = np.zeros(embeddings.shape, object)
@@ -151,11 +184,7 @@ class Family:
             tokens = subject.token_ids[subject.blend.position], subject.blend.token_id
             own, other = (as_rationals(network.embedding.read(token)) for token in tokens)
             change, moves[subject.blend.position] = self.changes["blend"], other - own
-        h, found = self.enter(change * moves + embeddings, 0), []
-        for block in network.blocks:
-            h = self.block(block, h, powers := Powers())
-            found.append(powers.own)
-        return found
+        return self.enter(change * moves + embeddings, 0)
 
     def logits(self, h: Series) -> Series:
         """At the last row of the last residual."""
@@ -181,7 +210,8 @@ class Family:
     def image(self, state: Series, logits: Series) -> Series:
         """The next state."""
         network = self.network
-        p = (logits * self._coldness(logits.bits)).softmax()
-        moved = joined([state[1:], _by_rows(p, lambda rows: network.average(network.embedding, rows))], -2)
+        weights = (logits * self._coldness(logits.bits)).weights()
+        total = _by_rows(weights, lambda rows: network.average(network.embedding, rows))
+        moved = joined([state[1:], total * weights.sum().reciprocal()], -2)
         memory, change = exact(network.subject.memory), self.changes.get("memory")
         return moved + (state - moved) * (change + memory if change else memory)
