@@ -1,14 +1,17 @@
 """The shipped certificates, and the main job on the real model."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 import audits
-from prover import Problem, certify_orbit, show
+from prover import show
+from tests.commands import run
+from tests.manual import ROOT, examples
 
-ROOT = Path(__file__).parents[1]
 CERTIFICATES = ROOT / "certificates"
 
 
@@ -24,16 +27,35 @@ def test_a_certificate_is_verified_in_full(name):
     assert audits.audit(CERTIFICATES / f"{name}.zip").verdict == "verified"
 
 
+def without_bounds(text):
+    """Their digits depend on the machine."""
+    return re.sub(r"\d+\.\d+(e-\d+)?|2\^-\d+", "#", text)
+
+
 @pytest.mark.real
-def test_the_five_cycle_is_proved():
+def test_the_readme_proves_the_five_cycle_as_printed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("certificates").symlink_to(CERTIFICATES)
+    proof, audit = [line for line in examples(ROOT / "README.md") if line.text.startswith("orbitproof")][:2]
+    done = run(*shlex.split(proof.text)[1:])
+    assert (done.exit_code, without_bounds(done.stdout)) == (0, without_bounds(proof.output))
+
+    archive, shipped = show("france.zip"), show(CERTIFICATES / "france.zip")
+    assert archive.subject() == shipped.subject()
+    assert audit.output.startswith(f"france.zip: verified: {archive.facts.title()}\n")
     expected = json.loads((ROOT / "problems/smollm2/expected.json").read_text())["france"]
-    (orbit,) = certify_orbit(Problem.load(CERTIFICATES / "france.toml")).facts.orbits
+    (orbit,) = archive.facts.orbits
     assert (orbit.period, orbit.stability) == (5, "attracting")
     assert expected["text"] in 2 * orbit.text
     assert expected["leading_multiplier"] <= orbit.multiplier_bound <= 0.01
     assert 0 <= expected["min_margin"] - orbit.min_margin <= 1e-4
     assert min(orbit.box_radius_log2, orbit.basin_radius_log2) >= -27
     assert orbit.logit_tolerance > 5e-5
+
+
+def test_the_tutorial_quotes_its_theorem():
+    theorem = without_bounds(show(CERTIFICATES / "france.zip").words())
+    assert theorem in without_bounds((ROOT / "docs/tutorial.md").read_text())
 
 
 @pytest.mark.parametrize("name", ["france", "france-fate", "france-window", "chaos"])
