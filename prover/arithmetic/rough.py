@@ -1,4 +1,4 @@
-"""Arrays of balls in float64, each entry with its own radius, for bounds that need few bits (Lemma 1)."""
+"""Arrays of balls in float64, each entry with its own radius, for bounds that need few bits (Lemma G2b)."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
