@@ -25,6 +25,7 @@ html_title = f"{project} {release}"
 html_show_copyright = False
 html_copy_source = False
 html_use_index = False
+html_show_search_summary = False  # which a browser cannot fetch from a local folder
 
 
 def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
