@@ -8,6 +8,7 @@ from .certify.fate import certify_fate as certify_fate
 from .certify.orbit import certify_orbit as certify_orbit
 from .certify.reach import certify_reach as certify_reach
 from .certify.region import certify_region as certify_region
+from .certify.shadow import certify_shadow as certify_shadow
 from .certify.tipping import certify_tipping as certify_tipping
 from .certify.window import certify_window as certify_window
 from .edits.adapters import build_edit as build_edit

@@ -82,6 +82,11 @@ class Array:
         planes = np.frombuffer(self.data, np.uint8).reshape(self.width, *self.shape)
         return Array(self.shape[1:], self.exponent, self.width, planes[:, index].tobytes())
 
+    def rows(self, start: int, stop: int) -> "Array":
+        """Likewise some rows."""
+        planes = np.frombuffer(self.data, np.uint8).reshape(self.width, *self.shape)[:, start:stop]
+        return Array(planes.shape[1:], self.exponent, self.width, planes.tobytes())
+
     def floats(self) -> np.ndarray:
         """The entries, rounded to binary64."""
         if self.width < 8:

@@ -178,7 +178,9 @@ def check_tube(
         with within(f"section {t}"):
             shares = positive(tube.sections[t].shares, 4, "shares")
             at_most(sum(shares), 1, "the sum of the shares ≤ 1 (Lemma 13a)")
-            less(gap := chain[t].gap(following), errors[1], "gap < η (Lemma 13a)")
+            gap = chain[t].gap(following)
+            if last is None:
+                less(gap, errors[1], "gap < η (Lemma 13a)")
             at_most(errors[1], shapes[t].floor, "η ≤ the floor (Lemma 13a)")
             require(index not in evidence.passages, f"local model {index} already has a section")
             evidence.passages[index] = Passage(shapes[t], shapes[t + 1], gap, shares, *errors)

@@ -36,7 +36,8 @@ class Kind(NamedTuple):
 
 KINDS = {  # by the tag of the claim
     "orbits": Kind("orbits:check", LOCAL_MODELS, "points"),
-    "fate": Kind("fate:check", LOCAL_MODELS, "points"),
+    "fate": Kind("fate:check", "legs:confirm", "legs"),
+    "shadow": Kind("legs:check_shadow", "legs:confirm", "legs"),
     "chaos": Kind("two_loops:check", LOCAL_MODELS, "points"),
     "graph": Kind("chaos:check", "points.cells:confirm", "cells"),
     "window": Kind("regions:check_window", "curves.cycles:confirm", "curves"),

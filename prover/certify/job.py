@@ -57,6 +57,13 @@ class Job(Generic[M]):
         window = self.setting.subject.window if self.setting else 1
         return read_states(given, what, self.dimension, window, exact)
 
+    def state(self, start: Points | None) -> np.ndarray:
+        """Exactly the given start, or else the map's own."""
+        first, *others = self.states(self.map.start if start is None else start, "start", exact=True)
+        if others:
+            raise BadInput(f"start: expected one state, not {len(others) + 1}")
+        return first
+
     def prepare(self, accuracy: int | None = ACCURACY) -> None:
         """The workers load the weights during the search. The prefix will be needed to this accuracy."""
         self._accuracy = accuracy

@@ -137,7 +137,7 @@ def _proved(
     ]
     tube = Tube(Dyadic.of(plan.errors.logit * scale / excess), Dyadic.of(plan.errors.state * scale), sections)
     passages = (TubeStep(model, scale, gap) for model, gap in zip(models, gaps, strict=True))
-    tubes.holds(tube, passages, steps[:-1], last or sections[0])
+    tubes.holds(tube, passages, steps[:-1], last)
     return Proved(tube, [Cover.of(m, shape.floor, scale) for m, shape in zip(models, shapes, strict=True)])
 
 

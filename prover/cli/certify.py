@@ -124,7 +124,23 @@ theorem(
     click.option("--near-tokens", metavar="ID,ID,...", help="Take these tokens' embeddings as rough states."),
     renamed=_near_tokens,
 )
-theorem("fate", "Prove where a start ends up, and every token on the way.", _tolerance_options, start_option)
+theorem(
+    "fate",
+    "Prove where a start ends up, and every token on the way.",
+    _tolerance_options,
+    start_option,
+    click.option(
+        "--steps", type=int, help="Wait so long for the exact trajectory to settle, whatever float64 does."
+    ),
+)
+theorem(
+    "shadow",
+    "Prove that an exact trajectory stays near a float run, and what it writes.",
+    click.option("--steps", type=int, help="How many steps to shadow. With --run, by default all."),
+    start_option,
+    click.option("--run", type=FILE, help="Your own run, one row a state, in place of that in float64."),
+    click.option("--within", default=1e-3, show_default=True, help="The largest distance to accept."),
+)
 theorem(
     "chaos",
     "Prove a graph of coverings, and lower bounds on the entropy of the map and of its text.",

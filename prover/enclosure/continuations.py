@@ -55,7 +55,7 @@ class _Saved(msgspec.Struct):
     past: list[tuple[Digits, Digits]]
 
 
-class _Head(Long):
+class LongHead(Long):
     """One dense layer loses little with radii, and so needs no bound on its norm."""
 
     def linear(self, dense: Dense, x: Digits) -> Digits:
@@ -102,7 +102,7 @@ def _at_head(
     def compute() -> list[T]:
         check_platform()
         with precision(BITS * h.places + SCALARS):
-            forward = Forward(_Head(h.places), setting.network, setting.subject)
+            forward = Forward(LongHead(h.places), setting.network, setting.subject)
             return read(forward, forward.logits(h), requests)
 
     h, requests = task

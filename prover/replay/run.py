@@ -20,7 +20,7 @@ from witnesses.records import claims
 from witnesses.records.subjects import LanguageModel
 from witnesses.statements.decode import DecodeFacts
 from witnesses.statements.facts import Facts
-from witnesses.statements.fate import FateFacts
+from witnesses.statements.fate import FateFacts, start_of
 from witnesses.statements.orbits import OrbitFacts, OrbitsFacts
 from witnesses.statements.tokens import writing
 
@@ -95,7 +95,7 @@ def _claimed(
     check_count("the orbit's number", orbit, 1, len(facts.orbits))
     if isinstance(facts, FateFacts) and isinstance(archive.claim, claims.Fate):
         tokens = itertools.chain(facts.transient_token_ids, itertools.cycle(facts.cycle_token_ids))
-        return archive.models[archive.claim.models[0]].center.floats(), tokens, facts
+        return start_of(archive, archive.claim).floats(), tokens, facts
     chosen = facts.orbits[orbit - 1]
     return result.centers()[orbit - 1][0], itertools.cycle(chosen.token_ids), chosen
 

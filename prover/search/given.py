@@ -22,12 +22,19 @@ MAX_ROWS = 300
 MAX_GIVEN_PERIOD = STEPS // 2
 
 
-def read_states(given: Points, what: str, dimension: int, window: int = 1, exact: bool = False) -> np.ndarray:
+def read_states(
+    given: Points,
+    what: str,
+    dimension: int,
+    window: int = 1,
+    exact: bool = False,
+    most: int | None = MAX_ROWS,
+) -> np.ndarray:
     """Rows of `dimension` floats. Any other number is rounded, or refused if they must be `exact`."""
     with reading(what):
         rows = read_points(given, dimension, window)
-        if len(rows) > MAX_ROWS:
-            raise BadInput(f"expected 1 to {MAX_ROWS} rows of {dimension} numbers, not {len(rows)}")
+        if most and len(rows) > most:
+            raise BadInput(f"expected 1 to {most} rows of {dimension} numbers, not {len(rows)}")
         if not np.abs(rows).max() < MAX_COORDINATE:
             raise BadInput(f"an entry is beyond {MAX_COORDINATE:g}")
         states = rows.astype(float)

@@ -17,6 +17,13 @@ NEAR = 0.02  # a return this close to a known cycle is not tried again
 CLOSING = 0.01  # a return this close is worth Newton's method, until that has been tried in vain
 QUICK = 0.1  # with such a contraction in each step, more steps cost less than Newton's method
 RETURN = 1e-8  # a state has returned when it is this close, relative to max(1, ‖x‖)
+UNSETTLED = "give --centers or --period, or try `certify chaos`"
+
+
+def bounded(x: np.ndarray) -> np.ndarray:
+    if not np.abs(x).max() < 1e100:
+        raise NotProved("the trajectory escapes to infinity; try another start")
+    return x
 
 
 def trajectory(step: FloatStep, x: np.ndarray, steps: int = STEPS) -> Iterator[np.ndarray]:
@@ -25,9 +32,7 @@ def trajectory(step: FloatStep, x: np.ndarray, steps: int = STEPS) -> Iterator[n
     for _ in range(steps):
         with np.errstate(all="ignore"):
             x = step(x[None])[0]
-        if not np.abs(x).max() < 1e100:
-            raise NotProved("the trajectory escapes to infinity; try another start")
-        yield x
+        yield bounded(x)
 
 
 def returns(states: list[np.ndarray], longest: int) -> np.ndarray:
@@ -160,7 +165,9 @@ def _approached(
     return seen, limit_cycle(step, seen, None)
 
 
-def find_cycle(step: FloatStep, states: Iterable[np.ndarray], period: int | None = None) -> np.ndarray:
+def find_cycle(
+    step: FloatStep, states: Iterable[np.ndarray], period: int | None = None, advice: str = UNSETTLED
+) -> np.ndarray:
     """The cycle on which the trajectory settles. If there is none, one of `period` that it passes."""
     seen, cycle = _approached(step, states, max(MAX_PERIOD, period or 0))
     if cycle is None and period:
@@ -170,7 +177,7 @@ def find_cycle(step: FloatStep, states: Iterable[np.ndarray], period: int | None
     if cycle is None:
         raise NotProved(
             f"the trajectory does not settle on a period of at most {MAX_PERIOD} in {len(seen) - 1} steps, "
-            "so it may be chaotic; give --centers or --period, or try `certify chaos`"
+            f"so it may be chaotic; {advice}"
         )
     if period and len(cycle) != period:
         kind = "wrong" if period % len(cycle) else "not primitive"

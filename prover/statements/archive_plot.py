@@ -23,12 +23,13 @@ from prover.statements.tipping_plot import plot_tipping
 from witnesses.archive import Archive
 from witnesses.numbers import Array
 from witnesses.records.cells import Graph
-from witnesses.records.claims import Attracting, Chaos, Fate, LocalModel, Orbit, Orbits
+from witnesses.records.claims import Attracting, Chaos, Fate, Leg, LocalModel, Orbit, Orbits, Token
 from witnesses.records.forecasts import Tipping
 from witnesses.records.intervals import CurveModel, Region, Window
 from witnesses.records.subjects import LanguageModel
 from witnesses.statements.display import printable
 from witnesses.statements.facts import models_at
+from witnesses.statements.fate import transient_tokens
 from witnesses.statements.orbits import basin_radii
 from witnesses.statements.subject import Hypotheses
 from witnesses.statements.tokens import token_ids
@@ -169,15 +170,38 @@ def _orbits(figure: Any, archive: Archive, decode: Decode) -> None:
     _finish(distances)
 
 
+def _long_way(figure: Any, written: list[Token | None], cycle: list[LocalModel], decode: Decode) -> Any:
+    """Draw a cycle and the leads of all steps up to its end, and return the panel for their distances."""
+    ids = [token.id if token else None for token in written]
+    tokens, first = Tokens(ids, decode), len(written) - len(cycle)
+    states, leads, distances = _panels(figure, bool(tokens.counts))
+    _states(
+        states, [_Chain(cycle, True)], tokens, [f"{n} {tokens.name(ids[n])}" for n in range(first, len(ids))]
+    )
+    if leads:
+        margins = [float(token.margin) if token else np.nan for token in written]
+        leads.vlines(range(len(ids)), 0, margins, tokens.inks(ids), lw=min(12, 150 / len(ids)))
+        leads.set_ylim(0)
+        leads.legend(handles=tokens.legend(), **BESIDE)
+    distances.set(xlim=(-0.6, len(ids) - 0.4), xlabel="step")
+    return distances
+
+
 def _fate(figure: Any, archive: Archive, decode: Decode) -> None:
     claim = cast(Fate, archive.claim)
-    way, cycle = models_at(archive, claim.models), models_at(archive, claim.orbit.models)
-    cycle = cycle[claim.phase :] + cycle[: claim.phase]
-    distances = _steps(figure, [_Chain(way, False), _Chain(cycle, True)], decode)
-    goals = [cycle[step % len(cycle)].center for step in range(-len(way), 0)]
+    cycle, written = models_at(archive, claim.orbit.models), transient_tokens(archive, claim)
+    cycle, count = cycle[claim.phase :] + cycle[: claim.phase], len(written)
+    way: Sequence[Leg | LocalModel] = claim.legs
+    if claim.legs:  # which hold only their first states
+        times = np.cumsum([0, *(leg.steps for leg in claim.legs[:-1])])
+        distances = _long_way(figure, written + [model.token for model in cycle], cycle, decode)
+    else:
+        times, way = np.arange(count), (models := models_at(archive, claim.models))
+        distances = _steps(figure, [_Chain(models, False), _Chain(cycle, True)], decode)
+    goals = [cycle[(time - count) % len(cycle)].center for time in times]
     apart = np.linalg.norm(np.subtract(_floats([model.center for model in way]), _floats(goals)), axis=1)
-    distances.plot(apart, ".-", color=GREY, label="is this far from the run")
-    _radii(distances, [claim.orbit], len(way), claim.phase)
+    distances.plot(times, apart, ".-", color=GREY, label="is this far from the run")
+    _radii(distances, [claim.orbit], count, claim.phase)
     _finish(distances)
 
 

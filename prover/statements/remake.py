@@ -16,9 +16,11 @@ from prover.files import outputs
 from prover.model.problem import Problem
 from prover.statements.inputs import Write
 from prover.statements.result import Result
+from witnesses.records.base import MAX_STEPS
 from witnesses.records.cells import MAX_CELLS
 from witnesses.records.decoding import MAX_NODES, Growing
 from witnesses.records.forecasts import MAX_STATES, Centroid
+from witnesses.statements.fate import start_of
 
 
 class NoCommand(Exception):
@@ -65,9 +67,16 @@ def _orbits(request: Request) -> list[str]:
 def _fate(request: Request) -> list[str]:
     words, facts = ["fate"], request.result.facts
     if not facts.fixed_start:
-        start = request.result.located().models[request.claim.models[0]].center
+        start = start_of(request.result.located(), request.claim)
         words += request.file("start", "start.npy", outputs.array_bytes(start.floats()))
+    if request.claim.legs:  # which may follow a trajectory that float64 does not see settle
+        words.append(f"--steps={min(len(facts.transient_token_ids) + 600, MAX_STEPS)}")
     return words + _tolerance(facts, *facts.orbits)
+
+
+def _shadow(request: Request) -> list[str]:
+    run = request.file("run", "run.npy", outputs.array_bytes(request.result.centers()[0]))
+    return ["shadow", *run, f"--within={max(4 * request.result.facts.distance, 1e-3):.3g}"]
 
 
 def _chaos(request: Request) -> list[str]:
@@ -146,6 +155,7 @@ def _decode(request: Request) -> list[str]:
 COMMANDS: dict[str, Callable[[Request], list[str]]] = {  # by the tag of the claim
     "orbits": _orbits,
     "fate": _fate,
+    "shadow": _shadow,
     "chaos": _chaos,
     "graph": _graph,
     "window": _window,

@@ -41,10 +41,13 @@ def shape_of(section: Section) -> Ellipsoid:
     return Ellipsoid.shaped(section.axes, float(section.floor))
 
 
-def holds(tube: Tube, passages: Iterable[TubeStep], steps: Sequence[Step], last: Section) -> None:
-    """Every run within the tolerances writes the steps' tokens, and goes from each section to the next."""
+def holds(tube: Tube, passages: Iterable[TubeStep], steps: Sequence[Step], last: Section | None) -> None:
+    """Every run within the tolerances writes the steps' tokens, and goes from each section to the next.
+
+    The last step leads into the section `last`, or without one into the first.
+    """
     epsilon, eta = ball(tube.logit_tolerance), ball(tube.state_tolerance)
-    following = [*tube.sections[1:], last]
+    following = [*tube.sections[1:], last or tube.sections[0]]
     for t, (section, passage, step) in enumerate(zip(tube.sections, passages, steps, strict=True)):
         model, shares, token = passage.model, list(map(ball, section.shares)), step.record.token
         covered = 0 < passage.scale <= min(model.room, 1) and epsilon <= model.logit_error
@@ -54,7 +57,8 @@ def holds(tube: Tube, passages: Iterable[TubeStep], steps: Sequence[Step], last:
             token is not None and token.id == model.token and lead > 2.125 * epsilon + model.margin_gain / 8,
             f"at step {t} the token's lead on the set, {shown(lead)}, is not well above 2ε",
         )
-        require(passage.gap < eta <= ball(section.floor), "gap < η ≤ the floor fails")
+        require(eta <= ball(section.floor), "η ≤ the floor fails")
+        require(last is not None or passage.gap < eta, "gap < η fails")
         require(all(share > 0 for share in shares) and sum(shares) <= 1, "the shares exceed 1")
         room = shape_of(following[t]).gram
         for part, share in zip(passage.parts(epsilon, eta), shares, strict=True):

@@ -99,7 +99,6 @@ def test_the_last_size_must_lead_into_the_first(proofs):
         (("logit_tolerance",), zero, "positive"),
         (("logit_tolerance",), negated, "positive"),
         (("state_tolerance",), negated, "positive"),
-        (("state_tolerance",), by(-60), "gap < η"),
         (("state_tolerance",), by(8), "η ≤ th"),
         (("sections",), lambda x: x[1:], "sections, not"),
         (("sections",), lambda x: x + x[:1], "sections, not"),
@@ -157,6 +156,15 @@ def test_an_inflated_tolerance(proofs, field):
     for archive in forged.values():
         assert audited(archive, witnesses_only=True).verdict == "consistent"
         assert "local model 0: the tube: the set's image" in audited(archive).reason
+
+
+def test_only_a_closed_tube_needs_gaps_below_its_tolerance(proofs):
+    archives, audited = proofs
+    orbit, fate = (
+        changed(archives[x], (*TUBES[x][1], "state_tolerance"), by(-60)) for x in ("orbit", "fate")
+    )
+    assert "gap < η" in audited(orbit, witnesses_only=True).reason
+    assert audited(fate).verdict == "verified"
 
 
 def test_a_fate_leans_on_the_tube_of_its_orbit(proofs):

@@ -255,11 +255,14 @@ def test_the_prover_refuses_a_step_that_breaks_a_side_condition(tmp_path):
         {"shares": (0.25, 0.25, -0.25, 0.25)},
         {"epsilon": 2 * small},
         {"eta": 2 * small},
-        {"gap": small},
+        {"gap": 2.0},
         {"scale": 1.5},
         {"token": 1},
     ]:
         assert not proved(**change), change
+    closed = Tube(Dyadic.of(small), Dyadic.of(small), [here.section((0.25,) * 4)])
+    with pytest.raises(NotProved, match="gap < η"):
+        holds(closed, [TubeStep(model, 1.0, arb(small))], [line.step], None)
 
 
 @pytest.mark.parametrize("certify", [certify_orbit, certify_fate])

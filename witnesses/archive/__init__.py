@@ -16,7 +16,7 @@ import msgspec
 from witnesses.numbers import MAX_WIDTH, Array, Dyadic, Exponent
 from witnesses.records.base import Digest, Record, Text
 from witnesses.records.cells import Graph
-from witnesses.records.claims import Chaos, Fate, LocalModel, Orbits
+from witnesses.records.claims import Chaos, Fate, LocalModel, Orbits, Shadow
 from witnesses.records.decoding import Decode, Growing
 from witnesses.records.forecasts import Reach, Tipping
 from witnesses.records.generic import Generic
@@ -35,6 +35,7 @@ LITTER = re.compile(r".*/|(.*/)?(__MACOSX/.*|\._[^/]*|\.DS_Store|Thumbs\.db|desk
 Claim = (
     Orbits
     | Fate
+    | Shadow
     | Chaos
     | Graph
     | Window
@@ -190,7 +191,7 @@ def from_version_1(manifest: dict[str, Any]) -> dict[str, Any]:
         _add(subject, rules=1, library=None)
     claim = _record(manifest.get("claim"))
     if claim.get("kind") == "fate":
-        _add(claim, tube=None)
+        _add(claim, tube=None, legs=[], shortest=None)
     orbits = claim.get("orbits")
     for orbit in orbits if isinstance(orbits, list) else [claim.get("orbit")]:
         if (stability := _record(_record(orbit).get("stability"))).get("kind") == "attracting":

@@ -15,4 +15,4 @@ Steps = msgspec.Meta(min_length=1, max_length=MAX_STEPS)
 
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A JSON object in which every field is required and no other is allowed."""
+    """A JSON object in which every field without a default is required, and no other is allowed."""

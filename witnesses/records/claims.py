@@ -5,11 +5,14 @@ from typing import Annotated
 import msgspec
 
 from witnesses.numbers import Array, Dyadic
-from witnesses.records.base import MAX_SWEPT, Index, Record, Steps, Text
+from witnesses.records.base import MAX_STEPS, MAX_SWEPT, Index, Record, Steps, Text
 
 MAX_EXITS = 8
 MAX_ORBITS = 64
+MAX_LEG = 64  # steps
+MAX_BITS = 1152  # after the point, of a leg; its bounds then have exponents that an archive can hold
 
+AnySteps = msgspec.Meta(max_length=MAX_STEPS)
 Indices = Annotated[list[Index], Steps]
 Scalars = Annotated[list[Dyadic], Steps]
 
@@ -99,15 +102,46 @@ class Orbits(Record, frozen=True, tag_field="kind", tag="orbits"):
     orbits: Annotated[list[Orbit], msgspec.Meta(min_length=1, max_length=MAX_ORBITS)]
 
 
-class Fate(Record, frozen=True, tag_field="kind", tag="fate"):
+class Leg(Record, frozen=True):
+    """Some steps from a center to the next one (Lemma S2). `bits` only hints at the precision for a check."""
+
+    center: Array
+    steps: Annotated[int, msgspec.Meta(ge=1, le=MAX_LEG)]
+    radius: Dyadic
+    gain: Dyadic
+    defect: Dyadic
+    bits: Annotated[int, msgspec.Meta(ge=64, le=MAX_BITS)]
+    tokens: Annotated[list[Token], msgspec.Meta(max_length=MAX_LEG)]
+
+
+class Shortest(Record, frozen=True):
+    """The texts of the shortest opening and loop that spell an endless output."""
+
+    opening: Text
+    loop: Text
+
+
+class Fate(Record, frozen=True, omit_defaults=True, tag_field="kind", tag="fate"):
+    """The steps before the basin are either `models` with their `rates`, or `legs`."""
+
     orbit: Orbit
     fixed_start: bool
-    models: Indices
-    rates: Scalars
+    models: Annotated[list[Index], AnySteps]
+    rates: Annotated[list[Dyadic], AnySteps]
     phase: Index
     text: Text | None
     cycle_text: Text | None
     tube: Tube | None
+    legs: Annotated[list[Leg], AnySteps] = msgspec.field(default_factory=list)
+    shortest: Shortest | None = None
+
+
+class Shadow(Record, frozen=True, tag_field="kind", tag="shadow"):
+    run: Array
+    fixed_start: bool
+    distance: Dyadic
+    legs: Annotated[list[Leg], Steps]
+    text: Text | None
 
 
 class HSet(Record, frozen=True):
