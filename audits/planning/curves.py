@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gmpy2 import mpq
 
+from audits.arithmetic.analytic import face
 from audits.arithmetic.balls import Balls
 from audits.arithmetic.logarithms import power_below
 from audits.arithmetic.matrices import FINE, NORMAL, SHORT, Matrix
@@ -41,6 +42,9 @@ LEG = 12  # blocks in one task
 SMALL = 128  # coordinates up to which fine matrices cost little
 PROBE_BITS = 96  # η = 2^-96
 PROBE_ACCURACY = 176  # of the prefix, for a probe
+# In Jacobians of a local model: the Jacobian at a node, the values at a node, and the bounds on an arc.
+NODE_COST, VALUE_COST, ARC_COST = 1 / 4, 1 / 16, 1 / 24
+PREFIX_NODES = 40  # on each axis of a moving prefix, typically
 
 
 class Plan(NamedTuple):
@@ -184,9 +188,21 @@ def _cycle(phases: Sequence[CurveModel], passes: int, cells: int, norms: Iterabl
 
 
 def second_seconds(archive: Archive, network: Network) -> float:
-    parts: list[Any] = archive.claim.pieces if isinstance(archive.claim, Window | Region) else [archive.claim]
-    terms = [math.prod(phase.center.shape[:-1]) for part in parts for phase in part.phases]
-    return effort.passes(network, 4 * len(terms) + sum(terms) / 2)
+    """For first tries. The hints decide the nodes, however few terms are saved."""
+    claim: Any = archive.claim
+    parts: list[Any] = claim.pieces if isinstance(claim, Window | Region) else [claim]
+    names = claim.varied if isinstance(claim, Region) else (claim.varied,)
+    subject, layers = network.subject, network.blocks[-1].layer + 1
+    starts = [subject.steering[x].layer + 1 for x in names if isinstance(x, int)] + [0] * ("blend" in names)
+    moving = len(subject.token_ids) * PREFIX_NODES ** len(starts) * (1 - min(starts, default=layers) / layers)
+    jacobians = len(parts) * moving * VALUE_COST
+    for saved in (phase for part in parts for phase in part.phases):
+        axes = len(names) if len(saved.hints.ellipses) > len(network.blocks) + 1 else 1
+        own = plan(saved, network.dimension, axes, thorough=False)
+        node = NODE_COST + VALUE_COST * NESTING**axes * (1 + bool(saved.probe))
+        arcs = sum(part.arcs for x in own.ellipses for i in range(len(x)) for part in face(x, own.arcs[0], i))
+        jacobians += (node * sum(map(math.prod, own.nodes)) + ARC_COST * axes * arcs) / len(own.nodes)
+    return effort.passes(network, jacobians)
 
 
 def unpacked(saved: CurveModel) -> int:

@@ -17,7 +17,7 @@ from audits.arithmetic.balls import Balls
 from audits.arithmetic.rationals import power
 from audits.first_level import regions
 from audits.outcomes.failures import Rejected
-from audits.planning.curves import first_seconds
+from audits.planning.curves import first_seconds, second_seconds
 from audits.second_level.curves import caps, head, rebuild
 from audits.second_level.curves.varying import Moving, Nodes, Rim
 from audits.verdicts.audit import derive
@@ -206,6 +206,18 @@ def test_a_rebuilt_model_holds_between_the_nodes(audited, name):
         v = np.array([mpq(x) for x in np.random.default_rng(0).normal(size=len(c))])
         error = own.bounds.jacobian_error + sum(term.radius for term in own.jacobian.values())
         assert length((f(c + v * tiny) - f(c)) / tiny - a @ v) <= error * length(v) < 2**-8
+
+
+def test_the_estimate_of_an_audit_follows_the_hints(audited):
+    """Narrower ellipses need more nodes on both axes, while the saved curves stay as they are."""
+    path, maps, *_ = audited("cycle")
+    archive, seconds = read(path), []
+    for ellipse in Dyadic(1, 24), Dyadic(1, 4):
+        for t, phase in enumerate(archive.claim.pieces[0].phases):
+            hinted = [ellipse] * len(phase.hints.ellipses)
+            archive = put(archive, (*PIECE, "phases", t, "hints", "ellipses"), hinted)
+        seconds.append(second_seconds(archive, maps.network))
+    assert seconds[1] > 4 * seconds[0]
 
 
 def test_a_fixed_point_costs_no_axis_for_its_memory(audited):
