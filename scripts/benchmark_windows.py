@@ -9,10 +9,10 @@ from scripts.measure import FRANCE, ORBITPROOF, Table, run, scratch
 
 CERTIFICATES = Path(__file__).parents[1] / "certificates"
 LOG_T = "--vary log10_temperature"
-PROOFS = {  # by the name of the problem
-    "hello": f"window {LOG_T} --from -0.16 --to -0.14",
-    "france": f"window {LOG_T} --from -0.25 --to -0.05",
-    "hello-region": f"region {LOG_T} -0.51 -0.49 --vary alpha 0 3",
+PROOFS = {
+    "hello": f"window hello.toml {LOG_T} --from -0.16 --to -0.14",
+    "france": f"window france.toml {LOG_T} --from -0.25 --to -0.05",
+    "region": f"region steered-fixed.toml {LOG_T} -0.11 -0.09 --vary memory 0 0.1",
 }
 
 
@@ -27,10 +27,10 @@ PROOFS = {  # by the name of the problem
     "--keep", type=click.Path(dir_okay=False, path_type=Path), help="Keep this clone's archive here."
 )
 def main(name: str, beside: Path | None, keep: Path | None) -> None:
-    table, (kind, *options) = Table(Problem.load(FRANCE)), PROOFS[name].split()
+    table, (kind, problem, *options) = Table(Problem.load(FRANCE)), PROOFS[name].split()
     with scratch() as folder:
         for label, line in (
-            (f"certify {kind}", ("certify", kind, CERTIFICATES / f"{name}.toml", *options, "-o")),
+            (f"certify {kind}", ("certify", kind, CERTIFICATES / problem, *options, "-o")),
             ("audit", ("audit",)),
         ):
             table.row(label, (own := run(ORBITPROOF, *line, keep or folder / "own.zip")).clock, own)

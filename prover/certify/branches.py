@@ -133,11 +133,14 @@ class FamilyJob(Job[Family | LanguageFamily]):
         tokens = self.language.reply(cycle, np.tile(values, (len(cycle), 1))).tokens
         return readable(cycle, tokens, self.language.setting)
 
+    def still(self, period: int) -> list[int]:
+        """A fixed point does not depend on the memory, which saves a region that axis."""
+        return [self.axes.index("memory")] if period == 1 < len(self.axes) and "memory" in self.axes else []
+
     def degrees(self, curve: FloatCurve, effort: Effort) -> list[int]:
-        """Of the centers. A fixed point does not depend on the memory, which saves a region an axis."""
-        still = "memory" if len(self.axes) > 1 and curve.terms.shape[-2] == 1 else ""
-        bits = effort.value_bits - CENTER_SHORTFALL
-        return [0 if name == still else curve.degree_for(bits, axis) for axis, name in enumerate(self.axes)]
+        """Of the centers."""
+        still, bits = self.still(curve.terms.shape[-2]), effort.value_bits - CENTER_SHORTFALL
+        return [0 if axis in still else curve.degree_for(bits, axis) for axis in range(len(self.axes))]
 
     def _paths(self, request: Request, effort: Effort) -> list[Path]:
         """Newton steps on the centers' terms, with residuals taken beyond float64."""

@@ -47,7 +47,8 @@ class Pieces:
 
     def fitted(self, box: Box, guess: Callable[..., np.ndarray]) -> FloatCurve:
         with self.job.workers.bar("Fitting the branch", RESOLVED_BITS) as advance:
-            return across(self.job.map.step, box, guess, advance)
+            still = self.job.still(len(guess(*(low for low, _ in box))))
+            return across(self.job.map.step, box, guess, advance, still)
 
     def piece(self, curve: FloatCurve, box: Box) -> Tile:
         def theorem(phases: list[Phase], _: Array) -> tuple[Tile, float]:

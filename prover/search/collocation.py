@@ -190,11 +190,11 @@ class FloatCurve:
         )
         return (terms := fitted(steps.swapaxes(0, 1), degrees)), _longest(terms) * DIFFERENCE_SHARE
 
-    def resolved(self, advance: Advance = _silent) -> "FloatCurve":
-        """Solved at degrees that show how fast the terms fall."""
+    def resolved(self, advance: Advance = _silent, still: Sequence[int] = ()) -> "FloatCurve":
+        """Solved at degrees that show how fast the terms fall. The cycle does not move along `still` axes."""
         curve, degrees = self, [0] * len(self.lines)
-        rough = list(range(len(degrees)))
-        for degree in TRIED_DEGREES[len(degrees)]:
+        rough = [axis for axis in range(len(degrees)) if axis not in still]
+        for degree in TRIED_DEGREES[len(rough)]:
             degrees = [degree if axis in rough else own for axis, own in enumerate(degrees)]
             curve = curve.solved(degrees, advance)
             if not (rough := [axis for axis in rough if curve._sizes(axis)[-2:].max() > 2.0**-28]):
@@ -239,13 +239,14 @@ def across(
     box: Sequence[tuple[float, float]],
     guess: Callable[..., np.ndarray],
     advance: Advance = _silent,
+    still: Sequence[int] = (),
 ) -> FloatCurve:
     """The cycles of a box, from a guess at the cycle of any values of the parameters."""
     lines, degrees = np.array([[high + low, high - low] for low, high in box]) / 2, (4,) * len(box)
     cycles = ((guess(*values), values) for values in lines[:, 0] + lines[:, 1] * nodes(*degrees))
     places = np.array([np.hstack([cycle, np.tile(values, (len(cycle), 1))]) for cycle, values in cycles])
     normals = np.eye(len(box), places.shape[2], places.shape[2] - len(box))
-    return FloatCurve(step, normals, lines, fitted(places, degrees)).resolved(advance)
+    return FloatCurve(step, normals, lines, fitted(places, degrees)).resolved(advance, still)
 
 
 def over(step: FamilyStep, low: float, high: float, guess: Callable[[float], np.ndarray]) -> FloatCurve:

@@ -22,6 +22,7 @@ from witnesses.numbers import Dyadic
 from witnesses.records import intervals
 
 SLOWEST = 0.5  # the least rate assumed of a step, since a faster one only makes the norms larger
+POWER_SWEEPS = 10  # of the power method, where the Jacobians are large
 
 
 @dataclass(frozen=True)
@@ -79,23 +80,39 @@ class _Phases:
         return float(max(SLOWEST, *radii))
 
     def growth(self, weighted: list[_Terms]) -> float:
-        """A float estimate of the factor by which a sweep multiplies a large form, or 0 if that is dear."""
-        if max(len(terms.row.mid) for terms in weighted) > FINE_DIMENSION:
-            return 0.0
-        turn = np.eye(len(weighted[0].row.mid) ** 2)
-        for link, terms in zip(self.links, weighted, strict=True):
-            steps = link.mid @ terms.column.mid.reshape(-1, *[len(terms.row.mid)] * 2)
-            turn = np.einsum("jab,jcd->acbd", steps, steps).reshape(-1, len(turn)) @ turn
-        return float(np.abs(np.linalg.eigvals(turn)).max())
+        """A float estimate of the factor by which a sweep multiplies a large form.
+
+        It spares a cell that is too long the hundreds of sweeps in which its norm would diverge.
+        """
+        pairs = zip(self.links, weighted, strict=True)
+        cycle = [link.mid @ x.column.mid.reshape(-1, *[len(x.row.mid)] * 2) for link, x in pairs]
+        if max(steps.shape[-1] for steps in cycle) <= FINE_DIMENSION:
+            turn = np.eye(cycle[0].shape[-1] ** 2)
+            for steps in cycle:
+                turn = np.einsum("jab,jcd->acbd", steps, steps).reshape(-1, len(turn)) @ turn
+            return float(np.abs(np.linalg.eigvals(turn)).max())
+        form, factor = np.eye(cycle[0].shape[-1]), 0.0
+        for _ in range(POWER_SWEEPS):
+            for steps in cycle:
+                form = (steps @ form @ steps.swapaxes(1, 2)).sum(axis=0)
+            factor = float(np.linalg.norm(form))
+            form /= factor or 1.0
+        return factor
 
     def norms(self, cell: Cell) -> _Norms:
         cores = [cell.restricted(phase.core) for phase in self.phases]
         require((pace := self.pace(cores)) < 1, "a multiplier is not inside the unit circle")
         rate, period = (1 + pace) / 2, len(cores)
         share = 1 - pace / rate
-        weighted = [_Terms(x, y.core.counts, share, rate) for x, y in zip(cores, self.phases, strict=True)]
         decay = (pace / rate) ** (period / 2)
-        require(self.growth(weighted) < decay**0.5, "the steps change too fast for one norm")
+        weighted = constant = [_Terms(x[:1], (1,), share, rate) for x in cores]
+        if any(low < high for low, high in cell.sides):  # at a point the later terms are 0
+            pairs = zip(cores, self.phases, strict=True)
+            weighted = [_Terms(x, phase.core.counts, share, rate) for x, phase in pairs]
+            # The constant terms grow by about decay² at most. What the estimate adds to that is a transient.
+            growth = self.growth(weighted) / decay**0.5
+            slow = growth < 1 or growth < self.growth(constant) / decay**2
+            require(slow, "the steps change too fast for one norm")
 
         def turn(form: Form) -> tuple[Form, list[arb]]:
             gains = [form.gain]

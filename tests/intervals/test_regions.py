@@ -112,6 +112,23 @@ def test_a_multiplier_that_leaves_the_circle_along_the_second_axis(tile, term):
 
 
 @precise
+def test_a_cell_that_is_too_long_is_halved_before_its_sweeps(tile, monkeypatch):
+    """With large Jacobians each of the hundreds of sweeps of a diverging norm is dear."""
+    core, identity, closed = np.zeros((2, 2, 12, 12)), Array.of(np.eye(12, dtype=np.int64), 0), []
+    core[0, 0], core[1, 0], core[0, 1] = np.eye(12) / 2, np.eye(12) / 8, np.eye(12, k=1) / 8
+    center, closure = Array.of_floats(np.zeros((1, 1, 12))), window.closure
+    phase = replace(tile.phases[0], center=center, left=identity, core=Array.of_floats(core), right=identity)
+
+    def counted(*arguments):
+        closed.append(False)
+        found, closed[-1] = closure(*arguments), True
+        return found
+
+    monkeypatch.setattr(window, "closure", counted)
+    assert len(window.piece([Phase(phase)], (0, 1), (0, 1))[0].cells) > 1 and all(closed)
+
+
+@precise
 def test_tiles_that_do_not_join(tile):
     def made(first, second, lift=0.0):
         """The center is a + 4b."""
