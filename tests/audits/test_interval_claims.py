@@ -109,15 +109,19 @@ def test_words_and_basins(archives, tmp_path, name, words):
     assert basin.verdict == "not proved" and "certify orbit" in basin.reason
 
 
-@pytest.mark.parametrize("name", ["window", "plane flip", "fold"])
-def test_every_field_is_guarded(archives, name):
-    archive, fields, guarded = archives[name], set(), set()
+def check_every_field(archive):
+    fields, guarded = set(), set()
     for path, value in mutations(archive.claim, (-150, 150), ("claim",)):
         if path not in guarded and "hints" not in path and len(path) > 1:
             fields.add(path)
             if not passes(rewritten(put(archive, path, value))):
                 guarded.add(path)
     assert len(fields) > 30 and fields == guarded
+
+
+@pytest.mark.parametrize("name", ["window", "plane flip", "fold"])
+def test_every_field_is_guarded(archives, name):
+    check_every_field(archives[name])
 
 
 MUTANTS = {

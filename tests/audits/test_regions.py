@@ -24,10 +24,10 @@ from audits.verdicts.audit import derive
 from prover.certify import region
 from tests import cases
 from tests.audits.conftest import proved
-from tests.audits.mutants import get, mutations, put, rewritten
-from tests.audits.test_claims import passes, refuse
+from tests.audits.mutants import get, put
+from tests.audits.test_claims import refuse
 from tests.audits.test_curve_arithmetic import exactly
-from tests.audits.test_interval_claims import PIECE, changed, plus, times
+from tests.audits.test_interval_claims import PIECE, changed, check_every_field, plus, times
 from tests.audits.test_interval_models import length, middle, true_map, verdicts
 from tests.intervals.cases import henon
 from witnesses.archive import read
@@ -71,14 +71,8 @@ def test_the_statement(plane):
 
 
 def test_every_field_is_guarded():
-    archive = proved(prover.certify_region(henon(0.1, 0.3), [("a", 0.1, 0.101), ("b", 0.299, 0.3)])).archive
-    fields, guarded = set(), set()
-    for path, value in mutations(archive.claim, (-150, 150), ("claim",)):
-        if path not in guarded and "hints" not in path and len(path) > 1:
-            fields.add(path)
-            if not passes(rewritten(put(archive, path, value))):
-                guarded.add(path)
-    assert len(fields) > 30 and fields == guarded
+    box = [("a", 0.1, 0.101), ("b", 0.299, 0.3)]
+    check_every_field(proved(prover.certify_region(henon(0.1, 0.3), box)).archive)
 
 
 def halves(cells):
