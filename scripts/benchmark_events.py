@@ -1,4 +1,4 @@
-"""Times the proof of a generic event and the audit of its archive, from an empty cache."""
+"""Times the proofs of generic events and the audits of their archives, each from an empty cache."""
 
 from pathlib import Path
 
@@ -8,26 +8,29 @@ from prover import Problem
 from scripts.measure import FRANCE, ORBITPROOF, Table, scratch
 
 EVENTS = {  # the problem, its period, and any second parameter
-    "fold": ("fold.toml", 2),
-    "flip": ("flip-three.toml", 3),
-    "cusp": ("cusp.toml", 2, "--vary", "memory"),
+    "flip": ("flip-three", 3),
+    "fold": ("fold", 2),
+    "cusp": ("cusp", 2, "--vary", "memory"),
 }
 
 
 @click.command(help=__doc__)
-@click.argument("event", type=click.Choice(list(EVENTS)))
-@click.option("--keep", type=click.Path(dir_okay=False, path_type=Path), help="Keep the archive here.")
+@click.argument("events", nargs=-1, type=click.Choice(list(EVENTS)))
+@click.option(
+    "--keep", type=click.Path(file_okay=False, exists=True, path_type=Path), help="For the archives."
+)
 @click.option("--audit/--no-audit", default=True)
-def main(event: str, keep: Path | None, audit: bool) -> None:
-    table, (name, period, *more) = Table(Problem.load(FRANCE)), EVENTS[event]
-    options = FRANCE.with_name(str(name)), "--vary", "log10_temperature", *more, "--period", period, "-o"
-    with scratch() as folder:
-        archive = keep or folder / "event.zip"
-        table.program(
-            f"certify {event}", ORBITPROOF, "certify", event, *options, archive, says=f"generic {event}"
-        )
-        if audit:
-            table.program("audit", ORBITPROOF, "audit", archive)
+def main(events: tuple[str, ...], keep: Path | None, audit: bool) -> None:
+    table = Table(Problem.load(FRANCE))
+    for event in events or EVENTS:
+        name, period, *more = EVENTS[event]
+        options = FRANCE.with_name(f"{name}.toml"), "--vary", "log10_temperature", *more, "--period", period
+        with scratch() as folder:
+            archive = (keep or folder) / f"{name}.zip"
+            command = ORBITPROOF, "certify", event, *options, "-o", archive
+            table.program(f"certify {event}", *command, says=f"has a generic {event}")
+            if audit:
+                table.program("audit", ORBITPROOF, "audit", archive)
 
 
 if __name__ == "__main__":
