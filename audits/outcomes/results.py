@@ -13,7 +13,7 @@ from gmpy2 import mpq
 
 from witnesses.archive import Archive
 from witnesses.records.claims import Attracting, Orbit
-from witnesses.records.subjects import LanguageModel, Source
+from witnesses.records.subjects import Formula, LanguageModel, Source
 from witnesses.statements.display import above, below, quoted
 from witnesses.statements.facts import Facts
 from witnesses.statements.orbits import basin_radii
@@ -23,6 +23,10 @@ from witnesses.statements.subject import Hypotheses, source_name
 MAX_REASON = 600  # characters, since a reason may quote the archive
 FLOATS = "That any floating-point run keeps within a tolerance, or follows the exact map."
 TUBES = "The tolerances, and the tubes that prove them, from which the basin radii may come."
+AFTER_FORMULA = (
+    "That the formula is the map that its name suggests.",
+    "That any floating-point run follows the exact map.",
+)
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,8 @@ def consistent(path: Path, archive: Archive, theorem: Theorem) -> Audit:
 
 
 def after_first_level(archive: Archive, tubes: bool = False) -> list[str]:
+    if isinstance(archive.subject, Formula):
+        return ["That the formula satisfies the saved bounds.", *AFTER_FORMULA]
     if not isinstance(archive.subject, LanguageModel):
         return ["That the map of that name satisfies the saved bounds."]
     return [

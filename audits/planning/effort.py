@@ -42,13 +42,13 @@ class Budget:
 
     def admit_first_level(self) -> None:
         if not self.admitted:
-            self._allow(self.plan.first_seconds(self.archive), self.share)
+            self.admit(self.plan.first_seconds(self.archive), self.share)
         self.admitted = True
 
     def admit_second_level(self, network: Network) -> None:
-        self._allow(self.plan.second_seconds(self.archive, network), 1)
+        self.admit(self.plan.second_seconds(self.archive, network))
 
-    def _allow(self, seconds: float, share: float) -> None:
+    def admit(self, seconds: float, share: float = 1) -> None:
         """Reject work that may take more than its share of the hours."""
         needed = seconds / share / 3600
         require(

@@ -37,7 +37,9 @@ def verify(
     """
     subject = evidence.subject
     if not isinstance(subject, LanguageModel):
-        raise Rejected("a custom map has no checkpoint to verify; --witnesses-only checks the rest")
+        raise Rejected(
+            "a custom map has no checkpoint or formula to verify; --witnesses-only checks the rest"
+        )
     departures = Departures(subject.rules)
     folder = places.locate(subject.checkpoint, model, path, "model")
     files, source = pin_checkpoint(subject, folder, departures), subject.adapter

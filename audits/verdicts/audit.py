@@ -11,10 +11,12 @@ from audits.outcomes.handling import Given, load, name_of, on_disk, retried
 from audits.outcomes.results import Audit, Theorem
 from audits.planning import effort, precision
 from audits.planning.effort import Budget
+from audits.second_level.formulas.premises import verify_formula
 from audits.second_level.verification import verify
 from audits.second_level.workers import Progress
 from audits.verdicts.kinds import kind_of
 from witnesses.archive import Archive, ArchiveError
+from witnesses.records.subjects import Formula
 from witnesses.statements.subject import Hypotheses
 
 
@@ -32,8 +34,8 @@ def audit(
     """Recheck one archive, which is given by its path or as a result of the prover.
 
     The verdict is "verified" if its claim follows from its local models and those hold for the
-    checkpoint. With `witnesses_only` the first half alone is checked, and a pass is "consistent".
-    Anything else is "rejected", with the first condition that fails.
+    checkpoint, or for the formula that it states. With `witnesses_only` the first half alone is checked,
+    and a pass is "consistent". Anything else is "rejected", with the first condition that fails.
 
     `model` and `adapter` are folders or hub names that replace the archive's own; the hashes must still
     agree. `executor` runs the tasks, by default in one process for each core; its workers must see the
@@ -50,6 +52,10 @@ def audit(
             theorem, evidence = derive(archive, max_memory, max_hours, file.stat().st_size)
             if witnesses_only:
                 return results.consistent(name, archive, theorem)
+            if isinstance(archive.subject, Formula):
+                verify_formula(archive.subject, evidence, progress)
+                limits = list(results.AFTER_FORMULA)
+                return Audit(name, "verified", None, theorem, Hypotheses.of(archive), limits)
             confirmations = kind_of(archive).confirmations(archive)
             departures = verify(evidence, confirmations, file, model, adapter, executor, progress)
     except Rejected as error:

@@ -28,8 +28,9 @@ from prover.certify.germs import COUPLING, GUARD, Germ
 from prover.certify.job import Job, producer
 from prover.certify.saving import Saver
 from prover.enclosure.prefix import stored_prefix
+from prover.maps.formula import own_subject
 from prover.maps.language import OfSetting
-from prover.maps.unfoldings import LanguageUnfolding, Unfolding
+from prover.maps.unfoldings import FormulaUnfolding, LanguageUnfolding, Unfolding
 from prover.premises.local import LocalModel
 from prover.premises.smooth import Images, Lines, Smooth
 from prover.runtime.errors import Imprecise
@@ -44,7 +45,6 @@ from witnesses.archive import VERSION, Archive
 from witnesses.numbers import MAX_EXPONENT, Array, Dyadic
 from witnesses.records import claims
 from witnesses.records.generic import Event, Generic
-from witnesses.records.subjects import Custom
 
 MOST_BITS = MAX_EXPONENT - GUARD - 40  # of a residual
 USUAL_BITS = {"fold": 396, "flip": 484, "cusp": 594}  # of the last pass, so that one prefix may serve all
@@ -226,9 +226,8 @@ class _Proof:
                 coefficients={name: (Dyadic.of(a), Dyadic.of(b)) for name, (a, b) in coefficients.items()},
             )
 
-        subject = (
-            self.family.setting.subject if isinstance(self.family, OfSetting) else Custom(self.family.name)
-        )
+        given = self.family.family if isinstance(self.family, FormulaUnfolding) else self.family
+        subject = given.setting.subject if isinstance(given, OfSetting) else own_subject(given)
         return Result(Archive(VERSION, subject, [], coarsest(self.job, at), producer()))
 
 

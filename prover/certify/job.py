@@ -13,6 +13,7 @@ from prover.arithmetic.platform import blas_build, check_platform
 from prover.certify.memory import POINT, Load, workers_for
 from prover.enclosure.long import load_weights
 from prover.enclosure.prefix import ACCURACY, stored_prefix
+from prover.maps.formula import own_subject
 from prover.maps.language import LanguageMap, OfSetting
 from prover.maps.protocol import Map, Searched
 from prover.model.problem import Problem
@@ -29,7 +30,6 @@ from witnesses.archive import VERSION, Archive, Claim
 from witnesses.numbers import Array
 from witnesses.records import claims
 from witnesses.records.intervals import CurveModel
-from witnesses.records.subjects import Custom
 from witnesses.system.cores import idle_cores
 
 M = TypeVar("M", bound=Searched)
@@ -96,7 +96,7 @@ class Job(Generic[M]):
         self, models: Sequence[claims.LocalModel], claim: Claim, reason: str | None = None
     ) -> Result[Any]:
         """With a `reason`, the claim is true but less than was asked."""
-        subject = self.setting.subject if self.setting else Custom(self.map.name)
+        subject = self.setting.subject if self.setting else own_subject(self.map)
         return Result(Archive(VERSION, subject, list(models), claim, producer()), reason)
 
     def run(self, prove: Callable[[], Result[Any]]) -> Result[Any]:

@@ -24,41 +24,56 @@ from prover.arithmetic.balls import (
 from prover.arithmetic.ellipses import WIDEST, widest
 from prover.arithmetic.matrices import Matrix, matrix_of
 from prover.arithmetic.matrix_curves import MatrixCurve
+from prover.maps.program import Program
+from prover.maps.protocol import Searched
 from prover.maps.series import Series
 from prover.premises.curves import PROBE_BITS, SPARE_BITS, CurveModel, Path
 from prover.premises.local import Axes, LocalModel, Shape
 from prover.premises.sites import SiteModel
 from prover.runtime.errors import BadInput, check_number
 from witnesses.numbers import Array
+from witnesses.records.subjects import Custom
 
 MOST_NODES = 2500  # of a curve model
 
 
-def coefficient(
-    formula: Callable[..., Sequence[Any]], base: np.ndarray, direction: np.ndarray, order: int
-) -> np.ndarray:
+def coefficient(formula: Program, base: np.ndarray, direction: np.ndarray, order: int) -> np.ndarray:
     """The coefficient of t^order in formula(base + t · direction)."""
     inputs = [Series.polynomial([x, v], order + 1) for x, v in zip(base, direction, strict=True)]
-    try:
-        terms = [Series.of(y).coefficient(order) for y in formula(*inputs)]
-    except TypeError as error:
-        raise BadInput(
-            f"the formula may only use + − * / **, exp, log, sqrt, sin, cos and tanh: {error}"
-        ) from error
+    terms = [y.coefficient(order) for y in formula(*inputs)]
     return objects(terms, (len(terms),))
 
 
-def derivative(formula: Callable[..., Sequence[Any]], x: np.ndarray) -> np.ndarray:
+def derivative(formula: Program, x: np.ndarray) -> np.ndarray:
     """By each argument, as columns."""
     return np.stack([coefficient(formula, x, unit, 1) for unit in balls(np.eye(len(x)))], 1)
+
+
+def _traced(
+    formula: Callable[..., Sequence[Any]], values: Sequence[float], start: Sequence[float], radius: float
+) -> tuple[Program, np.ndarray]:
+    """The program and the start, for a formula that takes these parameters first."""
+    state = np.array(start, float)
+    if state.ndim != 1 or not state.size or not np.isfinite(state).all() or not 0 < radius < np.inf:
+        raise BadInput("a formula needs a list of finite numbers as its start, and a positive radius")
+    if any(given != rounded for given, rounded in zip(start, state.tolist(), strict=True)):
+        raise BadInput("the start would have to be rounded; give binary64 numbers, such as floats")
+    try:
+        with np.errstate(all="ignore"):
+            shape = np.shape(formula(*np.append(values, state)))
+    except (TypeError, ArithmeticError) as error:
+        raise BadInput(f"the formula cannot be run on its start: {error}") from error
+    if shape != state.shape:
+        raise BadInput(f"the formula must return a list of {len(state)} numbers, like its start")
+    return Program.of(formula, len(values) + len(state)), state
 
 
 class FormulaMap:
     """The map (x₁, …, x_D) ↦ formula(x₁, …, x_D), where the formula returns D numbers.
 
-    The formula may use + − * / **, and numpy's exp, log, sqrt, sin, cos and tanh. It is run on
-    floats for the search and on Arb power series for the proof. Its constants are the integers, floats and
-    Fractions that Python makes of them, read exactly. Local models hold within `radius`.
+    The formula may use + − * / **, and numpy's exp, log, sqrt, sin, cos and tanh. It is traced here,
+    once, into a program that the search, the proof and the archive share. Its constants are the integers,
+    floats and Fractions that Python makes of them now, read exactly. Local models hold within `radius`.
     """
 
     def __init__(
@@ -68,18 +83,8 @@ class FormulaMap:
         name: str,
         radius: float = 2.0**-8,
     ) -> None:
-        self.formula, self.start, self.name, self.radius = formula, np.array(start, float), name, radius
-        if self.start.ndim != 1 or not np.isfinite(self.start).all() or not 0 < radius < np.inf:
-            raise BadInput("a formula needs a list of finite numbers as its start, and a positive radius")
-        if any(given != rounded for given, rounded in zip(start, self.start.tolist(), strict=True)):
-            raise BadInput("the start would have to be rounded; give binary64 numbers, such as floats")
-        try:
-            with np.errstate(all="ignore"):
-                shape = np.shape(formula(*self.start))
-        except TypeError as error:
-            raise BadInput(f"the formula cannot be run on its start: {error}") from error
-        if shape != self.start.shape:
-            raise BadInput(f"the formula must return a list of {len(self.start)} numbers, like its start")
+        self.name, self.radius = name, radius
+        self.formula, self.start = _traced(formula, [], start, radius)
 
     def step(self, x: np.ndarray) -> np.ndarray:
         return np.array([self.formula(*state) for state in x], float)
@@ -137,14 +142,12 @@ class FormulaFamily:
         value: float | Mapping[str, float],
         radius: float = 2.0**-16,
     ) -> None:
-        self.formula, self.name, self.radius = formula, name, radius
+        self.name, self.radius = name, radius
         named = value if isinstance(value, Mapping) else {"value": value}
         if not named or not all(isinstance(key, str) and key.isidentifier() for key in named):
             raise BadInput("a family needs at least one parameter, and each needs a name such as `a`")
         self.values = {key: check_number(f"`{key}`", number) for key, number in named.items()}
-        self.start = FormulaMap(
-            partial(formula, *np.array([*self.values.values()])), start, name, radius
-        ).start
+        self.formula, self.start = _traced(formula, [*self.values.values()], start, radius)
 
     @property
     def value(self) -> float:
@@ -165,7 +168,11 @@ class FormulaFamily:
             raise BadInput(f"this family can vary {' and '.join(self.values)}, but not {' and '.join(names)}")
         fixed = {key: number for key, number in self.values.items() if key not in names}
         name = self.name + "".join(f", {key} = {number!r}" for key, number in fixed.items())
-        formula = partial(_reordered, self.formula, self.values, names)
+
+        def formula(*arguments: Any) -> Sequence[Any]:
+            given = self.values | dict(zip(names, arguments, strict=False))
+            return self.formula(*given.values(), *arguments[len(names) :])
+
         return FormulaFamily(
             formula, self.start.tolist(), name, {n: self.values[n] for n in names}, self.radius
         )
@@ -236,13 +243,10 @@ class FormulaFamily:
         )
 
 
-def _reordered(
-    formula: Callable[..., Sequence[Any]], values: dict[str, float], names: Sequence[str], *arguments: Any
-) -> Sequence[Any]:
-    """A fixed parameter becomes a number of the state's type, so that arithmetic on it is not rounded."""
-    kind = Series.of if isinstance(arguments[0], Series) else np.float64
-    given = {key: kind(number) for key, number in values.items()} | dict(zip(names, arguments, strict=False))
-    return formula(*given.values(), *arguments[len(names) :])
+def own_subject(given: Searched) -> Custom:
+    """What an archive says of a map or a family that is no language model."""
+    formula = given.formula if isinstance(given, FormulaMap | FormulaFamily) else None
+    return formula.subject(given.name) if isinstance(formula, Program) else Custom(given.name)
 
 
 def _curve(parameters: Sequence[Array], states: Array) -> np.ndarray:

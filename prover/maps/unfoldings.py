@@ -101,7 +101,7 @@ class FormulaUnfolding:
             for phase, line in np.ndindex(terms.shape[:2]):
                 moves = ([x, *wait, step] for x, step in zip(values, lines.directions[line], strict=True))
                 inputs = (Series.polynomial(curve, len(powers)) for curve in (*moves, *terms[phase, line].T))
-                outputs = list(map(Series.of, self.family.formula(*inputs)))
+                outputs = self.family.formula(*inputs)
                 found[phase, line] = [[y.coefficient(j) for y in outputs] for j in powers]
             misses = found - balls(rounded := on_grid(found, -max(bits)))
             return Images(rounded, [exponent_above(length(misses[:, :, j])) for j in powers])

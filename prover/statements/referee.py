@@ -18,7 +18,7 @@ from prover.statements.inputs import Write, problem_bytes, problem_of
 from prover.statements.result import Result, show
 from witnesses import archive as archives
 from witnesses.archive import places
-from witnesses.records.subjects import LanguageModel
+from witnesses.records.subjects import Formula, LanguageModel
 from witnesses.statements.display import printable
 from witnesses.statements.facts import Facts
 from witnesses.statements.subject import Hypotheses
@@ -65,6 +65,13 @@ FROM_FOLDER = (
     "to remake the proof."
 )
 CUSTOM = "The map is the author's own. That it satisfies the bounds is for the author to show."
+FORMULA = f"""\
+    orbitproof audit {PROOF}
+
+This also derives the bounds from the formula in `statement.txt`, which the certificate holds. \
+The code that does so shares no arithmetic with the prover. A pass says "verified", with the exit status 0. \
+It prints the theorem that it checked, which must be that of `statement.txt`, and what it did not check."""
+RETYPING = "Give the formula to `prover.FormulaMap` or `prover.FormulaFamily`, in Python."
 REMAKING = """\
     {command}
     orbitproof show {remade}
@@ -109,6 +116,8 @@ def _files(result: Result[Facts], folder: Path) -> dict[str, bytes]:
     files = {PROOF: _proof(result, folder), **_figure(result)}
     digest = hashlib.sha256(files[PROOF]).hexdigest()
     full, remaking = CUSTOM, "This needs the author's program, since the archive does not hold the map."
+    if isinstance(subject, Formula):
+        full, remaking = FORMULA, RETYPING
     if isinstance(subject, LanguageModel):
         sources = {"model": subject.checkpoint, "adapter": subject.adapter}
         local = [FROM_FOLDER.format(role=role) for role, s in sources.items() if s and s.place == "folder"]

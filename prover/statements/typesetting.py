@@ -32,10 +32,11 @@ GREEK = _table(
     ρ\rho σ\sigma τ\tau φ\varphi χ\chi ψ\psi ω\omega Δ\Delta Σ\Sigma Φ\Phi"""
 )
 NAMES = {"log10_temperature": r"\log_{10} T", "log10": r"\log_{10}", "ln": r"\ln", "alpha": r"\alpha"}
+NAMES |= {name: f"\\{name}" for name in ("exp", "sin", "cos", "tanh")}
 
 TOKEN = re.compile(
     r"""(?P<text>"(?:[^"\\]|\\.)*")
-    |(?P<name>(?:log10_temperature|log10|ln|alpha\d*)(?![\w/-]))
+    |(?P<name>(?:log10_temperature|log10|ln|alpha\d*)(?![\w/-])|(?:exp|sin|cos|tanh)(?=\())
     |(?P<code>`[^`]+`|generate\(.*\)|[0-9a-f]{40,}|[\w.-]+/[\w./-]*\w|[\w-]{2,}(?:[_.][A-Za-z][\w-]*)+)
     |(?P<number>-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![\w-]))
     |(?P<power>\^-?\w+)

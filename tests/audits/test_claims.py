@@ -13,6 +13,7 @@ from tests.audits.reference import excess
 from witnesses.archive import read
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.claims import HSet, Orbits, Undecided
+from witnesses.records.subjects import Custom
 
 UNCHECKED = {("producer",), ("subject", "name")}
 CLOSE = 1e-6
@@ -32,7 +33,7 @@ def refuse(archive, reason):
 
 @pytest.mark.parametrize("kind", ["attracting", "unstable", "pair", "fate", "chaos"])
 def test_every_field_and_array(henon_archives, kind):
-    archive = henon_archives[kind]
+    archive = put(henon_archives[kind], ("subject",), Custom("Hénon"))  # the first level reads no formula
     assert passes(archive) and excess(archive) <= 0
     fields, guarded = set(), set()
     for path, value in mutations(archive, steps=(-150, -1, 1, 150)):

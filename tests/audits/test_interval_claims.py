@@ -104,7 +104,7 @@ def test_a_window_is_printed_inward(archives):
 def test_words_and_basins(archives, tmp_path, name, words):
     write(archives[name], tmp_path / "a.zip")
     assert words in str(audits.audit(tmp_path / "a.zip", witnesses_only=True))
-    assert "custom map" in audits.audit(tmp_path / "a.zip").reason
+    assert audits.audit(tmp_path / "a.zip").verdict == "verified"
     basin = audits.basin(tmp_path / "a.zip", [0.5])
     assert basin.verdict == "not proved" and "certify orbit" in basin.reason
 

@@ -20,6 +20,7 @@ from tests.audits.mutants import get, mutations, put, rewritten, scaled
 from witnesses.archive import read, write
 from witnesses.numbers import Array, Dyadic
 from witnesses.records.claims import Token
+from witnesses.records.subjects import Custom
 
 
 @pytest.fixture
@@ -181,7 +182,7 @@ def test_a_hub_source_is_taken_from_the_cache(folder, plain, tmp_path, monkeypat
 
 
 def test_a_custom_map_is_never_verified(henon_archives, verdicts):
-    first, second = verdicts(henon_archives["attracting"])
+    first, second = verdicts(replace(henon_archives["attracting"], subject=Custom("Hénon")))
     assert first.verdict == "consistent" and second.verdict == "rejected" and "custom map" in second.reason
 
 

@@ -9,6 +9,17 @@ from witnesses.records.base import Digest, Index, Record, Text
 
 MAX_PREFIX = 2048
 MAX_WINDOW = 16
+MAX_COORDINATES = 256
+MAX_OPERATIONS = 2**14
+MAX_POWER = 1024
+
+BINARY = "add", "subtract", "multiply", "divide"
+Operation = Literal[
+    "add", "subtract", "multiply", "divide", "power", "negate", "exp", "log", "sqrt", "sin", "cos", "tanh"
+]
+Constant = Annotated[str, msgspec.Meta(pattern=r"^(0|-?[1-9][0-9]{0,399})(/[1-9][0-9]{0,399})?\Z")]
+# An operation and the number of a value. Then the number of a second value, a power's exponent, or nothing.
+Applied = tuple[Operation, Index, int | None]
 
 _NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}"
 FileName = Annotated[str, msgspec.Meta(pattern=rf"^{_NAME}\Z")]
@@ -75,4 +86,31 @@ class Custom(Record, frozen=True, tag_field="kind", tag="custom"):
     name: Text
 
 
-Subject = LanguageModel | Custom
+class Formula(Custom, frozen=True, tag="formula"):
+    """A user's own map with its definition. Values are numbered: parameters, then coordinates, then steps."""
+
+    parameters: Literal[0, 1, 2]
+    steps: Annotated[list[Constant | Applied], msgspec.Meta(max_length=MAX_OPERATIONS)]
+    outputs: Annotated[list[Index], msgspec.Meta(min_length=1, max_length=MAX_COORDINATES)]
+
+    @property
+    def inputs(self) -> int:
+        return self.parameters + len(self.outputs)
+
+    def __post_init__(self) -> None:
+        for number, step in enumerate(self.steps, self.inputs):
+            if not (isinstance(step, str) or _well_formed(step, number)):
+                raise ValueError(f"value {number} of the formula is not made from earlier ones as allowed")
+        if max(self.outputs) >= self.inputs + len(self.steps):
+            raise ValueError(f"the formula has no value {max(self.outputs)}")
+
+
+def _well_formed(step: Applied, number: int) -> bool:
+    operation, first, second = step
+    seconds = dict.fromkeys(BINARY, range(number)) | {"power": range(-MAX_POWER, MAX_POWER + 1)}
+    if second is None:
+        return first < number and operation not in seconds
+    return first < number and second in seconds.get(operation, ())
+
+
+Subject = LanguageModel | Custom | Formula

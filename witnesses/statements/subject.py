@@ -12,8 +12,9 @@ from witnesses.records.base import MAX_DIMENSION
 from witnesses.records.decoding import Decode, Growing
 from witnesses.records.forecasts import Reach, Tipping
 from witnesses.records.intervals import Varied
-from witnesses.records.subjects import Chat, Custom, LanguageModel, Source, Subject
+from witnesses.records.subjects import Chat, Custom, Formula, LanguageModel, Source, Subject
 from witnesses.statements.display import printable, quoted
+from witnesses.statements.formulas import formula_lines, formula_words
 from witnesses.statements.tokens import Quote
 
 MAX_VOCABULARY = 2**20  # a longer bias is only named by its hash
@@ -129,7 +130,8 @@ class Hypotheses(msgspec.Struct, frozen=True):
         subject = self.subject
         if isinstance(subject, Custom):
             absent = dict.fromkeys(("model", "token_ids", "temperature", "log10_temperature"))
-            return {"kind": "custom", "name": subject.name, "varies": self._varies, **absent}
+            lines = {"formula": formula_lines(subject)} if isinstance(subject, Formula) else {}
+            return msgspec.to_builtins(subject) | {**lines, "varies": self._varies, **absent}
         temperature, plain = self._temperature(subject), subject.temperature_scale == "plain"
         blend, bias = subject.blend, subject.logit_bias
         table = {
@@ -152,6 +154,8 @@ class Hypotheses(msgspec.Struct, frozen=True):
 
     def words(self, quote: Quote = quoted) -> list[str]:
         subject = self.subject
+        if isinstance(subject, Formula):
+            return formula_words(subject)
         if isinstance(subject, Custom):
             return [f"F is any map that satisfies the archive's bounds. It is called {quoted(subject.name)}."]
         lines = [

@@ -1,0 +1,1 @@
+"""The second level for a map that the archive defines by a formula."""
