@@ -31,7 +31,9 @@ def test_a_result_shows_its_theorem_as_text():
     for shown in result, audits.audit(result, witnesses_only=True):
         page = shown._repr_html_()
         assert "<script>" not in page and "\x1b" not in page and len(repr(shown)) < 100
-        assert all(line in html.unescape(page) for line in (*result.words().split("\n"), result.hypotheses()))
+        assert all(
+            line in html.unescape(page) for line in f"{result.words()}\n{result.hypotheses()}".split("\n")
+        )
     assert repr(Result(None, "why\n")) == r"<Result not proved: why\n>"
     assert repr(show(FIXTURES / "tipping.zip")).startswith("<Claimed claimed: the tipping forecast")
 

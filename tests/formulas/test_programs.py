@@ -45,6 +45,9 @@ def test_a_fixed_parameter_is_not_rounded():
 
 
 def test_constants_are_stated_exactly():
+    for constant, noted in (0.3, True), (1e-9, True), (0.375, False), (Fraction(3, 10), False):
+        result = certify_orbit(FormulaMap(lambda x, constant=constant: [-constant * x], [0.0], ""))
+        assert ("nearest binary64" in result.hypotheses()) == noted
     assert lines(lambda x: [x * Fraction(3, 10) - 0.3 / x + 2**70 * x**-2]) == [
         "F(x) = x · (3 / 10) − 0.3 / x + 1180591620717411303424 · x^-2"
     ]

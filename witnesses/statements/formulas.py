@@ -1,6 +1,5 @@
 """A formula as equations that a reader can compare with their own."""
 
-import re
 from collections import Counter
 from fractions import Fraction
 from typing import NamedTuple
@@ -81,10 +80,10 @@ def formula_lines(formula: Formula) -> list[str]:
 
 
 def formula_words(formula: Formula) -> list[str]:
-    lines = formula_lines(formula)
+    constants = (abs(Fraction(step)) for step in formula.steps if isinstance(step, str))
     return [
         f"F is the exact real-number map of this formula. It is called {quoted(formula.name)}.",
-        *(f"  {line}" for line in lines),
+        *(f"  {line}" for line in formula_lines(formula)),
         *PARAMETERS[formula.parameters],
-        *[DECIMALS] * any(re.search(r"\d[.e]", line) for line in lines),
+        *[DECIMALS] * any(Fraction(_constant(x).text.replace(" ", "")) != x for x in constants),
     ]
