@@ -22,9 +22,13 @@ EXAMPLE = re.compile(
 )
 MODELS = r"HuggingFaceTB/SmolLM2-135M-Instruct|openai-community/gpt2|Qwen/Qwen2.5-0.5B-Instruct"
 SHRUNK = {
-    r"\b(layer[ =]+)\d\d\b": r"\g<1>1",
+    r"\b(layer[ =]+)\d\d\b": r"\g<1>0",
     r" --scheduler \S+|\nrevision = .*": "",
     r"(--vary \w+ \S+ \S+) \d\d\b": r"\1 4",  # the cells of a scan
+    r"(certify shadow .*--steps) \d+": r"\1 8",
+    r"(certify chaos \S+) (--budget \d+ )?": lambda match: f"{match[1]} --budget {36 if match[2] else 30} ",
+    r"(certify region .*memory 0) \S+": r"\1 0.002",
+    r"(edit compare .*)": r"\1 --steps 4",
     r"(flip-three\.toml .*--period) 3": r"\1 1",
 }
 # These problems need more than a stable loop. Each gets the random GPT-2 of a seed, with its logits scaled
@@ -70,13 +74,13 @@ def _edit(model, change):
 
 
 def looping(folder):
-    """Whatever the prompt, it writes the tokens 0 to 2 in turn, and from token 3 or 4 it writes those two."""
+    """It writes the tokens 0 and 1 in turn, but from token 2 or 3 it writes those two."""
 
     def second_loop(tensors):
         embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
-        head[3:5] = embedding[[4, 3]].astype(float) * 0.6
+        head[2:4] = embedding[[3, 2]].astype(float) * 0.6
 
-    _edit(model := tiny.cycling(folder, 3, vocabulary=40), second_loop)
+    _edit(model := tiny.cycling(folder, 2, vocabulary=40, layers=1), second_loop)
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
     tokenizer.add_tokens([" France", " I"])
     tokenizer.save(str(model / "tokenizer.json"))
@@ -102,7 +106,7 @@ def checkout(folder, model):
             problem = _special(Problem.load(path), model.parent / path.stem, *SPECIAL[path.stem])
             path.write_bytes(problem_bytes(problem))
     embedding = tiny.network_of(model).embedding.astype(float)
-    arrays = {"hello": embedding[:3], "hello-2": embedding[3:5]}
+    arrays = {"hello": embedding[:2], "hello-2": embedding[2:4]}
     arrays["saddle"] = certify_orbit(Problem.load(folder / "certificates/chaos.toml"), period=1).centers()[0]
     for path in folder.rglob("*.npy"):
         np.save(path, arrays.get(path.stem, embedding[5] / 40))

@@ -79,4 +79,4 @@ def test_the_examples_succeed(page, model, capsys):
 
 def test_an_example_that_is_not_proved_fails(model):
     with pytest.raises(AssertionError, match="not proved"):
-        shell("orbitproof certify orbit france.toml --period 2 -o wrong.zip")
+        shell("orbitproof certify orbit france.toml --period 3 -o wrong.zip")

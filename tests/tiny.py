@@ -97,7 +97,7 @@ def checkpoint(
 
 def cycling(folder: Path, period: int, **shape) -> Path:
     """A random Llama or Qwen2 whose head is changed to write tokens 0 to period − 1 in turn, near T = 1."""
-    checkpoint(folder, tokenizer=True, **shape | {"tied": False, "scale": 0.5})
+    folder = checkpoint(folder, tokenizer=True, **shape | {"tied": False, "scale": 0.5})
     tensors = load_file(folder / "model.safetensors")
     embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
     vocabulary, width = embedding.shape
