@@ -11,7 +11,6 @@ from audits.outcomes.handling import Given, load, name_of, on_disk, retried
 from audits.outcomes.results import Audit, Theorem
 from audits.planning import effort, precision
 from audits.planning.effort import Budget
-from audits.second_level.formulas.premises import verify_formula
 from audits.second_level.verification import verify
 from audits.second_level.workers import Progress
 from audits.verdicts.kinds import kind_of
@@ -53,6 +52,8 @@ def audit(
             if witnesses_only:
                 return results.consistent(name, archive, theorem)
             if isinstance(archive.subject, Formula):
+                from audits.second_level.formulas.premises import verify_formula
+
                 verify_formula(archive.subject, evidence, progress)
                 limits = list(results.AFTER_FORMULA)
                 return Audit(name, "verified", None, theorem, Hypotheses.of(archive), limits)
