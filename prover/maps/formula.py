@@ -87,7 +87,7 @@ class FormulaMap:
         self.formula, self.start = _traced(formula, [], start, radius)
 
     def step(self, x: np.ndarray) -> np.ndarray:
-        return np.array([self.formula(*state) for state in x], float)
+        return self.formula.on_rows(x)
 
     @precise
     def value(self, center: Array) -> Array:
@@ -179,7 +179,7 @@ class FormulaFamily:
 
     def step(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         """Each row of x has its own row of `parameters`, or its own number if there is one parameter."""
-        return np.array([self.formula(*row) for row in np.column_stack([parameters, x])], float)
+        return self.formula.on_rows(np.column_stack([parameters, x]))
 
     def _values(self, curve: np.ndarray, degrees: Sequence[int]) -> np.ndarray:
         return np.array([coefficient(self.formula, x, x, 0) for x in chebyshev.at_nodes(curve, *degrees)])

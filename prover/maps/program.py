@@ -65,6 +65,13 @@ class Program:
                 values.append(constant(step))
         return [values[number] for number in self.outputs]
 
+    def on_rows(self, rows: np.ndarray) -> np.ndarray:
+        """In float64, with the inputs of one run in each row."""
+        images = np.empty((len(rows), len(self.outputs)))
+        for column, values in zip(images.T, self(*np.asarray(rows, float).T), strict=True):
+            column[:] = values
+        return images
+
     def subject(self, name: str) -> Custom:
         """For an archive. Past the limits of the format it is only the name, as for any map of a user's."""
         parameters = self.inputs - len(self.outputs)
@@ -79,7 +86,7 @@ class Program:
 def _converter(like: Any) -> Callable[[Any], Any]:
     if isinstance(like, Symbol):
         return like.tape.symbol
-    if isinstance(like, int | float | np.floating):
+    if isinstance(like, int | float | np.floating | np.ndarray):
         return type(like) if isinstance(like, np.floating) else np.float64
     return lambda x: Series.of(Fraction(x)) if isinstance(like, Series) else like * 0 + x
 

@@ -151,6 +151,8 @@ def test_a_formula_must_fit_its_claim():
     assert "0 parameters" in refusal(replace(orbit, subject=window.subject))
     assert "coordinates" in refusal(replace(orbit, subject=logistic(3.2).formula.subject("")))
     assert "custom map" in refusal(replace(orbit, subject=Custom("Hénon")))
+    reach = prover.certify_reach(prover.MarkovChain([[0.5, 0.5], [0, 1]]), [1], 2).archive
+    assert "this kind of theorem" in refusal(replace(reach, subject=orbit.subject))
     swapped = cases.henon(0.15, 0.3).formula.subject("the parameters in the other order")
     assert "Lemma P4" in refusal(replace(region, subject=swapped))
 
