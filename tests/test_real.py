@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
@@ -35,7 +34,6 @@ def without_bounds(text):
 @pytest.mark.real
 def test_the_readme_proves_the_five_cycle_as_printed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("certificates").symlink_to(CERTIFICATES)
     proof, audit = [line for line in examples(ROOT / "README.md") if line.text.startswith("orbitproof")][:2]
     done = run(*shlex.split(proof.text)[1:])
     assert (done.exit_code, without_bounds(done.stdout)) == (0, without_bounds(proof.output))
