@@ -1,6 +1,5 @@
 """`certify chaos`."""
 
-from collections.abc import Callable
 from concurrent.futures import Executor
 
 import numpy as np
@@ -9,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from prover.arithmetic.balls import require
 from prover.certify.cells import FINE
 from prover.certify.cycles import Cycle, ProvedOrbit
-from prover.certify.growth import USED, Graph, Seed
+from prover.certify.growth import Graph, Seed, best_graph
 from prover.certify.job import MapJob
 from prover.certify.saving import quantized
 from prover.enclosure.cached import remembered
@@ -27,8 +26,7 @@ from prover.theorems import entropy
 from witnesses.records import cells as records
 from witnesses.statements.chaos import ChaosFacts
 
-BUDGETS = {False: 2000, True: 72}  # by whether models are costly, which those of a formula are not
-FIRST_LOOP = 1024  # the most that a default budget is raised to, so that it holds one detour
+BUDGETS = {False: 1000, True: 72}  # by whether models are costly, which those of a formula are not
 KEPT_WIDTH = 128  # from here on a model's float steps are worth caching
 
 
@@ -37,24 +35,6 @@ def _steps(job: MapJob) -> FloatStep:
     if (setting := job.setting) is None or setting.network.width < KEPT_WIDTH:
         return job.map.step
     return lambda x: remembered(setting, ("float steps", x), np.ndarray, lambda: job.map.step(x))
-
-
-def _best_graph(
-    seed: Seed, budget: int, costly: bool, asked: bool, advance: Callable[[float], None]
-) -> Graph:
-    """A graph that is full leaves budget for one of shorter cells."""
-    best = graph = Graph(seed, USED * seed.size)
-    while True:
-        full = graph.grow(budget, costly, advance)
-        if graph.wanted and not (full or asked or best.chart.entropy > 0) and graph.wanted < FIRST_LOOP:
-            graph.grow(graph.mesh.spent + graph.wanted, costly, advance)
-        best, budget = max(best, graph, key=lambda g: g.chart.entropy), budget - graph.mesh.spent
-        if not best.chart.entropy and graph.length < USED * seed.size / 4:
-            return best
-        if not full or budget < 1.5 * graph.mesh.spent or graph.length < seed.size * 2.0**-12:
-            return best
-        share = max(1 / 4, min(2 / 3, (graph.mesh.spent / budget) ** 0.8))
-        graph = Graph(seed, graph.length * share)
 
 
 def _texts(cells: list[records.Cell], links: list[records.Link]) -> records.Texts | None:
@@ -98,15 +78,15 @@ def _about(job: MapJob, step: FloatStep, saddle: Saddle, asked: int | None) -> R
     orbit = cycle.proved(undecided=False)
     require(cycle.multiplier > 1, f"the orbit of period {cycle.period} is not unstable")
     with threadpool_limits(1), job.workers.bar("Growing the graph", asked or default) as advance:
-        seed = Seed(job, step, saddle, max(saver.model.growth for saver in cycle.savers))
+        seed = Seed(job, step, saddle, max(saver.model.growth for saver in cycle.savers), costly)
         advance(spent := cycle.period + seed.spent)
-        graph = _best_graph(seed, (asked or default) - spent, costly, asked is not None, advance)
+        graph = best_graph(seed, (asked or default) - spent, asked is not None, advance)
     if graph.chart.entropy > 0:
         return _result(job, orbit, graph)
     if graph.wanted:
         raise NotProved(
             f"the budget of {asked or default} local models holds no loop besides the saddle's own; "
-            f"the shortest that was found needs --budget {spent + graph.mesh.spent + graph.wanted}"
+            f"the shortest that was found needs --budget {spent + graph.spent + graph.wanted}"
         )
     raise NotProved(
         f"no homoclinic loop of the saddle of period {cycle.period} is proved, as its cells outgrow their "
@@ -125,7 +105,7 @@ def certify_chaos(
 ) -> Result[ChaosFacts]:
     """Prove a graph of coverings, and with it lower bounds on the entropy of the map and of its text.
 
-    The graph is grown with about `budget` local models, by default 2,000 for a formula and else 72. It starts
+    The graph is grown with about `budget` local models, by default 1,000 for a formula and else 72. It starts
     from a saddle orbit: the one near `centers`, or else one that the start's trajectory passes, of `period`
     if that is given. The other arguments are those of `certify_orbit`.
     """

@@ -22,7 +22,7 @@ BEND = 0.4  # what the bend of a well-used site is, over its size, if the saddle
 USED = 0.7  # of a site's size; the rest is for the cells' thickness and their margins
 HEADROOM = 4  # the most size that a site gets over its used length, if its bend allows that
 PACES = {False: 12, True: 96}  # by whether models are costly: the cells for each further detour of a round
-PATIENCE = 6  # rounds in a row that add almost nothing, after which a graph is full
+PATIENCE, LEAST_GAIN = 6, 2.0**-10  # a graph is full after so many rounds in a row that gain a smaller share
 
 
 def _site(state: np.ndarray, frame: np.ndarray, size: float) -> Site:
@@ -30,10 +30,13 @@ def _site(state: np.ndarray, frame: np.ndarray, size: float) -> Site:
 
 
 class Seed:
-    """A saddle, with its sites at the largest `size` whose bends are bearable. `growth` is its greatest L."""
+    """A saddle, with its sites at the largest `size` whose bends are bearable. `growth` is its greatest L.
 
-    def __init__(self, job: MapJob, step: FloatStep, saddle: Saddle, growth: float) -> None:
-        self.job, self.step, self.saddle = job, step, saddle
+    If models are `costly`, a round takes few detours, and rehearses them in floats.
+    """
+
+    def __init__(self, job: MapJob, step: FloatStep, saddle: Saddle, growth: float, costly: bool) -> None:
+        self.job, self.step, self.saddle, self.costly = job, step, saddle, costly
         self.bend, mesh = BEND * min(1, 1.5 * saddle.rise, 1.5 * saddle.decay), Mesh(job)
         size = min(2 * self.bend * math.sqrt(job.dimension) / (growth + 1e-100), scale(saddle.states) / 8)
         for _ in range(3):
@@ -42,7 +45,7 @@ class Seed:
             size = min(min(x.site.size * self.share(x, 4) for x in self.enclosed), scale(saddle.states) / 8)
             if 0.6 < size / self.size < 1.5:
                 break
-        self.spent = mesh.spent
+        self.spent = mesh.spent if costly else len(self.enclosed)
 
     def sites(self, size: float) -> list[Site]:
         return [_site(*pair, size) for pair in zip(self.saddle.states, self.saddle.frames, strict=True)]
@@ -132,36 +135,55 @@ class Graph:
         (mesh := self.mesh.copy()).take(guesses, [i for path in paths for i in path[2:]])
         return mesh.fitted(paths, judge)
 
-    def _add(
-        self, offers: Sequence[Offer], direct: Sequence[Sequence[int]], budget: int, costly: bool
-    ) -> None:
+    def _add(self, offers: Sequence[Offer], direct: Sequence[Sequence[int]], budget: int) -> None:
         """An offer that fails comes back with a closer arrival."""
-        guesses = {offer.detour: self._guessed(offer) for offer in offers}
+        guesses, spare = {offer.detour: self._guessed(offer) for offer in offers}, budget - self.spent
         for offer in offers:
             offer.detour.delay += 1
-        if offers and costly:
+        if offers and self.seed.costly:
             failed = self._rehearse(list(chain(*guesses.values())), self._paths(offers))
             offers = [offer for k, offer in enumerate(offers) if k not in failed]
-        if paths := self._paths(offers):
+        most, paths = self.mesh.spent + spare, self._paths(offers)
+        if paths:
             self._take(self.mesh.enclosed([x.site for offer in offers for x in guesses[offer.detour]]), paths)
         if paths or direct:
-            self._link([*paths, *direct], min(budget, self.mesh.spent + sum(len(path) - 1 for path in paths)))
+            self._link([*paths, *direct], min(most, self.mesh.spent + sum(len(path) - 1 for path in paths)))
 
-    def grow(self, budget: int, costly: bool, advance: Callable[[float], None]) -> bool:
-        """Until the budget is spent, or the graph is full, which returns True.
+    @property
+    def spent(self) -> int:
+        """A model that is not costly only counts if it is kept."""
+        return self.mesh.spent if self.seed.costly else len(self.chart.sites) - len(self.seed.enclosed)
 
-        If models are `costly`, a round takes few detours, and rehearses them in floats.
-        """
-        idle, longest, pace = 0, USED * self.size, PACES[costly]
-        while idle < PATIENCE:
-            spent, count, before = self.mesh.spent, 1 + len(self.chart.sites) // pace, self.chart.entropy
+    def grow(self, budget: int, advance: Callable[[float], None]) -> bool:
+        """Until the budget is spent, or the graph is full, which returns True."""
+        idle, longest, pace = 0, USED * self.size, PACES[self.seed.costly]
+        while self.spent < budget or not self.chart.entropy:
+            spent, count, before = self.spent, 1 + len(self.chart.sites) // pace, self.chart.entropy
             direct = self.scout.search(self.chart, count + idle // 2, GROWTH * 2 ** (idle // 2))
             offers = self.scout.choose(self.chart, longest, count, budget - spent)
-            self._add(offers, direct, budget, costly)
-            advance(self.mesh.spent - spent)
+            self._add(offers, direct, budget)
+            advance(self.spent - spent)
             if not offers and (rest := self.scout.offers(self.chart, longest)):
                 self.wanted = min(len(offer.states) for offer in rest)
                 if self.wanted > budget - spent:
                     return False
-            idle = 0 if self.chart.entropy > before * 1.001 + 2.0**-20 else idle + 1
-        return True
+            idle = 0 if self.chart.entropy > before * (1 + LEAST_GAIN) + 2.0**-20 else idle + 1
+            if idle == PATIENCE:
+                return True
+        return False
+
+
+def best_graph(seed: Seed, budget: int, firm: bool, advance: Callable[[float], None]) -> Graph:
+    """A graph that is full leaves budget for one of shorter cells. Unless `firm`, it gets a first detour."""
+    best = graph = Graph(seed, USED * seed.size)
+    while True:
+        full = graph.grow(budget, advance)
+        if graph.wanted and not (full or firm or best.chart.entropy):
+            graph.grow(graph.spent + graph.wanted, advance)
+        best, budget = max(best, graph, key=lambda g: g.chart.entropy), budget - graph.spent
+        shortest = seed.size * (2.0**-12 if best.chart.entropy else 2.0**-3)
+        if not full or budget < 1.5 * graph.spent or graph.length < shortest:
+            return best
+        # By trial, this power makes the next graph about as large as the budget.
+        share = (graph.spent / budget) ** 0.55 if graph.chart.entropy else 1 / 4
+        graph = Graph(seed, graph.length * min(2 / 3, share))

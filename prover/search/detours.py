@@ -19,11 +19,13 @@ from prover.search.graphs import adjacency, perron
 from prover.search.shooting import FloatStep, scale
 
 SHOTS, REFINED, SAMPLES = 12, 4, 32  # for each unit of effort: shots, detours, and points of exit lines
+KEPT = 8  # rounds of shots
 GROWTH = 8  # a shot ends when its site's length has been stretched to so many times the states' size
 LONGEST = 1024
 NEIGHBOURS = 3
 SWEEPS = 7
-WIDTH = 0.45  # how far across a site its states may lie, over how far along it
+TAIL = 4  # the least steps for which a detour follows the site that its shot passed
+WIDTH = 0.3  # how far across a site its states may lie, over how far along it
 DEEP = 1 / 8  # of that width, within which a detour ends
 
 
@@ -57,7 +59,7 @@ class Chart:
 
     def __init__(self, marks: Marks, links: np.ndarray) -> None:
         self.marks, self.links = marks, set(map(tuple, links.tolist()))
-        self.sites = np.unique(links)
+        self.sites, self._codes = np.unique(links), links @ [len(marks.lengths), 1]
         self.tree = KDTree(marks.centers[self.sites])
         matrix = adjacency(len(self.sites), np.searchsorted(self.sites, links))
         (radius, right), (_, left) = perron(matrix), perron(matrix.T)
@@ -69,10 +71,13 @@ class Chart:
         distances, index = self.tree.query(states, range(1, 1 + min(NEIGHBOURS, len(self.sites))))
         return distances, self.sites[index]
 
-    def locate(self, states: np.ndarray) -> np.ndarray:
-        """The site in which each state lies, or −1."""
+    def locate(self, states: np.ndarray, before: np.ndarray | None = None) -> np.ndarray:
+        """The site in which each state lies, or −1. If `before` is given, it must have a link from that."""
         marks, (distances, sites) = self.marks, self.nearest(states)
-        rows, ranks = np.nonzero(distances < np.abs(marks.spans[sites]).max(axis=2) + 2 * marks.widths[sites])
+        close = distances < np.abs(marks.spans[sites]).max(axis=2) + 2 * marks.widths[sites]
+        if before is not None:
+            close &= np.isin(before[:, None] * len(marks.lengths) + sites, self._codes)
+        rows, ranks = np.nonzero(close)
         near = sites[rows, ranks]
         offsets = states[rows] - marks.centers[near]
         along, gauges = dots(marks.readers[near], offsets), np.full(sites.shape, np.inf)
@@ -82,9 +87,13 @@ class Chart:
         gauges[rows, ranks] = np.maximum(np.abs(along) / ends, across)
         return np.where(gauges.min(axis=1) <= 1, sites[np.arange(len(sites)), gauges.argmin(axis=1)], -1)
 
+    def images(self, sources: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """Of points of exit lines."""
+        return self.marks.values[sources] + starts[:, None] * self.marks.slopes[sources]
+
     def leaving(self, sources: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        """The sites, or −1, to which these points of exit lines lead."""
-        return self.locate(self.marks.values[sources] + starts[:, None] * self.marks.slopes[sources])
+        """Whether these points of exit lines follow no link."""
+        return self.locate(self.images(sources, starts), sources) < 0
 
     def worth(self, sources: np.ndarray, targets: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The logarithm of the entropy that paths of so many steps add for each new site, but for a term."""
@@ -162,13 +171,21 @@ class Scout:
             if not len(live):
                 break
         shots = sum(rows[1:], rows[0])[np.argsort(np.concatenate(numbers), kind="stable")]
-        self.shots = self.shots + shots if self.shots else shots
+        shots = self.shots + shots if self.shots else shots
+        self.shots = shots[
+            np.arange(
+                np.flatnonzero(shots.times == 1)[-KEPT * len(sources) :].min(initial=len(shots.times)),
+                len(shots.times),
+            )
+        ]
 
     def _promising(self, chart: Chart, shots: Shots) -> Iterator[tuple[int, int, float, int]]:
         """Best first: a state of a shot, a site, the change of the start, and the steps to converge."""
         marks, firsts = chart.marks, np.arange(len(shots.times)) - shots.times + 1
         landed = np.cumsum(inside := chart.locate(shots.states) >= 0)
-        free = np.flatnonzero((landed - inside == landed[firsts] - inside[firsts]) & ~inside[firsts])
+        free = np.flatnonzero(
+            (landed - inside <= landed[firsts]) & chart.leaving(shots.sources, shots.starts)
+        )
         sites = chart.nearest(shots.states[free])[1]
         index, sites = np.repeat(free, sites.shape[1]), sites.ravel()
         at, offsets = shots[index], shots.states[index] - marks.centers[sites]
@@ -176,7 +193,7 @@ class Scout:
         moves = np.abs(changes) * at.peaks
         misses = np.linalg.norm(offsets + changes[:, None] * at.tangents, axis=1) + moves**2 / self.extent
         kept = (np.abs(at.starts + changes) < marks.lengths[at.sources]) & (moves + misses < self.extent / 4)
-        kept[kept] = chart.leaving(at.sources[kept], (at.starts + changes)[kept]) < 0
+        kept[kept] = chart.leaving(at.sources[kept], (at.starts + changes)[kept])
         index, sites, changes, at, moves = index[kept], sites[kept], changes[kept], at[kept], moves[kept]
         delays = np.log(np.maximum(misses[kept] / (WIDTH * PROFILE[1] * marks.widths[sites]), 1)) / self.decay
         targets = sites.copy()
@@ -196,7 +213,9 @@ class Scout:
         a site's stable leaf. A sweep backward then moves the states so that no slide is needed."""
         marks, (index, sites, changes, delays) = chart.marks, map(np.array, zip(*chosen, strict=True))
         sources, times = shots.sources[index], shots.times[index]
-        limits = np.minimum(times + 2 * delays + 4 - math.floor(2 * math.log(DEEP) / self.decay), LONGEST)
+        limits = np.minimum(
+            times + TAIL + 2 * delays + 4 - math.floor(2 * math.log(DEEP) / self.decay), LONGEST
+        )
         states = np.zeros((len(index), limits.max() + 1, marks.centers.shape[1]))
         tangents, (slides, stretches) = np.zeros_like(states), np.zeros((2, *states.shape[:2]))
         tangents[:, 0] = marks.frames[sources, :, 0]
@@ -216,7 +235,9 @@ class Scout:
                 guides[live] = guide = np.where(t > times[live], marks.following[guides[live]], guides[live])
                 offsets, readers = images - marks.centers[guide], marks.readers[guide]
                 onto = -dots(readers, offsets) / dots(readers, pushed)
-                arrived = (t >= times[live]) & (marks.across(offsets + onto[:, None] * pushed, guide) < DEEP)
+                arrived = (t >= times[live] + TAIL) & (
+                    marks.across(offsets + onto[:, None] * pushed, guide) < DEEP
+                )
                 back = dots(pushed, states[live, t] - images)
                 slides[live, t] = np.where(arrived | (t >= known[live]), onto, back)
                 states[live, t], ends[live[arrived]] = images + slides[live, t, None] * pushed, t
@@ -248,15 +269,17 @@ class Scout:
         weights = chart.left[chart.sites] ** 0.5
         sources = self.random.choice(chart.sites, SAMPLES * effort, p=weights / weights.sum())
         starts = self.random.uniform(-1, 1, len(sources)) * chart.marks.lengths[sources]
-        targets = chart.leaving(sources, starts)
-        if len(free := np.flatnonzero(targets < 0)[: SHOTS * effort]):
-            self._shoot(chart, sources[free], starts[free], growth)
+        free = chart.leaving(sources, starts)
+        sources, starts = sources[free], starts[free]
+        if len(sources):
+            self._shoot(chart, sources[: SHOTS * effort], starts[: SHOTS * effort], growth)
         if self.shots and len(self.shots.times):
             chosen = [
                 x for _, x in zip(range(REFINED * effort), self._promising(chart, self.shots), strict=False)
             ]
             if chosen:
                 self._refine(chart, self.shots, chosen)
+        targets = chart.locate(chart.images(sources, starts))
         pairs = {(i, j) for i, j in zip(sources.tolist(), targets.tolist(), strict=True) if j >= 0}
         direct = sorted(pair for pair in pairs - chart.links if (*pair, 0) not in self.tried)
         self.tried.update((*pair, 0) for pair in direct)
@@ -265,12 +288,16 @@ class Scout:
     def offers(self, chart: Chart, longest: float) -> list[Offer]:
         """What the detours add to this graph with cells up to that length, best first. Drops the others."""
         found, worths = [], []
-        ends = np.cumsum([len(detour.states) for detour in self.detours], dtype=int)
-        located = chart.locate(np.concatenate([d.states for d in self.detours])) if self.detours else ends
-        for detour, sites in zip(self.detours, np.split(located, ends[:-1]), strict=False):
-            first = int((sites < 0).argmax())
-            arrivals = first + np.flatnonzero(sites[first:] >= 0)[detour.delay :]
-            if first and len(arrivals):
+        if not self.detours:
+            return []
+        ends = np.cumsum([len(detour.states) for detour in self.detours])
+        located = chart.locate(states := np.concatenate([detour.states for detour in self.detours]))
+        linked = chart.locate(states, np.roll(located, 1))
+        for detour, end in zip(self.detours, ends, strict=True):
+            sites, staying = located[end - len(detour.states) : end], linked[end - len(detour.states) : end]
+            first = 1 + int((staying[1:] < 0).argmax())
+            arrivals = first + 1 + np.flatnonzero(sites[first + 1 :] >= 0)[detour.delay :]
+            if staying[first] < 0 <= sites[first - 1] and len(arrivals):
                 source, target = sites[[first - 1, last := arrivals[0]]].tolist()
                 stretches = np.cumprod(detour.stretches[first - 1 : last][::-1])
                 fits = np.abs(chart.marks.spans[target]).max() < longest * stretches.min()
