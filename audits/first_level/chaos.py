@@ -89,12 +89,10 @@ def _distinct(texts: Texts, cells: Sequence[Cell], following: Sequence[list[int]
     require(max(map(max, groups)) < len(cells), "a group names a cell that does not exist")
     require(max(map(max, successors)) < len(groups), "a successor does not exist")
     tokens = [cells[group[0]].saved.token for group in groups]
-    for k, (group, token, after) in enumerate(zip(groups, tokens, successors, strict=True)):
+    members = list(map(set, groups))  # so that the successors of a group hold each cell at most once
+    for k, (group, token, after) in enumerate(zip(members, tokens, successors, strict=True)):
         alike = token is not None and all(cells[i].saved.token == token for i in group)
         require(alike, f"the cells of group {k} do not all write one token")
         require(len({tokens[j] for j in after}) == len(after), f"two successors of group {k} write one token")
-        reached = {j for i in set(group) for j in following[i]}
-        require(
-            all(reached.issuperset(groups[j]) for j in after),
-            f"group {k} does not lead to all of a successor",
-        )
+        reached = set().union(*(following[i] for i in group))
+        require(all(members[j] <= reached for j in after), f"group {k} does not lead to all of a successor")

@@ -19,7 +19,7 @@ from prover.premises.local import Shape
 from prover.premises.sites import SiteModel
 from prover.runtime.errors import TRY_NEARBY, NotProved
 from prover.runtime.shelf import Shelf
-from prover.search.cells import FLOOR, PROFILE, Cells, Fit, Links, Site, Sites
+from prover.search.cells import Cells, Fit, Links, Site, Sites
 from prover.search.ovals import Ovals
 from prover.theorems import cells as theorems
 from witnesses.numbers import Array, Dyadic
@@ -35,8 +35,8 @@ Judge = Callable[[Fit], set[int]]  # blames further new paths
 
 
 def shape_of(site: Site) -> Shape:
-    axes = site.frame * np.sqrt(PROFILE[: site.frame.shape[1]] ** 2 - FLOOR**2) * site.size
-    return Shape(quantized(axes, site.size * FINE), site.size * FLOOR)
+    oval = site.oval()
+    return Shape(quantized(oval.axes[0], site.size * FINE), float(oval.floors[0]))
 
 
 def _saved(ovals: Ovals, index: int) -> Oval:
@@ -94,7 +94,7 @@ class Mesh:
         self.job, self.spent = job, 0
         self.links = Links.of([], np.zeros((0, job.dimension)), [])
         self._ends: list[tuple[Array, Array]] = []  # each center, and its image
-        self._enclosed, self._jacobians = Shelf[Enclosed](), Shelf[np.ndarray]()
+        self.enclosures, self._jacobians = Shelf[Enclosed](), Shelf[np.ndarray]()
 
     def _models(self, sites: Sequence[Site], shapes: Sequence[Shape]) -> Iterator[Enclosed | None]:
         """None where the map has no useful bound."""
@@ -125,7 +125,7 @@ class Mesh:
         self.cells = self.cells + Cells.least(table) if first else Cells.least(table)
         for x in enclosed:
             self._ends.append((x.site.center, x.value))
-            self._enclosed.append(x)
+            self.enclosures.append(x)
             self._jacobians.append(x.model.jacobian)
         # A reader is pulled back from the next one. Round a cycle that takes some turns.
         readers, order = self.sites.readers, list(enumerate(following, first))[::-1]
@@ -138,7 +138,11 @@ class Mesh:
     def copy(self) -> "Mesh":
         """One that can take more sites, and leaves this as it is."""
         other = copy.copy(self)
-        other._ends, other._enclosed, other._jacobians = self._ends[:], self._enclosed[:], self._jacobians[:]
+        other._ends, other.enclosures, other._jacobians = (
+            self._ends[:],
+            self.enclosures[:],
+            self._jacobians[:],
+        )
         return other
 
     def fitted(self, paths: Sequence[Sequence[int]], judge: Judge) -> list[int]:
@@ -154,6 +158,12 @@ class Mesh:
             failed |= (blamed & set(new.paths.tolist())) or {int(new.paths[-1])}
             new = new[~np.isin(new.paths, list(failed))]
         return sorted(failed)
+
+    def bears(self, lengths: np.ndarray) -> bool:
+        """Whether the links can hold with cells that reach so far to both sides."""
+        low, high = self.cells.spans.T
+        cells = replace(self.cells, spans=np.column_stack([np.fmin(low, -lengths), np.fmax(high, lengths)]))
+        return not Fit(self.sites, self._jacobians, cells, self.links, range(len(lengths))).failed
 
     def link(self, paths: Sequence[Sequence[int]], veto: Judge, most: int) -> list[int]:
         """Join the sites of each path in order. Returns the paths that cannot be had, which are left out.
@@ -173,7 +183,7 @@ class Mesh:
             )
             saved = (_saved(ovals, k) for k in range(len(over)))
             shapes = [Shape(oval.axes, float(oval.floor)) for oval in saved]
-            found = [x for x in self._models([self._enclosed[i].site for i in over], shapes) if x]
+            found = [x for x in self._models([self.enclosures[i].site for i in over], shapes) if x]
             if len(found) < len(over):
                 return blamed
             sites, rows = copy.deepcopy(self.sites), reduce(add, (x.row() for x in found))
@@ -182,7 +192,7 @@ class Mesh:
             if again := fit.failed or set(fit.cells.blamed[fit.oversized()].tolist()) or veto(fit):
                 return again
             for i, x in zip(over, found, strict=True):
-                self._enclosed[i] = x
+                self.enclosures[i] = x
         self.sites, self.cells, self.links = fit.sites, fit.cells, fit.links
         self.links.paths[:] = self.cells.blamed[:] = -1
         return set()
@@ -195,7 +205,7 @@ class Mesh:
         sites, cells, (_, shape, model), scale = (
             self.sites,
             self.cells,
-            self._enclosed[i],
+            self.enclosures[i],
             float(self.cells.scales[i]),
         )
         leads = model.margin + (1 - 1.25 * scale) * model.margin_gain > MARGIN_SLACK

@@ -18,6 +18,7 @@ from witnesses.numbers import Array
 
 # The axes of a site's shape along its frame, and its floor, over its size. Images and bends decay like this.
 PROFILE, FLOOR = np.array([1, 0.35, 0.3, 0.25, 0.18, 0.15, 0.12, 0.1, 0.08, 0.07, 0.06, 0.05]), 1 / 24
+BEND_ROOM = 1.25  # the root of the trace of the bend that a site's shape holds, over its size
 SHORTEST, THINNEST = 2.0**-8, 2.0**-16  # a cell, over its site's size
 SLACK = 1 + 2.0**-7  # for rounding, on each set that must lie in another
 BEND_SLACK, ROUNDING_SLACK = 1.125, 16  # room for an auditor's own bounds
@@ -27,11 +28,22 @@ MOST_SWEEPS = 4096
 
 
 class Site(NamedTuple):
-    """Where the map is enclosed. The first of the orthonormal columns of `frame` is the exit direction."""
+    """Where the map is enclosed. The first of the orthonormal columns of `frame` is the exit direction.
+
+    `bend` is a guess at that of the site before it. It fills the cell, in directions that the frame lacks.
+    """
 
     center: Array
     frame: np.ndarray
     size: float
+    bend: Ovals | None = None
+
+    def oval(self) -> Ovals:
+        dimension, rank = self.frame.shape
+        shape = Ovals(self.frame[None] * np.sqrt(PROFILE[:rank] ** 2 - FLOOR**2), np.array([FLOOR]))
+        if self.bend and rank < dimension:
+            shape = shape.holding(self.bend * (BEND_ROOM / (self.bend.sizes + 1e-100)))
+        return shape * self.size
 
 
 def pushed_frames(step: FloatStep, states: np.ndarray, frame: np.ndarray) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ site are what it costs, and the entropy that it would add to the graph is what i
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -146,7 +147,8 @@ class Scout:
         self.random = np.random.default_rng(0)
         self.shots: Shots | None = None
         self.detours: list[Detour] = []
-        self.tried: set[tuple[int, int, int]] = set()  # a source, a site that was passed, and the time
+        # The starts that were aimed from a source at a site in so many steps.
+        self.tried: defaultdict[tuple[int, int, int], list[float]] = defaultdict(list)
         self.offered: set[tuple[int, int, int]] = set()  # a source, a target, and the new sites between
 
     def _advance(self, states: np.ndarray, tangents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -203,8 +205,9 @@ class Scout:
         seen = set()
         for k in np.argsort(-worth, kind="stable").tolist():
             key = int(at.sources[k]), int(sites[k]), int(at.times[k])
-            if key not in self.tried and firsts[index[k]] not in seen:
-                self.tried.add(key)
+            start, doubt = at.starts[k] + changes[k], abs(changes[k]) / 2
+            if firsts[index[k]] not in seen and all(abs(start - old) > doubt for old in self.tried[key]):
+                self.tried[key].append(start)
                 seen.add(firsts[index[k]])
                 yield int(index[k]), key[1], float(changes[k]), math.ceil(delays[k])
 
@@ -261,8 +264,9 @@ class Scout:
 
     def _keep(self, chart: Chart, source: int, detour: Detour) -> None:
         self.detours.append(detour)
-        passed = chart.nearest(detour.states)[1][:, 0].tolist()
-        self.tried.update((int(source), site, time) for time, site in enumerate(passed))
+        start = (detour.states[0] - chart.marks.centers[source]) @ chart.marks.frames[source, :, 0]
+        for time, site in enumerate(chart.nearest(detour.states)[1][:, 0].tolist()):
+            self.tried[int(source), site, time].append(start)
 
     def search(self, chart: Chart, effort: int, growth: float = GROWTH) -> list[tuple[int, int]]:
         """Look for more detours. Returns pairs of sites that seem to need no detour, but have no link."""
@@ -281,8 +285,8 @@ class Scout:
                 self._refine(chart, self.shots, chosen)
         targets = chart.locate(chart.images(sources, starts))
         pairs = {(i, j) for i, j in zip(sources.tolist(), targets.tolist(), strict=True) if j >= 0}
-        direct = sorted(pair for pair in pairs - chart.links if (*pair, 0) not in self.tried)
-        self.tried.update((*pair, 0) for pair in direct)
+        direct = sorted(pair for pair in pairs - chart.links if (*pair, 0) not in self.offered)
+        self.offered.update((*pair, 0) for pair in direct)
         return direct
 
     def offers(self, chart: Chart, longest: float) -> list[Offer]:

@@ -98,14 +98,18 @@ def _cycles(step: FloatStep, start: np.ndarray, sought: Sought, workers: Workers
 def saddles(step: FloatStep, start: np.ndarray, sought: Sought, workers: Workers) -> Iterator[Saddle]:
     """Those to which some trajectory comes back: strong ones as they are found, and then the others by their
     shortest excursion. If there is none, raises NotProved."""
-    weak, failure = [], ""
-    for states in workers.track("Trying saddles", _cycles(step, start, sought, workers)):
-        saddle = Saddle.of(step, states)
-        if not (saddle.rise > 0 and saddle.decay > 0):
+    weak, failure, cycles = [], "", iter(_cycles(step, start, sought, workers))
+    while True:
+        with workers.bar("Trying a saddle", None):
+            if (states := next(cycles, None)) is None:
+                break
+            saddle = Saddle.of(step, states)
+            length = saddle.excursion(step) if (single := saddle.rise > 0 and saddle.decay > 0) else None
+        if not single:
             failure = (
                 failure or f"the orbit of period {len(states)} does not have exactly one unstable multiplier"
             )
-        elif (length := saddle.excursion(step)) is None:
+        elif length is None:
             failure = (
                 f"no homoclinic loop was found for the saddle of period {len(states)}; "
                 "try another saddle with --period or --centers"

@@ -214,12 +214,39 @@ def test_a_false_model_is_consistent_but_not_verified(spoken):
     cell = archive.claim.cells[spare]
     for path, value, reason in [
         ((0, "spread"), shrunk(archive.claim.cells[0].spread), "image of the cell"),
+        *(((0, "shares", k), Dyadic(1, -90), "image of the cell") for k in range(3)),  # each part counts
         ((spare, "token"), cell.token + 1, "lead of token"),
         ((spare, "token"), 10**6, "outside the vocabulary"),
     ]:
         forged = Result(put(archive, ("claim", "cells", *path), value))
         assert audits.audit(forged, witnesses_only=True).verdict == "consistent"
         assert reason in audits.audit(forged).reason
+
+
+def test_a_graph_that_is_moved_or_stretched_is_consistent_but_not_verified(spoken):
+    """The first level sees neither change, since all its inequalities are homogeneous differences."""
+    claim = spoken.archive.claim
+
+    def doubled(x):
+        if isinstance(x, Oval):
+            return Oval(doubled(x.axes), doubled(x.floor))
+        return Array.of(x.integers(), x.exponent + 1) if isinstance(x, Array) else scaled(x, 1)
+
+    def moved(x):
+        return Array.of(x.integers() + 2 ** (-10 - x.exponent), x.exponent)
+
+    sized = "center", "value", "low", "high", "across", "spread"
+    for change, fields in (moved, sized[:2]), (doubled, sized):
+        cells = [replace(x, **{key: change(getattr(x, key)) for key in fields}) for x in claim.cells]
+        forged = Result(put(spoken.archive, ("claim", "cells"), cells))
+        assert audits.audit(forged, witnesses_only=True).verdict == "consistent"
+        assert "cell " in audits.audit(forged).reason
+
+
+def test_the_saddle_is_verified_as_well_as_the_cells(spoken):
+    forged = Result(put(spoken.archive, ("models", 0, "growth"), Dyadic(1, -20)))
+    assert audits.audit(forged, witnesses_only=True).verdict == "consistent"
+    assert "local model 0" in audits.audit(forged).reason
 
 
 @precise

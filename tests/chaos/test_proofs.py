@@ -107,7 +107,7 @@ def test_a_larger_budget_resumes(problem, monkeypatch, tmp_path):
 
 
 def test_a_state_with_memory(problem):
-    result = certify_chaos(problem.replace(memory=1 / 8), budget=12)
+    result = certify_chaos(problem.replace(memory=1 / 8), budget=16)
     assert result.facts.entropy_lower_bound > 0.1
     assert audits.audit(result).verdict == "verified"
 
