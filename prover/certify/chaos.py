@@ -26,7 +26,7 @@ from prover.theorems import entropy
 from witnesses.records import cells as records
 from witnesses.statements.chaos import ChaosFacts
 
-BUDGETS = {False: 1000, True: 72}  # by whether models are costly, which those of a formula are not
+BUDGETS = {False: 1000, True: 40}  # by whether models are costly, which those of a formula are not
 KEPT_WIDTH = 128  # from here on a model's float steps are worth caching
 
 
@@ -105,7 +105,7 @@ def certify_chaos(
 ) -> Result[ChaosFacts]:
     """Prove a graph of coverings, and with it lower bounds on the entropy of the map and of its text.
 
-    The graph is grown with about `budget` local models, by default 1,000 for a formula and else 72. It starts
+    The graph is grown with about `budget` local models, by default 1,000 for a formula and else 40. It starts
     from a saddle orbit: the one near `centers`, or else one that the start's trajectory passes, of `period`
     if that is given. The other arguments are those of `certify_orbit`.
     """

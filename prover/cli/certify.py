@@ -144,7 +144,7 @@ theorem(
 theorem(
     "chaos",
     "Prove a graph of coverings, and lower bounds on the entropy of the map and of its text.",
-    click.option("--budget", type=int, help="Local models to spend. A larger one resumes.  [default: 72]"),
+    click.option("--budget", type=int, help="Local models to spend. A larger one resumes.  [default: 40]"),
     click.option("--period", type=int, help="The period of the saddle to look for."),
     click.option("--centers", type=FILE, help="Rough states of a saddle orbit, one row a phase."),
 )

@@ -30,9 +30,9 @@ class Plain:
 @pytest.mark.parametrize(
     ("map_", "options", "least", "known"),
     [
-        (henon(1.4), {"budget": 600}, 0.3, 0.465),
+        (henon(1.4), {"budget": 60}, 0.3, 0.465),
         (henon(1.4), {"budget": 100, "period": 2}, 0.15, 0.465),
-        (logistic(4), {"budget": 600}, 0.5, math.log(2)),
+        (logistic(4), {"budget": 150}, 0.5, math.log(2)),
         (logistic(5), {"budget": 100, "centers": [[0.8]]}, 0.6, math.log(2)),
         (Plain(henon(1.4)), {"budget": 40}, 0.1, 0.465),
     ],
