@@ -148,13 +148,13 @@ def test_overlapping_sets(planar):
     links += [replace(x, target=twin) for x in claim.links if x.target == 1]
     growth = replace(claim.growth, weights=[*claim.growth.weights, claim.growth.weights[1]])
     doubled = replace(claim, cells=[*claim.cells, claim.cells[1]], links=claim.links + links, growth=growth)
-    normals = claim.fences.normals
-    fenced = Fences(
-        [(1, twin), *claim.fences.pairs], Array.of(np.vstack([[1, 0], normals.integers()]), normals.exponent)
-    )
+    pairs = claim.fences.pairs + [tuple(twin if i == 1 else i for i in pair) for pair in claim.fences.pairs]
+    rows, exponent = np.tile(claim.fences.normals.integers(), (2, 1)), claim.fences.normals.exponent
+    inherited = Fences(pairs, Array.of(rows, exponent))
+    fenced = Fences([(1, twin), *pairs], Array.of(np.vstack([[1, 0], rows]), exponent))
     for symbol, fences, reason in [
-        (claim.symbols[1], claim.fences, "one symbol twice"),
-        (10**6, claim.fences, "Lemma 18"),
+        (claim.symbols[1], inherited, "one symbol twice"),
+        (10**6, inherited, f"cells 1 and {twin}"),
         (10**6, fenced, "along their fence"),
     ]:
         forged = replace(doubled, symbols=[*claim.symbols, symbol], fences=fences)
