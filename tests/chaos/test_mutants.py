@@ -154,7 +154,7 @@ def test_overlapping_sets(planar):
     fenced = Fences([(1, twin), *pairs], Array.of(np.vstack([[1, 0], rows]), exponent))
     for symbol, fences, reason in [
         (claim.symbols[1], inherited, "one symbol twice"),
-        (10**6, inherited, f"cells 1 and {twin}"),
+        (10**6, inherited, f"and {twin}: "),
         (10**6, fenced, "along their fence"),
     ]:
         forged = replace(doubled, symbols=[*claim.symbols, symbol], fences=fences)
