@@ -31,6 +31,7 @@ FLOAT32_LOGITS, FLOAT32_STATE = 2.0**-18, 2.0**-14.6
 TRIALS, ATTEMPTS = 2, 3  # rounds of enclosing the critical sets alone, and all sets
 SAMPLED = 2  # sets in the one trial of a tube whose logit tolerance is not in doubt
 WORTH = 1.6  # the gain in level for which all sets are enclosed again
+MODEST = 2.0**-7  # a fate's tube below this level is far from covering float32, so any proved one will do
 PROBES = 18  # about the most levels that a plan tries
 SCALE_BITS = 8
 
@@ -205,7 +206,8 @@ class Tubes:
                     plan = planned(level, advance)
                 if plan is None or not (plan.level > WORTH * reached or reached < 0.8 < plan.level / 1.1):
                     return best
-                level, critical = plan.level, plan.critical(estimates)
+                modest = last is not None and plan.level < MODEST
+                level, critical = plan.level, [] if modest else plan.critical(estimates)
                 if self.goal.errors(level / 2).logit >= self.goal.float32.logit:
                     critical = critical[:SAMPLED] if not trials and len(estimates) > SAMPLED else []
                 if trials == TRIALS or not critical:
@@ -218,7 +220,7 @@ class Tubes:
                     proved = _proved(plan, shapes, models, steps, last)
                     if self.goal.level(proved.tube) > reached:
                         best, reached = proved, self.goal.level(proved.tube)
-                    if reached > 0.9 * level:
+                    if modest or reached > 0.9 * level:
                         break
         return best
 
@@ -257,7 +259,7 @@ class Tubes:
                     plans.append(Plan(level, errors, stops))
                 return fits
 
-            planning.highest(counted(attempt, advance), guess, self.goal.level(tube))
+            planning.highest(counted(attempt, advance), guess, self.goal.level(tube), MODEST)
             return max(plans, key=lambda plan: plan.level, default=None)
 
         return self._best(planned, steps, estimates, last)

@@ -210,8 +210,10 @@ class ClosedSets:
         return None
 
 
-def highest(attempt: Callable[[float], object], guess: float, most: float = math.inf) -> float | None:
-    """Within 4%, the highest level up to `most` at which the attempt succeeds."""
+def highest(
+    attempt: Callable[[float], object], guess: float, most: float = math.inf, rough: float = 0.0
+) -> float | None:
+    """The highest level up to `most` at which the attempt succeeds: within 4%, or a half if below `rough`."""
     high, low, stride = None, min(most, guess), 1.2
     while not attempt(low):
         high, low, stride = low, low / stride, stride * stride
@@ -220,7 +222,7 @@ def highest(attempt: Callable[[float], object], guess: float, most: float = math
     while high is None and low < most:
         level, stride = min(low * stride, most), min(stride * stride, 4)
         high, low = (None, level) if attempt(level) else (level, low)
-    while high and high > 1.04 * low:
+    while high and high > (2 if high < rough else 1.04) * low:
         level = math.sqrt(high * low)
         high, low = (high, level) if attempt(level) else (level, low)
     return low

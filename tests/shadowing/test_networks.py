@@ -11,6 +11,7 @@ import audits
 import prover
 from audits.second_level import legs as walking
 from prover import Problem, Prompt, Result, certify_fate, certify_shadow
+from prover.certify import tubes
 from prover.enclosure import legs as stepping
 from prover.enclosure.drift import Drift
 from prover.model.forward import Forward
@@ -163,6 +164,18 @@ def test_a_chaotic_transient_leaves_the_tolerances_to_the_orbit(tmp_path):
     assert facts.transient_token_ids[:30] == float_tokens(floats, floats.start, 30)
     tube = archive.claim.orbit.stability.tube
     assert "legs have no tube" in reason(put(archive, ("claim", "tube"), tube))
+
+
+def test_a_modest_tube_is_enclosed_once(tmp_path, monkeypatch):
+    counts, enclosed = [], tubes.Tubes._enclosed
+    monkeypatch.setattr(tubes, "MODEST", np.inf)
+    monkeypatch.setattr(
+        tubes.Tubes, "_enclosed", lambda *x: counts.append((len(x[2]), len(x[4]))) or enclosed(*x)
+    )
+    result = certify_fate(cases.cycling(tmp_path, "llama"))
+    steps = len(result.archive.claim.models)
+    assert [chosen for chosen, total in counts if total == steps] == [steps]
+    assert result.facts.state_tolerance and reason(result.archive) is None
 
 
 def test_a_fate_prints_its_shortest_statement(tmp_path):
