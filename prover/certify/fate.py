@@ -23,6 +23,7 @@ from prover.runtime.shelf import Shelf
 from prover.search.given import Points
 from prover.search.growth import Stretches, ahead
 from prover.search.orbits import STEPS, find_cycle, trajectory
+from prover.search.shooting import scale
 from prover.statements.result import Result
 from prover.theorems.fate import arrival
 from prover.theorems.steps import Step
@@ -33,6 +34,7 @@ from witnesses.statements.fate import FateFacts, shortest
 from witnesses.statements.orbits import basin_radii
 
 TAME = 20  # bits by which errors may grow along a transient that floats and local models follow
+LEFT = 2.0**-12  # the relative distance at which a trajectory has left an unstable orbit
 UNSETTLED = "give --steps to wait longer for the exact one, or try `certify shadow` or `certify chaos`"
 
 
@@ -50,7 +52,7 @@ class Way(NamedTuple):
 def _attracting(cycle: Cycle) -> ProvedOrbit:
     orbit = cycle.proved(undecided=False)
     if not isinstance(orbit.stability, claims.Attracting):
-        raise NotProved("the orbit that the start reaches in float64 does not attract")
+        raise NotProved("the orbit at which the trajectory stays does not attract; try a start next to it")
     cycle.job.require_tokens(orbit.models, "phase")
     return orbit
 
@@ -143,8 +145,8 @@ def _claim(job: MapJob, way: Way, fixed_start: bool) -> claims.Fate:
     )
 
 
-def _tame_cycle(job: MapJob, first: np.ndarray) -> np.ndarray | None:
-    """The cycle on which float64 settles, unless errors grow so much before that the exact run may not."""
+def _tame_cycle(job: MapJob, first: np.ndarray) -> Cycle | None:
+    """The cycle on which float64 settles, unless errors grow so much that the exact run may not."""
     seen = list[np.ndarray]()
 
     def states() -> Iterator[np.ndarray]:
@@ -152,13 +154,25 @@ def _tame_cycle(job: MapJob, first: np.ndarray) -> np.ndarray | None:
             seen.append(x)
             yield x
 
-    cycle = find_cycle(job.map.step, states(), advice=UNSETTLED)
+    found = find_cycle(job.map.step, states(), advice=UNSETTLED)
     stretches = Stretches(job.map.step, job.dimension)
     for x in job.workers.track("Measuring the growth of errors", seen, len(seen)) if can_follow(job) else ():
         stretches.follow(x)
         if ahead(stretches).max() > TAME:
             return None
-    return cycle
+    cycle = Cycle(job, found)
+    return None if cycle.multiplier > 1 and can_follow(job) else cycle
+
+
+def _exact_cycle(job: MapJob, exact: Trajectory, most: int) -> Cycle:
+    """That on which the exact trajectory settles within so many steps. It may linger at unstable ones."""
+    states = job.workers.track("Searching exactly, at worst", itertools.islice(exact, most + 1), most + 1)
+    while True:
+        cycle = Cycle(job, found := find_cycle(job.map.step, states, advice=UNSETTLED))
+        away = (x for x in states if np.linalg.norm(found - x, axis=1).min() > LEFT * scale(found))
+        if cycle.multiplier < 1 or (later := next(away, None)) is None:
+            return cycle
+        states = itertools.chain([later], states)
 
 
 def certify_fate(
@@ -190,13 +204,8 @@ def certify_fate(
     def prove() -> Result[FateFacts]:
         job.prepare()
         exact, most = Trajectory(job, Array.of_floats(first)), steps or STEPS
-        states = tame = None if steps else _tame_cycle(job, first)
-        if states is None:
-            tracked = job.workers.track(
-                "Searching exactly, at worst", itertools.islice(exact, most + 1), most + 1
-            )
-            states = find_cycle(job.map.step, tracked, advice=UNSETTLED)
-        orbit = _attracting(cycle := Cycle(job, states))
+        tame = None if steps else _tame_cycle(job, first)
+        orbit = _attracting(cycle := tame or _exact_cycle(job, exact, most))
         tubes = Tubes(cycle, orbit, state_tolerance) if tolerance and job.setting else None
         if tame is None or (job.setting and not (tubes and tubes.closed)):  # so no tube can lead there
             way = _by_legs(job, exact, tubes.orbit if tubes else orbit, most)

@@ -142,6 +142,17 @@ def test_a_chaotic_transient_ends_where_the_exact_trajectory_does(start):
     assert audits.audit(result, witnesses_only=True).verdict == "consistent"
 
 
+def test_a_start_next_to_an_unstable_orbit_leaves_it():
+    """Float64 takes the rounded fixed point for settled."""
+    map_ = logistic(3.2)
+    result = certify_fate(map_, start=[1 - 1 / 3.2])
+    claim, (cycle,) = result.archive.claim, result.centers()
+    steps = len(result.facts.transient_token_ids)
+    exact = np.array(trajectory(map_, claim.legs[0].center, steps + 400), float)
+    assert steps > 150 and len(cycle) == 2 and exact[-1] == pytest.approx(cycle[claim.phase], abs=1e-9)
+    assert audits.audit(result).verdict == "verified"
+
+
 def test_a_trajectory_that_never_settles_is_refused():
     assert "give --steps" in certify_fate(logistic(4)).reason
     assert "in 50 steps" in certify_fate(logistic(4), steps=50).reason
