@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from prover.files.figures import caption, figure_file
+from prover.runtime.errors import BadInput
 from prover.statements.result import Result
 from witnesses.statements.tipping import TippingFacts
 
@@ -17,6 +18,8 @@ STYLES = {
 
 def plot_tipping(result: Result[TippingFacts], path: str | os.PathLike[str]) -> None:
     """Draw C·(D − B) and ln n* against the turn, marked by class, to a .png, .svg or .pdf file."""
+    if not isinstance(result.facts, TippingFacts):
+        raise BadInput("plot_tipping draws only the result of certify_tipping")
     words = caption(result.located().subject, ["temperature"])  # which plays no part
     with figure_file(path, words, (max(6.4, 0.3 * len(result.facts.turns)), 5.2)) as figure:
         _draw(figure, result.facts)

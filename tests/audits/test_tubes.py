@@ -31,7 +31,7 @@ def proofs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tubes")
     problem = cases.problem(folder, "llama", (), 4, 0.3, width=8, layers=1, inner=6)
     orbit = certify_orbit(problem)
-    fate = certify_fate(problem, start=orbit.centers()[0][0] + 2.0**-21)
+    fate = certify_fate(problem, start=orbit.centers()[0][0] + 2.0**-13)
     assert len(orbit.archive.models) == 2 and 2 <= len(fate.archive.claim.models) <= 4
 
     def audited(archive, **options):

@@ -112,7 +112,9 @@ def test_the_python_interface_has_the_same_guard(tmp_path):
         with pytest.raises(BadInput, match="cannot write"):
             result.save(path)
     with pytest.raises(BadInput, match="not a picture"):
-        prover.plot_tipping(proof, tmp_path / "notes.png")
+        prover.plot_archive(proof, tmp_path / "notes.png")
+    with pytest.raises(BadInput, match="only the result of certify_tipping"):
+        prover.plot_tipping(proof, tmp_path / "new.png")
     assert files(tmp_path) == before
     np.save(notes, np.zeros(2))
     vector.save(notes)

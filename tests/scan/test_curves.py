@@ -196,8 +196,9 @@ def test_two_branches_that_are_saved_at_once_both_stay_whole(tmp_path, monkeypat
     first, second = (follow_orbit(HENON, "a", to, strides=1) for to in (0.2, 0.5))
     for name, branch in ("first", first), ("second", second):
         branch.save(tmp_path / name)
-    write, made = outputs.write, {id(branch): branch.files() for branch in (first, second)}
-    monkeypatch.setattr(type(first), "files", lambda branch: made[id(branch)])  # drawing would hide the race
+    write, made = outputs.write, {id(branch): branch.files("png") for branch in (first, second)}
+    # Drawing would hide the race.
+    monkeypatch.setattr(type(first), "files", lambda branch, _: made[id(branch)])
     rival = threading.Thread(target=second.save, args=[tmp_path / "out"])
 
     def disturbed(*arguments):
