@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -34,12 +35,15 @@ def main() -> None:
 @main.command()
 @click.argument("problem", type=click.Path(exists=True), default=str(FRANCE.with_name("chaos.toml")))
 @click.option("--budget", "budgets", type=int, multiple=True, default=[24, 34, 40], show_default=True)
-def model(problem: str, budgets: Sequence[int]) -> None:
+@click.option(
+    "--keep", type=click.Path(file_okay=False, exists=True, path_type=Path), help="For the archives."
+)
+def model(problem: str, budgets: Sequence[int], keep: Path | None) -> None:
     """Prove with the largest budget from an empty cache, and audit. The smaller ones reuse that cache."""
     with scratch() as folder:
         table, cache = Table(Problem.load(problem)), folder / "proofs"
         for budget in sorted(set(budgets), reverse=True):
-            archive = folder / f"{budget}.zip"
+            archive = (keep or folder) / f"{Path(problem).stem}-{budget}.zip"
             cost = run(
                 ORBITPROOF, "certify", "chaos", problem, "--budget", budget, "-o", archive, cache=cache
             )
