@@ -84,23 +84,28 @@ class Enclosed(NamedTuple):
 class Mesh:
     """Sites with their models, and cells about them with which all the links so far hold.
 
-    `spent` counts the enclosures. The tables exist once a site has been added.
+    The tables exist once a site has been added.
     """
 
     sites: Sites
     cells: Cells
 
     def __init__(self, job: MapJob) -> None:
-        self.job, self.spent = job, 0
+        self.job, self._asked = job, set[int]()
         self.links = Links.of([], np.zeros((0, job.dimension)), [])
         self._ends: list[tuple[Array, Array]] = []  # each center, and its image
         self.enclosures, self._jacobians = Shelf[Enclosed](), Shelf[np.ndarray]()
 
+    @property
+    def spent(self) -> int:
+        """How many different enclosures were asked for. A detour that is tried again repeats most."""
+        return len(self._asked)
+
     def _models(self, sites: Sequence[Site], shapes: Sequence[Shape]) -> Iterator[Enclosed | None]:
         """None where the map has no useful bound."""
         self.job.await_preparation()
-        self.spent += len(sites)
         requests = [(site.center, shape) for site, shape in zip(sites, shapes, strict=True)]
+        self._asked.update(hash((center.data, shape.axes.data, shape.floor)) for center, shape in requests)
         models = self.job.workers.each("Local models", partial(site_model, self.job.map), requests)
         for site, shape, model in zip(sites, shapes, models, strict=True):
             if model:

@@ -166,8 +166,9 @@ class Graph:
         most, paths = self.mesh.spent + spare, self._paths(offers)
         if paths:
             self._take(self.mesh.enclosed(sites), paths)
-        if paths or direct:
-            self._link([*paths, *direct], min(most, self.mesh.spent + sum(len(path) - 1 for path in paths)))
+        most = min(most, self.mesh.spent + sum(len(path) - 1 for path in paths))
+        for group in filter(None, (paths, direct)):  # apart, so that a link that fails costs no detour
+            self._link(group, most)
 
     @property
     def spent(self) -> int:

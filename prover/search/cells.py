@@ -19,7 +19,7 @@ from witnesses.numbers import Array
 # The axes of a site's shape along its frame, and its floor, over its size. Images and bends decay like this.
 PROFILE, FLOOR = np.array([1, 0.35, 0.3, 0.25, 0.18, 0.15, 0.12, 0.1, 0.08, 0.07, 0.06, 0.05]), 1 / 24
 BEND_ROOM = 1.25  # the root of the trace of the bend that a site's shape holds, over its size
-SHORTEST, THINNEST = 2.0**-8, 2.0**-16  # a cell, over its site's size
+SHORTEST, THINNEST = 2.0**-13, 2.0**-20  # a cell, over its site's size
 SLACK = 1 + 2.0**-7  # for rounding, on each set that must lie in another
 BEND_SLACK, ROUNDING_SLACK = 1.125, 16  # room for an auditor's own bounds
 STRIDE = 1.04  # a cell that grows goes this far beyond the demand, so that the growth ends
