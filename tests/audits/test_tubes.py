@@ -32,13 +32,14 @@ def proofs(tmp_path_factory):
     problem = cases.problem(folder, "llama", (), 4, 0.3, width=8, layers=1, inner=6)
     orbit = certify_orbit(problem)
     fate = certify_fate(problem, start=orbit.centers()[0][0] + 2.0**-13)
+    inside = certify_fate(problem, start=orbit.centers()[0][0])  # also in the basin that needs no tube
     assert len(orbit.archive.models) == 2 and 2 <= len(fate.archive.claim.models) <= 4
 
     def audited(archive, **options):
         write(archive, folder / "forged.zip")
         return audits.audit(folder / "forged.zip", model=folder / "model", **options)
 
-    return {"orbit": orbit.archive, "fate": fate.archive}, audited
+    return {"orbit": orbit.archive, "fate": fate.archive, "inside": inside.archive}, audited
 
 
 def changed(archive, path, change):
@@ -63,7 +64,7 @@ def entries(change):
 
 def test_the_honest_archives_are_verified(proofs):
     archives, audited = proofs
-    assert [audited(archive).verdict for archive in archives.values()] == ["verified"] * 2
+    assert [audited(archive).verdict for archive in archives.values()] == ["verified"] * 3
 
 
 @pytest.mark.parametrize(
@@ -150,7 +151,7 @@ def test_an_inflated_tolerance(proofs, field):
             sections=[replace(x, floor=Dyadic.of(b)) for x, b in zip(tube.sections, floors, strict=True)],
         )
 
-    forged = dict(archives)
+    forged = {name: archives[name] for name in ("orbit", "fate")}
     for name, place in TUBES.values():
         forged[name] = changed(forged[name], place, inflated)
     for archive in forged.values():
@@ -171,7 +172,7 @@ def test_a_fate_leans_on_the_tube_of_its_orbit(proofs):
     archives, audited = proofs
     fate, closed = archives["fate"], TUBES["fate's orbit"][1]
     for forged, reason in [
-        (put(fate, closed, None), "the orbit has no tube"),
+        (put(archives["inside"], closed, None), "the orbit has no tube"),
         (changed(fate, (*closed, "logit_tolerance"), by(-8)), "ε ≤ that of the orbit"),
         (changed(fate, (*closed, "state_tolerance"), by(-8)), "η ≤ that of the orbit"),
         (changed(fate, (*closed, "logit_tolerance"), by(1)), "the tube: the set's image"),
@@ -192,7 +193,7 @@ def test_one_local_model_carries_one_section(proofs):
         rates=claim.rates + claim.rates[-2:],
         tube=replace(claim.tube, sections=sections),
     )
-    wider = [replace(model, radius=scaled(model.radius, 4)) for model in archives["fate"].models]
+    wider = [replace(model, radius=scaled(model.radius, 10)) for model in archives["fate"].models]
     assert "already has a section" in audited(replace(archives["fate"], claim=longer, models=wider)).reason
 
 
