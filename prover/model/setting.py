@@ -84,6 +84,8 @@ class Setting:
 @refusing()
 def resolve(problem: Problem) -> Setting:
     """Download, hash, tokenize and check all that a problem names. Raises `BadInput`."""
+    if not isinstance(problem, Problem):
+        raise BadInput(f"this needs the Problem of a language model, not a {type(problem).__name__}")
     problem = problem.checked()
     vectors = [read_array(steering.vector) for steering in problem.steering]
     bias = read_array(problem.logit_bias) if problem.logit_bias else None

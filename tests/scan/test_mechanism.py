@@ -11,7 +11,7 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from prover import Axis, lyapunov_spectrum, scan_parameters
+from prover import Axis, BadInput, FormulaMap, lyapunov_spectrum, scan_parameters
 from prover.scan import walk
 from prover.search.family import FloatFamily
 from prover.search.gains import Mechanism
@@ -156,3 +156,8 @@ def test_chaos_takes_float32_unless_a_precision_is_named(chaotic, passes):
     assert passes == ["float64"] * 100
     lyapunov_spectrum(chaotic, count=1, transient=40, measured=60)
     assert passes[100:140] == ["float64"] * 40 and passes[140:].count("float32") > 30
+
+
+def test_a_formula_has_no_readout():
+    with pytest.raises(BadInput, match="not a FormulaMap"):
+        lyapunov_spectrum(FormulaMap(lambda x: [x * x], [0.5], "square"))
