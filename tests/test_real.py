@@ -61,11 +61,9 @@ def test_the_readme_quotes_the_certificates(name):
     assert show(CERTIFICATES / f"{name}.zip").words().splitlines()[0] in (ROOT / "README.md").read_text()
 
 
-@pytest.mark.parametrize("name", ["flip-three", "flip-six", "fold", "fold-generic"])
+@pytest.mark.parametrize("name", ["flip-three", "flip-six", "fold"])
 def test_a_shipped_bifurcation_is_where_floats_put_it(name):
-    expected = json.loads((ROOT / "problems/smollm2/expected.json").read_text())[
-        name.removesuffix("-generic")
-    ]
+    expected = json.loads((ROOT / "problems/smollm2/expected.json").read_text())[name]
     facts = show(CERTIFICATES / f"{name}.zip").facts
     low, high = facts.parameter_interval
     assert (
@@ -74,3 +72,10 @@ def test_a_shipped_bifurcation_is_where_floats_put_it(name):
     assert {(orbit.period, orbit.stability) for orbit in facts.orbits} == {
         (expected["period"], stability) for stability in ("attracting", "unstable")
     }
+
+
+def test_the_shipped_cusp_is_where_trace_puts_it():
+    facts = show(CERTIFICATES / "cusp.zip").facts
+    for (low, high), traced in zip(facts.parameter_box, (-0.03793791, 0.01003873), strict=True):
+        assert traced - 1e-8 <= low <= high <= traced + 1e-8
+    assert facts.coefficients["c"] == pytest.approx((-11.62, -11.62), abs=0.005)
