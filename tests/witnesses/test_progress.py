@@ -7,6 +7,7 @@ from witnesses.system import progress
 def test_the_estimate_follows_from_the_pace():
     assert progress.status("Models", 2, 5, 10.0) == "Models: 2 of 5 after 10 s, about 15 s left"
     assert progress.status("Models", 1, 61, 10.0) == "Models: 1 of 61 after 10 s, about 10 min left"
+    assert progress.status("Searching", 1, 601, 5.0) == "Searching: 1 of 601 after 5 s"
     assert progress.status("Models", 0, 5, 10.0) == "Models: 0 of 5 after 10 s"
     assert progress.status("Searching", 7, None, 10.0) == "Searching: 7 after 10 s"
 

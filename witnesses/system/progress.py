@@ -10,6 +10,7 @@ from functools import cache
 Report = Callable[[str, float, float | None], None]  # a phase's name, the work done, and all of it if known
 
 PAUSE = 5.0  # seconds before the first line of a phase; later ones come ever more seldom
+FIRST = 5  # of hundreds of pieces: the time of fewer is mostly start-up, and gives no estimate
 
 
 def _duration(seconds: float) -> str:
@@ -18,8 +19,10 @@ def _duration(seconds: float) -> str:
 
 def status(name: str, done: float, total: float | None, elapsed: float) -> str:
     count = f"{done:.0f} of {total:.0f} after" if total else f"{done:.0f} after" if done else "running for"
-    left = f", about {_duration(elapsed * max(total - done, 0) / done)} left" if total and done else ""
-    return f"{name}: {count} {_duration(elapsed)}{left}"
+    line = f"{name}: {count} {_duration(elapsed)}"
+    if total and done >= min(FIRST, total / 100):
+        line += f", about {_duration(elapsed * max(total - done, 0) / done)} left"
+    return line
 
 
 class _Lines:
