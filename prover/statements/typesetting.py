@@ -23,6 +23,8 @@ ESCAPES = _table(
     r"""#\# $\$ %\% &\& _\_ {\{ }\} \\textbackslash{} ~\textasciitilde{} ^\textasciicircum{} `{`}
     <\textless{} >\textgreater{} |\textbar{} "\texttt{\symbol{34}} ß\ss{} æ\ae{} œ\oe{} ø\o{}"""
 )
+TYPED = "$_{}\\~^<>|"  # which LaTeX would take from other fonts, though typewriter type has them
+PUNCTUATION = _table("‘` ’' “`` ”'' –-- —---")  # which only roman type has
 ACCENTS = _table("\u0300` \u0301' \u0302^ \u0303~ \u0304= \u0306u \u0308\" \u030ar \u030cv \u0327c")
 OPERATORS = _table(r"== ++ −- ·\cdot ×\times ±\pm << >> ≤\le ≥\ge ≠\ne ≈\approx ∈\in →\to ↦\mapsto")
 SYMBOLS = _table(r"⌈\lceil ⌉\rceil ⌊\lfloor ⌋\rfloor ‖\| ∞\infty √\surd ∂\partial …\ldots ℓ\ell")
@@ -59,6 +61,8 @@ class _Piece(NamedTuple):
 def _character(character: str) -> str:
     if character in ESCAPES or " " <= character <= "~":
         return ESCAPES.get(character, character)
+    if character in PUNCTUATION:
+        return f"\\textrm{{{PUNCTUATION[character]}}}"
     parts = unicodedata.normalize("NFD", character)
     composed = unicodedata.is_normalized("NFC", character)  # or two characters would look the same
     if composed and parts[0] in string.ascii_letters and parts[1:] in ACCENTS:
@@ -73,6 +77,8 @@ def verbatim(text: str, breakable: bool = True) -> str:
         run = 0 if character == " " else run + 1
         if character == " " and " " in (before, after):
             parts.append(r"\nobreak\ " if not parts or after != " " else r"\ \null ")
+        elif character in TYPED:
+            parts.append(f"\\symbol{{{ord(character)}}}")
         else:
             parts.append("{}" * (before == character in "-,'") + _character(character))
         if breakable and run and run % LONG_WORD == 0:

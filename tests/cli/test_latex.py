@@ -21,7 +21,9 @@ from witnesses.statements.display import quoted
 ROOT = Path(__file__).parents[2]
 ARCHIVES = sorted([*ROOT.glob("certificates/*.zip"), *ROOT.glob("tests/fixtures/version1/*.zip")])
 ASCII = "".join(map(chr, range(128)))
-HOSTILE = r"\input{x} \end{theorem} ^^5c $x^2$ 100% -- ?`  " + ASCII + "éßo\u0301 你好 🙂\u202e" + "w" * 300
+HOSTILE = (
+    r"\input{x} \end{theorem} ^^5c $x^2$ 100% -- ?`  " + ASCII + "éßo\u0301 你好 🙂\u202e‘’“”–—" + "w" * 300
+)
 needs_tex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 
 
@@ -63,8 +65,8 @@ def hostile():
         ),
         ("at least 2.5e-10 260", r"at least $2.5 \times 10^{-10}\ 260$"),
         (
-            'writes " x^2 -- é你"',
-            r"writes ``\texttt{\nobreak\ x\textasciicircum{}2 -{}- \'{e}\codepoint{4F60}}''",
+            'writes " x^2 -- é你’"',
+            r"writes ``\texttt{\nobreak\ x\symbol{94}2 -{}- \'{e}\codepoint{4F60}\textrm{'}}''",
         ),
     ],
 )
@@ -102,7 +104,7 @@ def test_every_kind_compiles_within_a_paper(tmp_path):
 def test_any_text_compiles_alone_and_stays_text(tmp_path):
     latex = hostile().latex()
     assert latex.count(r"\end{theorem}") == 1 and r"\input{" not in latex
-    assert "Output written" in compiled(tmp_path, latex)
+    assert "Output written" in (log := compiled(tmp_path, latex)) and "/cmtt/m/n' undefined" not in log
     assert "\nEND" in compiled(tmp_path, paper(latex))
 
 
