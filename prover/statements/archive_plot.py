@@ -38,7 +38,7 @@ LABELLED = 24  # steps, up to which each is named
 ARROWS = 400  # at most
 SAMPLES = 33  # of a curve in each piece
 PANELS = 3  # the most phases of a region that are drawn
-ATTRACTED, ALONE, OFFSET = "attracts within", "is alone in its period within", "is at its centers within"
+ATTRACTED, ALONE, OFFSET = "attracts within", "is alone in its period within", "is off its centers by at most"
 
 
 def _floats(arrays: Sequence[Array]) -> list[np.ndarray]:
@@ -66,7 +66,7 @@ def _panels(figure: Any, margins: bool) -> tuple[Any, Any, Any]:
         axes["B"].sharex(axes["C"])
         axes["B"].tick_params(labelbottom=False)
         axes["B"].set_ylabel("lead of the token,\nat least")
-    axes["C"].set_ylabel("distance")
+    axes["C"].set_ylabel("Euclidean distance")
     return axes["A"], axes.get("B"), axes["C"]
 
 

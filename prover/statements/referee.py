@@ -29,7 +29,7 @@ README = """\
 # A computer-assisted theorem
 
 `statement.txt` states a theorem with its hypotheses, and `theorem.tex` is the same in LaTeX. \
-Its certificate is `{proof}`, which has this SHA-256 hash:
+Its proof is the archive `{proof}`, which has this SHA-256 hash:
 
     {digest}
 
@@ -37,11 +37,13 @@ Its certificate is `{proof}`, which has this SHA-256 hash:
 
 ## Checking it
 
-Install orbitproof {version} or later, and work in this folder. Writing it checked nothing.
+Nothing was checked when this folder was written. You need Python 3.11 or later, and orbitproof {version} \
+or later, which `pip install` takes from its wheel or its repository. The author can send you either. \
+Then work in this folder.
 
     orbitproof audit {proof} --witnesses-only
 
-This derives the theorem again from the bounds in the certificate, in exact arithmetic. \
+This derives the theorem again from the bounds that the archive saves, in exact arithmetic. \
 It needs no model, and takes those bounds on trust, so a pass says "consistent".
 
 {full}
@@ -68,7 +70,7 @@ CUSTOM = "The map is the author's own. That it satisfies the bounds is for the a
 FORMULA = f"""\
     orbitproof audit {PROOF}
 
-This also derives the bounds from the formula in `statement.txt`, which the certificate holds. \
+This also derives the bounds from the formula in `statement.txt`, which the archive holds. \
 The code that does so shares no arithmetic with the prover. A pass says "verified", with the exit status 0. \
 It prints the theorem that it checked, which must be that of `statement.txt`, and what it did not check."""
 RETYPING = "Give the formula to `prover.FormulaMap` or `prover.FormulaFamily`, in Python."
@@ -77,8 +79,9 @@ REMAKING = """\
     orbitproof show {remade}
 
 This runs the prover on the same map, which `problem.toml` describes, and prints the new theorem. \
-Compare it with `statement.txt`. The hypotheses should be the same. The bounds may differ a little, \
-since the search in floating point depends on the machine and the release. \
+Compare it with `statement.txt`. The hypotheses should be the same. The bounds may be weaker or stronger, \
+since the search in floating point depends on the machine and the release. Tolerances differ most, \
+as the command asks for the published state tolerance and then seeks the largest logit tolerance. \
 The check above does not need this step."""
 
 

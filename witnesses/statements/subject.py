@@ -22,7 +22,9 @@ MEANINGS = {  # by the part of the subject that calls for each
     "soft": "Let F(x) = Eᵀ softmax(z([P; x]) / T). The state x is a vector that follows the prefix P, "
     "z is the model's logits there, and the rows of E are its input embeddings. A state writes the token "
     "with the largest logit, and the fixed start is the embedding of the prefix's last token. An orbit's "
-    "centers are saved in the archive, and its multipliers are the eigenvalues of its Jacobians' product.",
+    "phases are its states, its centers are points near them that the archive saves, and its multipliers "
+    "are the eigenvalues of its Jacobians' product. A run is a sequence of states that is computed with "
+    "errors, and a common shift adds one number to all logits.",
     "window": "With a window of K, a state is K such vectors, and a step drops the first and appends one.",
     "memory": "With a memory of β, a step gives β times the old state plus 1 − β times the new one.",
     "steering": "Steering adds alpha times its vector to the residual stream at every position, "
