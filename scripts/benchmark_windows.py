@@ -1,4 +1,4 @@
-"""Times the proof of a shipped window or region and its audit, by the clock and from an empty cache."""
+"""Times the proof of a shipped window, region or event and its audit, by the clock and from an empty cache."""
 
 from pathlib import Path
 
@@ -13,6 +13,9 @@ PROOFS = {
     "hello": f"window hello.toml {LOG_T} --from -0.16 --to -0.14",
     "france": f"window france.toml {LOG_T} --from -0.25 --to -0.05",
     "region": f"region steered-fixed.toml {LOG_T} -0.11 -0.09 --vary memory 0 0.1",
+    "flip": f"flip flip-three.toml {LOG_T} --period 3",
+    "fold": f"fold fold.toml {LOG_T} --period 2",
+    "cusp": f"cusp cusp.toml {LOG_T} --vary memory --period 2",
 }
 
 
@@ -26,12 +29,13 @@ PROOFS = {
 @click.option(
     "--keep", type=click.Path(dir_okay=False, path_type=Path), help="Keep this clone's archive here."
 )
-def main(name: str, beside: Path | None, keep: Path | None) -> None:
+@click.option("--audit/--no-audit", default=True)
+def main(name: str, beside: Path | None, keep: Path | None, audit: bool) -> None:
     table, (kind, problem, *options) = Table(Problem.load(FRANCE)), PROOFS[name].split()
     with scratch() as folder:
         for label, line in (
             (f"certify {kind}", ("certify", kind, CERTIFICATES / problem, *options, "-o")),
-            ("audit", ("audit",)),
+            *[("audit", ("audit",))] * audit,
         ):
             table.row(label, (own := run(ORBITPROOF, *line, keep or folder / "own.zip")).clock, own)
             if beside:
