@@ -1,4 +1,4 @@
-"""Times the proof of a shipped window, region or event and its audit, by the clock and from an empty cache."""
+"""Times a shipped window, region or event and its audit, by the clock and from an empty cache."""
 
 from pathlib import Path
 
